@@ -1,0 +1,29 @@
+// Reuses large buffers, so that a steady stream of requests takes no page faults.
+
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "core/tensor/tensor.h"
+
+namespace kiln {
+
+// Thread-safe. A buffer returns to the pool when its last owner lets go, and may outlive the pool.
+class BufferPool {
+ public:
+  // Keeps at most `max_idle_bytes` that nobody uses; the longest idle go back to the system first.
+  explicit BufferPool(size_t max_idle_bytes);
+
+  // Uninitialized, and starting on a cache line. Throws std::bad_alloc, as `new` does.
+  Buffer Allocate(size_t bytes);
+  Tensor Allocate(TensorSpec spec);
+
+  size_t idle_bytes() const;
+
+ private:
+  class Shelf;
+  std::shared_ptr<Shelf> shelf_;
+};
+
+}  // namespace kiln

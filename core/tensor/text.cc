@@ -1,0 +1,55 @@
+#include "core/tensor/text.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "utf8_validity.h"
+
+namespace kiln {
+namespace {
+
+constexpr size_t kMaxShownBytes = 200;
+
+std::string Shortened(std::string_view text) {
+  return absl::StrCat(Printable(text.substr(0, kMaxShownBytes)),
+                      text.size() > kMaxShownBytes ? "..." : "");
+}
+
+}  // namespace
+
+std::string Printable(std::string_view text) {
+  std::string result;
+  size_t valid_until = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (i >= valid_until) valid_until = i + utf8_range::SpanStructurallyValid(text.substr(i));
+    const auto byte = static_cast<unsigned char>(text[i]);
+    if (i == valid_until || byte < 0x20 || byte == 0x7f) {
+      absl::StrAppendFormat(&result, "\\x%02x", byte);
+    } else {
+      result += text[i];
+    }
+  }
+  return result;
+}
+
+std::string Quoted(std::string_view text) { return absl::StrCat("\"", Shortened(text), "\""); }
+
+std::string ListNames(const std::vector<std::string_view>& names) {
+  constexpr size_t kMaxShown = 16;
+  if (names.empty()) return "none";
+  std::string result;
+  for (size_t i = 0; i < std::min(names.size(), kMaxShown); ++i) {
+    absl::StrAppend(&result, i > 0 ? ", " : "", Shortened(names[i]));
+  }
+  if (names.size() > kMaxShown)
+    absl::StrAppend(&result, " and ", names.size() - kMaxShown, " more");
+  return result;
+}
+
+absl::Status About(std::string_view subject, const absl::Status& status) {
+  if (status.ok()) return status;
+  return {status.code(), absl::StrCat(subject, ": ", status.message())};
+}
+
+}  // namespace kiln

@@ -1,0 +1,41 @@
+# Everything that builds, tests and lints Kiln. ./dev installs it into .deps/build.
+name: kiln
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - gxx_linux-64=15
+  - cmake
+  - ninja
+  - ccache
+  - pkg-config
+  # Libraries
+  - libgrpc=1.83
+  - libprotobuf=7.35
+  - libabseil=20260526
+  - onednn=3.13.4=omp*
+  - libhwy
+  - prometheus-cpp=1.3
+  - msgpack-cxx
+  - nlohmann_json
+  - zlib
+  - cli11
+  # Tests
+  - gtest
+  - gmock
+  - rapidcheck
+  - grpcurl
+  - python=3.11
+  - pytest
+  - numpy
+  - grpcio
+  - protobuf
+  # Lint
+  - clang=22
+  - clang-tools=22
+  - clang-format=22
+  - buf
+  - shellcheck
+  - ruff
+  - mypy

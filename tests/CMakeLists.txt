@@ -1,0 +1,33 @@
+find_package(GTest CONFIG REQUIRED)
+find_package(rapidcheck CONFIG REQUIRED)
+include(GoogleTest)
+
+# What the tests share: where their data is, and the frameworks.
+add_library(kiln_testing STATIC support/files.cc)
+kiln_configure(kiln_testing)
+target_compile_definitions(kiln_testing PRIVATE KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(kiln_testing PUBLIC GTest::gmock_main GTest::gmock rapidcheck kiln_tensor)
+
+add_library(kiln_op_testing STATIC support/ops.cc)
+kiln_configure(kiln_op_testing)
+target_link_libraries(kiln_op_testing PUBLIC kiln_testing kiln_ops)
+
+# One program of every source in the current folder, linked with the arguments after its name.
+function(kiln_test name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cc)
+  add_executable(${name} ${sources})
+  kiln_configure(${name})
+  # Optimizing test code costs more time than it saves.
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE kiln_testing ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+    PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
+kiln_add_folders(core/*)
+if(KILN_BUILD_PROGRAMS)
+  # What `./dev bench` builds.
+  add_custom_target(benchmarks)
+  kiln_add_folders(*)
+endif()

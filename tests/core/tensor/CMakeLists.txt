@@ -1,0 +1,1 @@
+kiln_test(tensor_test)

@@ -1,0 +1,16 @@
+# The frameworks that Kiln is checked against and timed beside. ./dev installs them into .deps/peers
+# for `bench` and `oracles`; the tests need none of them.
+name: kiln-peers
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.13
+  - pytorch-cpu=2.14.1
+  - pip
+  - pip:
+      # Google's own wheel: other builds of TensorFlow round one step differently.
+      - tensorflow==2.22.0
+      - onnx
+      - onnxruntime==1.32.0
+      - safetensors

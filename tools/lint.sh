@@ -1,0 +1,32 @@
+#!/usr/bin/env bash
+# Checks the given files, or every file that git knows or would add. Run it through ./dev lint.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+chosen=("$@")
+failed=0
+
+# Runs the command $2... on the chosen files whose paths match the regular expression $1.
+check() {
+  local files
+  mapfile -t files < <(git ls-files --cached --others --exclude-standard -- "${chosen[@]}" | grep -E "$1")
+  [[ ${#files[@]} -gt 0 ]] || return 0
+  echo "lint: $2 (${#files[@]} files)"
+  "${@:2}" "${files[@]}" || failed=1
+}
+
+# shellcheck disable=SC2329  # Called through check.
+{
+  tidy() { printf '%s\0' "$@" | xargs -0 -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy -p build/release --quiet; }
+  protos() { buf lint protos && buf format --diff --exit-code protos; }
+  # Test modules and fixtures carry no annotations.
+  types() { printf '%s\n' "$@" | grep -vE '^tests/e2e/' | xargs -r -n 1 dirname | sort -u | xargs -r -n 1 mypy; }
+}
+
+check '\.(cc|h)$' clang-format --dry-run --Werror
+check '\.proto$' protos
+check '^(dev|\.ci/run|.*\.sh)$' shellcheck
+check '\.py$' ruff check --quiet
+check '\.py$' ruff format --quiet --diff
+check '\.py$' types
+check '\.cc$' tidy
+exit "$failed"
