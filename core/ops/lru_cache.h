@@ -1,0 +1,78 @@
+// A cache that is bounded by the bytes its entries are charged, not by their number.
+
+#pragma once
+
+#include <cstddef>
+#include <iterator>
+#include <list>
+#include <memory>
+#include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+
+namespace kiln {
+
+// Thread-safe. An evicted value lives on while someone holds it.
+template <typename Key, typename Value>
+class LruCache {
+ public:
+  using Handle = std::shared_ptr<const Value>;
+
+  explicit LruCache(size_t capacity) : capacity_(capacity) {}
+
+  // Null if there is none.
+  Handle Find(const Key& key) {
+    absl::MutexLock lock(mutex_);
+    const auto found = index_.find(key);
+    if (found == index_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, found->second);
+    return found->second->value;
+  }
+
+  // Returns the value to use: `value`, or the one that another thread inserted first. A value
+  // larger than the whole cache is not kept.
+  Handle Insert(const Key& key, Handle value, size_t bytes) {
+    if (bytes > capacity_) return value;
+    std::list<Entry> evicted;  // Destroyed after the lock is released.
+    absl::MutexLock lock(mutex_);
+    const auto [slot, added] = index_.try_emplace(key);
+    if (!added) return slot->second->value;
+    slot->second = entries_.insert(entries_.begin(), {key, value, bytes});
+    bytes_ += bytes;
+    while (bytes_ > capacity_) {
+      bytes_ -= entries_.back().bytes;
+      index_.erase(entries_.back().key);
+      evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+    }
+    return value;
+  }
+
+  size_t bytes() const {
+    absl::MutexLock lock(mutex_);
+    return bytes_;
+  }
+
+  // Calls `visit` with each value, while holding the cache's lock.
+  template <typename Visitor>
+  void ForEach(Visitor visit) const {
+    absl::MutexLock lock(mutex_);
+    for (const Entry& entry : entries_) visit(*entry.value);
+  }
+
+ private:
+  struct Entry {
+    Key key;
+    Handle value;
+    size_t bytes;
+  };
+
+  const size_t capacity_;
+  mutable absl::Mutex mutex_;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);  // Most recently used first.
+  absl::flat_hash_map<Key, typename std::list<Entry>::iterator> index_ ABSL_GUARDED_BY(mutex_);
+  size_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+};
+
+}  // namespace kiln

@@ -1,0 +1,53 @@
+// An op bound to its weights: checked and packed once, run often.
+
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "core/ops/op.h"
+#include "kiln/v1/op.pb.h"
+
+namespace kiln {
+
+// Thread-safe. Its messages begin with the op's name.
+class Module {
+ public:
+  // `weights` are named by the op's ports. A call may send those that are missing, in which case
+  // they are all packed anew for that call.
+  static absl::StatusOr<std::unique_ptr<Module>> Create(v1::Op op,
+                                                        const NamedTensors& weights = {});
+
+  std::string_view name() const { return name_; }
+  const Ports& ports() const { return ports_; }
+
+  // What Run() would make of such inputs, or what is wrong with them.
+  absl::StatusOr<Outline> Infer(const NamedSpecs& inputs, const OpLimits& limits) const;
+
+  // Packs the weights now, instead of in the first Run(), unless `inputs` holds some of them.
+  // Infer() must have accepted `inputs`.
+  absl::Status Prepare(const NamedSpecs& inputs, Context& context) const;
+
+  // Fills `outputs`, which the caller has allocated as Infer() outlined them for `inputs`.
+  absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs, Context& context) const;
+
+ private:
+  Module(v1::Op op, const OpDefinition& definition);
+
+  const Port* FindPort(std::string_view name) const;
+  absl::StatusOr<const Kernel*> SharedKernel(Context& context) const;
+
+  const v1::Op op_;
+  const OpDefinition& definition_;
+  const std::string_view name_;
+  const Ports ports_;
+  NamedTensors weights_;
+
+  mutable absl::Mutex mutex_;
+  mutable std::unique_ptr<Kernel> kernel_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace kiln
