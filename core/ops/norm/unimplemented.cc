@@ -7,7 +7,6 @@ namespace kiln {
 const OpDefinition kBatchNorm = {};
 const OpDefinition kGroupNorm = {};
 const OpDefinition kInstanceNorm = {};
-const OpDefinition kLayerNorm = {};
 const OpDefinition kRmsNorm = {};
 
 }  // namespace kiln
