@@ -1,0 +1,206 @@
+#include "core/ops/quantized/channel_map.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <optional>
+
+#include "core/ops/parallel.h"
+#include "core/ops/primitive_cache.h"
+#include "core/ops/quantized/range.h"
+
+namespace kiln {
+namespace {
+
+using Layout = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+using Type = dnnl::memory::data_type;
+
+// Every weight of the convolution. Not 1, which oneDNN may halve for INT8 input without VNNI.
+constexpr int8_t kWeight = 2;
+
+constexpr int64_t kBlockElements = 1 << 16;
+constexpr int64_t kTaskElements = 1 << 18;
+constexpr size_t kPrimitiveBytes = 64 << 10;
+
+// The direct form, slope * code + offset, cancels digits when a line is steep. With FP32's 24 bits
+// and codes below 2^8, this slope costs an INT32 result up to 3,500 codes of the 4,295 allowed.
+constexpr double kSteepestDirectSlope = 0x1p27;
+
+int64_t Width(int64_t depth) {
+  if (depth >= 64 || depth == 0) return depth;
+  int64_t width = std::lcm(depth, 16);
+  while (width < 64) width *= 2;
+  return width;
+}
+
+// out = value + slope * (in - center), in codes.
+struct CenteredLine {
+  float center;
+  float slope;
+  double value;
+};
+
+// The same saturated results as `line` gives, from numbers that are small enough for FP32.
+CenteredLine Center(Line line, DType from, DType to) {
+  const double count = CodeCount(to);
+  const double middle = count / 2;
+  const double nearest = line.slope == 0 ? 0 : (middle - line.intercept) / line.slope;
+  const int center = static_cast<int>(std::clamp(nearest, 0.0, 255.0) + 0.5);
+  // The center is the code whose result is nearest the middle of the output. So if either clamp
+  // bites, every other code saturates, and on the same side before and after.
+  const double slope = std::clamp(line.slope, -2 * count, 2 * count);
+  const double value =
+      std::clamp(line.intercept + line.slope * center, middle - count, middle + count);
+  return {static_cast<float>(center + LowestCode(from)), static_cast<float>(slope),
+          value + LowestCode(to)};
+}
+
+}  // namespace
+
+// What the convolution does to sum = kWeight * code, for each of its channels:
+//   direct:   sum * scale + offset
+//   centered: (sum + shift) * scale + offset, which takes twice as long
+struct ChannelMap::Coefficients {
+  Buffer storage;
+  float* shift;
+  float* scale;
+  float* offset;
+  bool centered = false;
+};
+
+ChannelMap::ChannelMap(DType from, DType to, int64_t depth, Context& context)
+    : from_(from),
+      to_(to),
+      depth_(depth),
+      width_(Width(depth)),
+      weights_layout_({width_, 1, 1, 1, 1}, Type::s8, Tag::any) {
+  // oneDNN chooses a layout for one row, and blocks of every size are then held to it.
+  weights_layout_ = Convolution(1, false, context)->descriptor().weights_desc(0);
+  const auto reorder = context.primitives.Get(
+      {"channel map weights", {width_, static_cast<int>(from_), static_cast<int>(to_)}}, [&] {
+        const Layout plain({width_, 1, 1, 1, 1}, Type::s8, Tag::goihw);
+        return Primitive(dnnl::reorder::primitive_desc(CpuEngine(), plain, CpuEngine(),
+                                                       weights_layout_, SharedAttributes()),
+                         kPrimitiveBytes);
+      });
+  const std::vector<int8_t> plain(width_, kWeight);
+  weights_ = AllocateBuffer(weights_layout_.get_size());
+  Execution(*reorder, context.buffers)
+      .Bind(DNNL_ARG_FROM, plain.data())
+      .Bind(DNNL_ARG_TO, weights_.get())
+      .Run();
+}
+
+void ChannelMap::OutlineMemory(int64_t depth, Outline& outline) {
+  // oneDNN pads channels to its vectors.
+  const size_t width = Width(depth) + 64;
+  // A weight, its compensation for INT8 input, and its plain copy while it is packed.
+  outline.prepared_bytes += width * (1 + sizeof(int32_t) + 1);
+  // The coefficients, and a partial row in and out.
+  outline.scratch_bytes += width * (3 * sizeof(float) + 1 + sizeof(int32_t));
+  // oneDNN's scratchpad: at most padded copies of the bias, the scales and the compensation.
+  outline.scratch_bytes_per_thread += width * 3 * sizeof(float) + 4096;
+}
+
+ChannelMap::Coefficients ChannelMap::Fit(absl::FunctionRef<Line(int64_t)> line,
+                                         BufferPool& buffers) const {
+  Coefficients fit{buffers.Allocate(3 * width_ * sizeof(float))};
+  fit.shift = reinterpret_cast<float*>(fit.storage.get());
+  fit.scale = fit.shift + width_;
+  fit.offset = fit.scale + width_;
+  for (int64_t c = 0; c < depth_ && to_ == DType::kInt32 && !fit.centered; ++c) {
+    fit.centered = std::abs(line(c).slope) > kSteepestDirectSlope;
+  }
+  for (int64_t c = 0; c < depth_; ++c) {
+    const auto [center, slope, value] = Center(line(c), from_, to_);
+    fit.shift[c] = -kWeight * center;
+    fit.scale[c] = slope / kWeight;
+    // From the slope as rounded, so that its error counts only over the distance from the center.
+    fit.offset[c] = static_cast<float>(fit.centered ? value : value - double{slope} * center);
+  }
+  for (float* values : {fit.shift, fit.scale, fit.offset}) {
+    for (int64_t c = depth_; c < width_; ++c) values[c] = values[c - depth_];
+  }
+  return fit;
+}
+
+std::shared_ptr<const Primitive> ChannelMap::Convolution(int64_t rows, bool centered,
+                                                         Context& context) const {
+  const PrimitiveCache::Key key = {
+      "channel map", {width_, rows, static_cast<int>(from_), static_cast<int>(to_), centered}};
+  return context.primitives.Get(key, [&] {
+    dnnl::primitive_attr attributes = SharedAttributes();
+    if (centered) {
+      const Layout channels({1, width_, 1, 1}, Type::f32, Tag::nhwc);
+      dnnl::post_ops steps;
+      steps.append_binary(dnnl::algorithm::binary_mul, channels);
+      steps.append_binary(dnnl::algorithm::binary_add, channels);
+      attributes.set_post_ops(steps);
+    } else {
+      attributes.set_scales_mask(DNNL_ARG_WEIGHTS, 0b11);
+    }
+    const dnnl::memory::dims shape = {1, width_, 1, rows};
+    return Primitive(
+        dnnl::convolution_forward::primitive_desc(
+            CpuEngine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
+            Layout(shape, DnnlType(from_), Tag::nhwc), weights_layout_,
+            Layout({width_}, Type::f32, Tag::a), Layout(shape, DnnlType(to_), Tag::nhwc),
+            /*strides=*/{1, 1}, /*padding_l=*/{0, 0}, /*padding_r=*/{0, 0}, attributes),
+        kPrimitiveBytes);
+  });
+}
+
+void ChannelMap::RunRows(const Coefficients& coefficients, const std::byte* in, std::byte* out,
+                         int64_t rows, Context& context) const {
+  const Layout scales({width_}, Type::f32, Tag::a);
+  const int64_t block = std::bit_floor<uint64_t>(std::max<int64_t>(kBlockElements / width_, 1));
+  std::shared_ptr<const Primitive> primitive;
+  std::optional<Execution> execution;
+  int64_t bound_size = 0;
+  ForEachBlock(0, rows, block, [&](int64_t start, int64_t size) {
+    if (size != bound_size) {
+      bound_size = size;
+      execution.reset();
+      primitive = Convolution(size, coefficients.centered, context);
+      execution.emplace(*primitive, context.buffers).Bind(DNNL_ARG_WEIGHTS, weights_.get());
+      if (coefficients.centered) {
+        execution->Bind(DNNL_ARG_BIAS, coefficients.shift)
+            .Bind(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, coefficients.scale)
+            .Bind(DNNL_ARG_ATTR_MULTIPLE_POST_OP(1) | DNNL_ARG_SRC_1, coefficients.offset);
+      } else {
+        execution->Bind(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, scales, coefficients.scale)
+            .Bind(DNNL_ARG_BIAS, coefficients.offset);
+      }
+    }
+    execution->Bind(DNNL_ARG_SRC, in + start * width_)
+        .Bind(DNNL_ARG_DST, out + start * width_ * ElementSize(to_))
+        .Run();
+  });
+}
+
+void ChannelMap::Run(absl::FunctionRef<Line(int64_t channel)> line, const Tensor& in, Tensor& out,
+                     Context& context) const {
+  const Coefficients coefficients = Fit(line, context.buffers);
+  const std::byte* source = in.bytes().data();
+  std::byte* target = out.mutable_bytes().data();
+  const int64_t out_row_bytes = width_ * ElementSize(to_);
+  const int64_t rows = in.elements() / width_;
+  const int64_t task = std::bit_floor<uint64_t>(std::max<int64_t>(kTaskElements / width_, 1));
+  ParallelFor(context.threads, (rows + task - 1) / task, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * task;
+    RunRows(coefficients, source + first * width_, target + first * out_row_bytes,
+            std::min(end * task, rows) - first, context);
+  });
+
+  if (const int64_t left = in.elements() % width_; left > 0) {
+    const Buffer padded = context.buffers.Allocate(out_row_bytes + width_);
+    std::byte* padded_in = padded.get() + out_row_bytes;
+    std::fill_n(std::copy_n(source + rows * width_, left, padded_in), width_ - left, std::byte{});
+    RunRows(coefficients, padded_in, padded.get(), 1, context);
+    std::copy_n(padded.get(), left * ElementSize(to_), target + rows * out_row_bytes);
+  }
+}
+
+}  // namespace kiln

@@ -1,0 +1,148 @@
+// Mode TENSORFLOW of quantized_batch_norm: TensorFlow's 32-bit fixed-point arithmetic, with 11 bits
+// after the point, and every rounding and overflow that Google's own wheel has.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/ops/parallel.h"
+#include "core/ops/quantized/batch_norm_kernels.h"
+#include "core/ops/quantized/loops.h"
+
+namespace kiln {
+namespace {
+
+constexpr Range kResultRange = {-0x1p20, 0x1p20};
+constexpr double kOne = 1 << kFractionBits;
+constexpr int64_t kTaskElements = 1 << 18;
+
+// `value` in fixed point, before it is held to 32 bits. The result's range is cut into 2^32 - 1
+// steps, so the factor falls just short of kOne and ties go toward zero.
+double Unbounded(float value) { return std::round(value * (kOne - 0x1p-21)); }
+
+// TensorFlow passes through a 64-bit integer, and what overflows that comes out lowest.
+int32_t Saturate(double fixed) {
+  if (!(fixed + 0x1p31 < 0x1p63)) return INT32_MIN;
+  return static_cast<int32_t>(std::clamp<double>(fixed, INT32_MIN, INT32_MAX));
+}
+
+bool FitsInt32(double value) { return value >= INT32_MIN && value <= INT32_MAX; }
+
+struct Channel {
+  bool Overflows(double x) const {
+    const double product = x * scale;
+    return !FitsInt32(product) || !FitsInt32(offset) ||
+           !FitsInt32(static_cast<int32_t>(product) / (1 << kFractionBits) + offset);
+  }
+
+  // Both Unbounded().
+  double scale;
+  double offset;
+};
+
+// Unbounded() of what each code of t stands for. It never falls as the code rises.
+using Inputs = std::array<double, 256>;
+
+// A multiple of `depth` that is long enough to scan by vectors.
+int64_t ScanWidth(int64_t depth) { return depth * (1 + 1023 / std::max<int64_t>(depth, 1)); }
+
+class FixedPointKernel final : public Kernel {
+ public:
+  explicit FixedPointKernel(const QuantizedWeights& weights)
+      : depth_(weights.depth()),
+        channels_(depth_),
+        scales_(depth_ + kFixedPointStride),
+        offsets_(depth_ + kFixedPointStride) {
+    for (int64_t c = 0; c < depth_; ++c) {
+      float scale = 1 / std::sqrt(static_cast<float>(weights.variance[c]) + weights.epsilon);
+      if (weights.gamma) scale *= static_cast<float>((*weights.gamma)[c]);
+      // Rounded twice, as is Grid::Value(). Builds of TensorFlow that fuse the two differ.
+      const float offset =
+          static_cast<float>(weights.beta[c]) - static_cast<float>(weights.mean[c]) * scale;
+      channels_[c] = {Unbounded(scale), Unbounded(offset)};
+      scales_[c] = Saturate(channels_[c].scale);
+      offsets_[c] = Saturate(channels_[c].offset);
+    }
+    for (size_t c = depth_; c < scales_.size(); ++c) {
+      scales_[c] = scales_[c - depth_];
+      offsets_[c] = offsets_[c - depth_];
+    }
+  }
+
+  absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
+                   Context& context) const override {
+    ABSL_ASSIGN_OR_RETURN(const Range t_range, ReadRange(inputs, DType::kUint8, kInputRange));
+    WriteResultRange(kResultRange, outputs);
+    const std::span<const uint8_t> t = inputs.at("t").values<uint8_t>();
+    if (t.empty()) return absl::OkStatus();
+
+    const Grid grid(t_range, DType::kUint8);
+    Inputs unbounded;
+    FixedPointTables tables{.scales = scales_.data(), .offsets = offsets_.data(), .depth = depth_};
+    for (int code = 0; code < 256; ++code) {
+      unbounded[code] = Unbounded(static_cast<float>(grid.Value(code)));
+      tables.inputs[code] = Saturate(unbounded[code]);
+    }
+    int32_t* result = outputs.at("result").mutable_values<int32_t>().data();
+    const int64_t count = std::ssize(t);
+    const int64_t tasks = (count + kTaskElements - 1) / kTaskElements;
+    ParallelFor(context.threads, tasks, [&](int64_t begin, int64_t end) {
+      FixedPointBatchNorm(tables, t.data(), result, begin * kTaskElements,
+                          std::min(end * kTaskElements, count));
+    });
+    WarnOfOverflow(unbounded, t, context);
+    return absl::OkStatus();
+  }
+
+ private:
+  // A channel overflows at its lowest or highest code if at any. The data is read again only when
+  // the parameters leave that possible.
+  void WarnOfOverflow(const Inputs& inputs, std::span<const uint8_t> t, Context& context) const {
+    if (std::ranges::none_of(channels_, [&](const Channel& channel) {
+          return channel.Overflows(inputs.front()) || channel.Overflows(inputs.back());
+        })) {
+      return;
+    }
+    const int64_t width = std::min(ScanWidth(depth_), std::ssize(t));
+    const Buffer scratch = context.buffers.Allocate(2 * width);
+    auto* lowest = reinterpret_cast<uint8_t*>(scratch.get());
+    uint8_t* highest = lowest + width;
+    ColumnExtremes(t, width, lowest, highest);
+    for (int64_t column = 0; column < width; ++column) {
+      const Channel& channel = channels_[column % depth_];
+      for (const double x : {inputs[lowest[column]], inputs[highest[column]]}) {
+        if (!channel.Overflows(x)) continue;
+        context.warnings.push_back(
+            {"wrapped",
+             absl::StrCat("quantized_batch_norm: channel ", column % depth_,
+                          " has wrapped or saturated, as in TensorFlow: it computes ", x / kOne,
+                          " * ", channel.scale / kOne, " + ", channel.offset / kOne,
+                          ", but the product must stay within 512 and the sum within 1048576; "
+                          "mode ACCURATE has no such limits")});
+        return;
+      }
+    }
+  }
+
+  int64_t depth_;
+  std::vector<Channel> channels_;
+  std::vector<int32_t> scales_;
+  std::vector<int32_t> offsets_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> MakeFixedPointKernel(const QuantizedWeights& weights) {
+  return std::make_unique<FixedPointKernel>(weights);
+}
+
+void OutlineFixedPointMemory(int64_t depth, Outline& outline) {
+  outline.prepared_bytes +=
+      depth * sizeof(Channel) + (depth + kFixedPointStride) * 2 * sizeof(int32_t);
+  outline.scratch_bytes += 2 * ScanWidth(depth);
+}
+
+}  // namespace kiln
