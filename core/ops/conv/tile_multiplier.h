@@ -1,0 +1,52 @@
+// Multiplies blocks of weights by a tile of a channels-first tensor, with oneDNN.
+
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "core/ops/conv/geometry.h"
+#include "core/ops/conv/transposed_weights.h"
+#include "core/ops/dnnl/primitive.h"
+#include "core/ops/op.h"
+
+namespace kiln {
+
+// One thread's buffers and primitive; not thread-safe.
+class TileMultiplier {
+ public:
+  // `inputs` is the number of channels in each group.
+  TileMultiplier(int64_t inputs, const BlockSizes& blocks, Context& context);
+
+  // A bound on what one allocates.
+  static size_t Bytes(int64_t inputs, const BlockSizes& blocks);
+
+  // Copies `frames` of `groups` out of x [N, C, L], counting groups on through the batch.
+  void Load(const Tensor& x, Interval groups, Interval frames);
+
+  // Multiplies `weights` [groups, rows, inputs] by the tile, group by group. The result is
+  // [groups, rows, pitch()], and lasts until the next call.
+  const float* Multiply(const float* weights, int64_t rows);
+
+  // The number of frames, rounded up so that all lengths share a few primitives.
+  int64_t pitch() const { return pitch_; }
+
+ private:
+  const int64_t inputs_;
+  const int64_t max_frames_;
+  Context& context_;
+  Tensor tile_;
+  Tensor products_;
+  int64_t groups_ = 0;
+  int64_t pitch_ = 0;
+
+  // The groups, rows and pitch that `execution_` is for.
+  std::array<int64_t, 3> compiled_for_ = {};
+  std::shared_ptr<const Primitive> primitive_;
+  std::optional<Execution> execution_;
+};
+
+}  // namespace kiln
