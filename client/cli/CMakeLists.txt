@@ -1,0 +1,10 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+kiln_library(kiln_cli
+  PUBLIC kiln_client kiln_tensor CLI11::CLI11
+  PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(kiln main.cc)
+kiln_configure(kiln)
+target_compile_definitions(kiln PRIVATE KILN_VERSION="${PROJECT_VERSION}")
+target_link_libraries(kiln PRIVATE kiln_cli absl::log_globals)

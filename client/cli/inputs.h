@@ -1,0 +1,43 @@
+// The NAME=VALUE arguments of the kiln command, as tensors.
+
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "core/tensor/tensor.h"
+
+namespace kiln {
+
+struct InputArgument {
+  std::string name;
+  // From NAME:TYPE=VALUE.
+  std::optional<DType> dtype;
+  std::string value;
+};
+
+absl::StatusOr<InputArgument> ParseInputArgument(std::string_view argument);
+
+// A JSON number or a rectangular array of them. A float type takes the nearest value that it has;
+// a number that overflows it, or that an integer type does not have exactly, is refused.
+absl::StatusOr<Tensor> ParseJsonTensor(std::string_view text, DType dtype);
+
+// The argument's value: JSON, a .json file or a .npy file.
+//
+// Without a type in the argument, JSON takes `usual_type()`, and a .npy file keeps its own, except
+// that float64 becomes `usual_type()` if that is a float type. A warning is added if that rounds.
+absl::StatusOr<Tensor> LoadInput(const InputArgument& argument,
+                                 absl::FunctionRef<absl::StatusOr<DType>()> usual_type,
+                                 std::vector<std::string>& warnings);
+
+// What a nlohmann::json exception says, without its identifier.
+std::string JsonErrorMessage(std::string_view what);
+
+// The content of a file or a pipe, which must fit in a request.
+absl::StatusOr<std::string> ReadArgumentFile(const std::string& path);
+
+}  // namespace kiln

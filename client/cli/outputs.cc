@@ -1,0 +1,131 @@
+#include "client/cli/outputs.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/elements.h"
+#include "client/cli/npy.h"
+#include "core/tensor/convert.h"
+#include "core/tensor/text.h"
+#include "kiln/tensors.h"
+
+namespace kiln {
+namespace {
+
+absl::StatusOr<Tensor> FromMessage(const v1::Tensor& message) {
+  // NumPy's limit, and the depth of PrintValues' recursion.
+  constexpr int kMaxRank = 64;
+  const std::optional<DType> dtype = DTypeFromNumber(message.dtype());
+  if (!dtype) return absl::UnimplementedError(absl::StrCat("unknown type ", message.dtype()));
+  if (message.shape_size() > kMaxRank) {
+    return absl::UnimplementedError(
+        absl::StrCat("expected at most ", kMaxRank, " axes, but got ", message.shape_size()));
+  }
+  TensorSpec spec{*dtype, {message.shape().begin(), message.shape().end()}};
+  ABSL_ASSIGN_OR_RETURN(const size_t bytes, spec.CheckedBytes());
+  if (bytes != message.data().size()) {
+    return absl::DataLossError(
+        absl::StrCat(spec, " takes ", bytes, " bytes, but got ", message.data().size()));
+  }
+  Tensor tensor = Tensor::Allocate(std::move(spec));
+  ABSL_RETURN_IF_ERROR(ReadTensor(message, message.dtype(), tensor.mutable_bytes()));
+  return tensor;
+}
+
+absl::StatusOr<std::vector<Tensor>> FromMessages(std::span<const v1::Tensor> messages) {
+  std::vector<Tensor> tensors;
+  std::set<std::string_view> names;
+  for (const v1::Tensor& message : messages) {
+    const std::string subject = "the server's output " + Quoted(message.name());
+    if (!names.insert(message.name()).second) return absl::DataLossError(subject + " came twice");
+    absl::StatusOr<Tensor> tensor = FromMessage(message);
+    if (!tensor.ok()) return About(subject, tensor.status());
+    tensors.push_back(*std::move(tensor));
+  }
+  return tensors;
+}
+
+void PrintValues(const TensorSpec& spec, int axis, const std::byte*& next, std::ostream& out) {
+  if (axis == spec.rank()) {
+    out << FormatElement(spec.dtype, next);
+    next += ElementSize(spec.dtype);
+    return;
+  }
+  const std::string separator = axis + 1 == spec.rank() ? ", " : ",\n" + std::string(axis + 1, ' ');
+  out << '[';
+  for (int64_t i = 0; i < spec.shape[axis]; ++i) {
+    if (i > 0) out << separator;
+    PrintValues(spec, axis + 1, next, out);
+  }
+  out << ']';
+}
+
+std::string FileName(std::string_view output) {
+  std::string name;
+  for (const char c : output) {
+    if (c == '/' || c == '%' || absl::ascii_iscntrl(c)) {
+      absl::StrAppendFormat(&name, "%%%02X", c);
+    } else {
+      name += c;
+    }
+  }
+  return name + ".npy";
+}
+
+// Through a rename, so that a failure leaves the old file whole and a link is never followed.
+absl::Status WriteNpy(const Tensor& tensor, const std::filesystem::path& path) {
+  const std::filesystem::path partial = path.parent_path() / absl::StrCat(".kiln-", getpid());
+  const auto failure = [&] { return absl::ErrnoToStatus(errno, "cannot write " + path.string()); };
+  FILE* file = std::fopen(partial.c_str(), "wbx");
+  if (file == nullptr) return failure();
+  const std::string header = NpyHeader(tensor.spec());
+  const std::span<const std::byte> data = tensor.bytes();
+  const bool written = std::fwrite(header.data(), header.size(), 1, file) == 1 &&
+                       (data.empty() || std::fwrite(data.data(), data.size(), 1, file) == 1);
+  if (std::fclose(file) == 0 && written && std::rename(partial.c_str(), path.c_str()) == 0) {
+    return absl::OkStatus();
+  }
+  absl::Status status = failure();
+  std::remove(partial.c_str());
+  return status;
+}
+
+}  // namespace
+
+absl::Status PrintOutputs(std::span<const v1::Tensor> outputs, std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors, FromMessages(outputs));
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    out << absl::StrCat(Printable(outputs[i].name()), ": ", tensors[i].spec(), "\n");
+    if (const std::byte* next = tensors[i].bytes().data(); tensors[i].elements() > 0) {
+      PrintValues(tensors[i].spec(), 0, next, out);
+    } else {
+      out << "[]";
+    }
+    out << '\n';
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SaveOutputs(std::span<const v1::Tensor> outputs, const std::filesystem::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, FromMessages(outputs));
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot make the folder " + folder.string());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].dtype() == DType::kBf16) tensors[i] = Convert(tensors[i], DType::kFp32);
+    ABSL_RETURN_IF_ERROR(WriteNpy(tensors[i], folder / FileName(outputs[i].name())));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln

@@ -1,0 +1,23 @@
+// What the kiln command does with the tensors that a server returned.
+
+#pragma once
+
+#include <filesystem>
+#include <ostream>
+#include <span>
+
+#include "absl/status/status.h"
+#include "kiln/v1/tensor.pb.h"
+
+namespace kiln {
+
+// Both check every tensor's size before they write anything.
+
+// For each tensor, a line with its name, type and shape, then its values as JSON, a row a line.
+absl::Status PrintOutputs(std::span<const v1::Tensor> outputs, std::ostream& out);
+
+// Writes each tensor to `folder`/NAME.npy, making the folder if need be. A "/", a "%" or a control
+// character in a name is written as %XX. BF16, which NumPy lacks, is widened to FP32.
+absl::Status SaveOutputs(std::span<const v1::Tensor> outputs, const std::filesystem::path& folder);
+
+}  // namespace kiln
