@@ -1,0 +1,56 @@
+"""The fixtures of the end-to-end tests, which run the built programs on loopback."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+pytest.register_assert_rewrite("programs", "protocol", "reference")
+
+from programs import EXAMPLES, Server  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def server() -> Iterator[Server]:
+    """A server of the examples, with the default settings, that the tests share."""
+    shared = Server("--models", EXAMPLES)
+    try:
+        yield shared.connect()
+    finally:
+        shared.stop()
+
+
+@pytest.fixture
+def launch() -> Iterator[Callable[..., Server]]:
+    """Starts servers, with Server's arguments, that are stopped after the test."""
+    with ExitStack() as stack:
+
+        def start(*flags: object, **options: Any) -> Server:
+            started = Server(*flags, **options)
+            stack.callback(started.stop)
+            return started
+
+        yield start
+
+
+@pytest.fixture
+def serve(launch: Callable[..., Server]) -> Callable[..., Server]:
+    """Like `launch`, but waits for the server and connects, with TLS if given `credentials`."""
+    return lambda *flags, credentials=None, **rest: launch(*flags, **rest).connect(credentials)
+
+
+@pytest.fixture
+def external_data() -> Path:
+    """The folder of other people's files."""
+    if "KILN_EXTERNAL_DATA" not in os.environ:
+        pytest.skip("KILN_EXTERNAL_DATA is not set")
+    return Path(os.environ["KILN_EXTERNAL_DATA"]).resolve()
+
+
+@pytest.fixture
+def rng() -> np.random.Generator:
+    return np.random.default_rng(0)
