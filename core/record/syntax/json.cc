@@ -1,0 +1,108 @@
+#include <istream>
+#include <nlohmann/json.hpp>
+#include <streambuf>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "core/record/syntax/parse.h"
+#include "core/tensor/text.h"
+
+namespace kiln {
+namespace {
+
+// Feeds nlohmann-json its text, and passes its events on.
+class Reader : public std::streambuf {
+ public:
+  // Thrown through the parser, once the document has been told why.
+  struct Stop {};
+
+  Reader(TextSource source, Document& document) : source_(source), document_(document) {}
+
+  bool null() { return document_.AddNil(); }
+  bool boolean(bool value) { return document_.AddNumber(value); }
+  bool number_unsigned(uint64_t value) { return Token().AddNumber(value); }
+  bool number_integer(int64_t value) {
+    return value < 0 ? Token().AddNumber(value) : number_unsigned(value);
+  }
+  bool number_float(double value, const std::string& /*text*/) { return Token().AddNumber(value); }
+  bool string(const std::string& text) { return Token().AddText(text); }
+  bool key(const std::string& text) { return string(text); }
+  bool binary(const nlohmann::json::binary_t& /*bytes*/) { return false; }  // JSON has none.
+  bool start_object(size_t /*size*/) { return document_.OpenMap(); }
+  bool end_object() { return document_.Close(); }
+  bool start_array(size_t /*size*/) { return document_.OpenList(); }
+  bool end_array() { return document_.Close(); }
+
+  bool parse_error(size_t position, const std::string& /*token*/, const std::exception& error) {
+    if (position > fed_) {
+      return document_.Fail(absl::StrCat("the JSON is truncated: it ends after ", fed_,
+                                         " bytes, in the middle of a value"));
+    }
+    // The library opens with its own error number, and ends by quoting any amount of input.
+    std::string_view cause = error.what();
+    cause.remove_prefix(cause.find(' ') + 1);
+    cause = cause.substr(0, std::min<size_t>(cause.find("; last read"), 200));
+    return document_.Fail(absl::StrCat("invalid JSON: ", Printable(cause)));
+  }
+
+ private:
+  // The parser keeps all that it has read since the last string or number, to quote in an error.
+  static constexpr size_t kMaxTokenBytes = 8 << 20;
+  static constexpr size_t kStep = 64 << 10;
+
+  Document& Token() {
+    fed_at_token_ = fed_;
+    return document_;
+  }
+
+  int_type underflow() override {
+    if (fed_ - fed_at_token_ > kMaxTokenBytes) {
+      document_.Fail("the JSON runs on for over 8 MiB without completing a string or a number");
+      throw Stop();
+    }
+    if (piece_.empty()) {
+      const absl::StatusOr<std::string_view> next = source_();
+      if (!next.ok()) {
+        document_.Fail(next.status());
+        throw Stop();
+      }
+      piece_ = *next;
+    }
+    if (piece_.empty()) return traits_type::eof();
+    const size_t count = std::min(piece_.size(), kStep);
+    char* start = const_cast<char*>(piece_.data());
+    setg(start, start, start + count);
+    piece_.remove_prefix(count);
+    fed_ += count;
+    return traits_type::to_int_type(*start);
+  }
+
+  TextSource source_;
+  Document& document_;
+  std::string_view piece_;  // What the parser has not been given yet.
+  size_t fed_ = 0;
+  size_t fed_at_token_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<RecordNode> ParseJson(TextSource source, Document document) {
+  Reader reader(source, document);
+  std::istream stream(&reader);
+  try {
+    nlohmann::json::sax_parse(stream, &reader);
+  } catch (const Reader::Stop&) {  // NOLINT(bugprone-empty-catch): the document has the cause.
+  }
+  return std::move(document).Finish();
+}
+
+absl::StatusOr<RecordNode> ParseJson(std::string_view text, Document document) {
+  return ParseJson([&]() -> absl::StatusOr<std::string_view> { return std::exchange(text, {}); },
+                   std::move(document));
+}
+
+std::string JsonString(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace kiln
