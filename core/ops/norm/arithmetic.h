@@ -1,0 +1,98 @@
+// The norms' inner loops over FP32, for the cases that oneDNN cannot take: rows.h, planes.h and
+// columns.h each say which. Highway kernels; thread-safe.
+//
+// An output may be the same run as an input, but may not otherwise overlap one.
+
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace kiln::norm {
+
+// Of some numbers. The variance is divided by their count.
+struct Statistics {
+  double mean = 0;
+  double variance = 0;
+};
+
+// Gathers the statistics of any number of runs. They are exact if the elements are all equal, and
+// neither a large mean nor a long run nor squares beyond FP32's range make them less accurate.
+class Moments {
+ public:
+  void Add(const float* x, int64_t count);
+  Statistics statistics() const { return statistics_; }
+
+ private:
+  int64_t count_ = 0;
+  Statistics statistics_;
+};
+
+// x -> (x - center) * scale + shift. Subtracting first keeps a large mean from costing accuracy.
+struct Affine {
+  float center = 0;
+  float scale = 1;
+  float shift = 0;
+
+  // This, then times gamma, then plus beta.
+  Affine Then(float gamma, float beta) const {
+    return {center, scale * gamma, shift * gamma + beta};
+  }
+};
+
+// An Affine for each channel.
+struct Affines {
+  explicit Affines(int64_t channels) : center(channels), scale(channels), shift(channels) {}
+
+  Affine operator[](int64_t channel) const {
+    return {center[channel], scale[channel], shift[channel]};
+  }
+  void Set(int64_t channel, Affine f) {
+    center[channel] = f.center;
+    scale[channel] = f.scale;
+    shift[channel] = f.shift;
+  }
+
+  std::vector<float> center, scale, shift;
+};
+
+// y = f(x) * gamma + beta. Those two have an element for each of x's, or are null.
+void Apply(Affine f, const float* gamma, const float* beta, const float* x, float* y,
+           int64_t count);
+
+// y = f(x) over `planes` runs of `length` elements, which are the channels from `first` on.
+void ApplyToPlanes(const Affines& f, int64_t first, int64_t planes, int64_t length, const float* x,
+                   float* y);
+
+// The sums of dy and of dy * h(x). If h normalizes x, they are the gradients of beta and gamma.
+struct GradientSums {
+  double dy = 0;
+  double dy_h = 0;
+
+  void Add(GradientSums other, double weight = 1) {
+    dy += other.dy * weight;
+    dy_h += other.dy_h * weight;
+  }
+};
+GradientSums SumGradient(Affine h, const float* x, const float* dy, int64_t count);
+
+// dx = (dy * gamma - means.dy - h(x) * means.dy_h) * h.scale: the gradient through a normalization
+// h whose statistics are x's own.
+void Backpropagate(Affine h, float gamma, GradientSums means, const float* x, const float* dy,
+                   float* dx, int64_t count);
+
+// The rest take `rows` rows of `width` elements. Every other array has an element for each column.
+
+// sums += x - origin, and squares += (x - origin)^2.
+void SumColumns(const float* origin, const float* x, int64_t rows, int64_t width, double* sums,
+                double* squares);
+
+// dy_sums += dy, and dy_h_sums += dy * h(x). A null `h` leaves x as it is.
+void SumColumnGradients(const Affines* h, const float* x, const float* dy, int64_t rows,
+                        int64_t width, double* dy_sums, double* dy_h_sums);
+
+// dx = (dy - g.center) * g.scale - h(x) * slopes.
+void BackpropagateColumns(const Affines& h, const Affines& g, const float* slopes, const float* x,
+                          const float* dy, float* dx, int64_t rows);
+
+}  // namespace kiln::norm

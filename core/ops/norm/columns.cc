@@ -1,0 +1,166 @@
+#include "core/ops/norm/columns.h"
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "core/ops/dnnl/primitive.h"
+#include "core/ops/norm/staging.h"
+#include "core/ops/parallel.h"
+#include "core/ops/primitive_cache.h"
+
+namespace kiln::norm {
+namespace {
+
+// A block stays in the second-level cache.
+constexpr int64_t kBlockElements = 32 << 10;
+
+int64_t BlockRows(int64_t width) {
+  return std::bit_floor<uint64_t>(std::max<int64_t>(kBlockElements / width, 1));
+}
+
+Primitive Compile(int64_t rows, int64_t width) {
+  using enum dnnl::normalization_flags;
+  const dnnl::memory::desc data({1, width, 1, rows}, DnnlType(DType::kFp32),
+                                dnnl::memory::format_tag::nhwc);
+  return {dnnl::batch_normalization_forward::primitive_desc(
+              CpuEngine(), dnnl::prop_kind::forward_inference, data, data, /*epsilon=*/0,
+              use_global_stats | use_scale | use_shift, SharedAttributes()),
+          48 << 10};
+}
+
+class Columns {
+ public:
+  Columns(const Job& job, int64_t width)
+      : job_(job),
+        buffers_(job.context.buffers),
+        width_(width),
+        rows_(job.x.elements() / width),
+        block_(BlockRows(width)),
+        capacity_(std::min(block_, rows_) * width) {}
+
+  void Forward() const {
+    if (job_.folded != nullptr) return Transform(*job_.folded, job_.x);
+    Affines f = Normalizers();
+    for (int64_t c = 0; c < width_; ++c) f.Set(c, f[c].Then(job_.Gamma(c), job_.Beta(c)));
+    Transform(f, job_.x);
+  }
+
+  void Backward() const {
+    const Affines h = Normalizers();
+    const ChannelSums sums = ParallelSum(
+        job_.threads(), rows_, width_, [&](int64_t begin, int64_t end, ChannelSums& part) {
+          ForEachPair(begin, end, [&](int64_t, int64_t rows, const float* x, const float* dy) {
+            SumColumnGradients(&h, x, dy, rows, width_, part.first.data(), part.second.data());
+          });
+        });
+    sums.StoreAsGradients(job_);
+
+    // dx = g(dy) - h(x) * slopes.
+    const double share = job_.norm.use_global_stats ? 0 : 1.0 / rows_;
+    Affines g(width_);
+    std::vector<float> slopes(width_);
+    for (int64_t c = 0; c < width_; ++c) {
+      g.scale[c] = h.scale[c] * job_.Gamma(c);
+      if (share == 0) continue;
+      g.center[c] = static_cast<float>(sums.first[c] * share);
+      slopes[c] = static_cast<float>(sums.second[c] * share * g.scale[c]);
+    }
+    if (share == 0) return Transform(g, *job_.diff_y);
+    ParallelFor(job_.threads(), rows_, [&](int64_t begin, int64_t end) {
+      Sink sink(job_.result, capacity_, buffers_);
+      ForEachPair(begin, end, [&](int64_t start, int64_t rows, const float* x, const float* dy) {
+        sink.Write(start * width_, rows * width_,
+                   [&](float* dx) { BackpropagateColumns(h, g, slopes.data(), x, dy, dx, rows); });
+      });
+    });
+  }
+
+ private:
+  // Calls `visit(start, rows, x, dy)` on each block of the rows [begin, end).
+  template <typename Visit>
+  void ForEachPair(int64_t begin, int64_t end, Visit visit) const {
+    Source x(job_.x, capacity_, buffers_);
+    Source dy(*job_.diff_y, capacity_, buffers_);
+    ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
+      visit(start, rows, x.Read(start * width_, rows * width_),
+            dy.Read(start * width_, rows * width_));
+    });
+  }
+
+  Affines Normalizers() const {
+    // Measuring from the first row cancels a large mean before it is squared.
+    Source first_row(job_.x, width_, buffers_);
+    const float* origin = first_row.Read(0, width_);
+    const ChannelSums sums = job_.given_variance == nullptr ? SumFrom(origin) : ChannelSums(0);
+    Affines h(width_);
+    for (int64_t c = 0; c < width_; ++c) {
+      h.Set(c, job_.norm.Normalizer(job_.Resolve(c, [&] {
+        const double offset = sums.first[c] / rows_;
+        return Statistics{origin[c] + offset, sums.second[c] / rows_ - offset * offset};
+      })));
+    }
+    return h;
+  }
+
+  ChannelSums SumFrom(const float* origin) const {
+    return ParallelSum(job_.threads(), rows_, width_,
+                       [&](int64_t begin, int64_t end, ChannelSums& sums) {
+                         Source x(job_.x, capacity_, buffers_);
+                         ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
+                           SumColumns(origin, x.Read(start * width_, rows * width_), rows, width_,
+                                      sums.first.data(), sums.second.data());
+                         });
+                       });
+  }
+
+  // result = f(input), as a batch norm whose variances are all 1.
+  void Transform(const Affines& f, const Tensor& input) const {
+    const std::vector<float> ones(width_, 1);
+    ParallelFor(job_.threads(), rows_, [&](int64_t begin, int64_t end) {
+      Source source(input, capacity_, buffers_);
+      Sink sink(job_.result, capacity_, buffers_);
+      int64_t compiled_rows = 0;
+      std::shared_ptr<const Primitive> primitive;
+      std::optional<Execution> execution;
+      ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
+        if (std::exchange(compiled_rows, rows) != rows) {
+          execution.reset();
+          primitive = job_.context.primitives.Get({"batch_norm", {rows, width_}},
+                                                  [&] { return Compile(rows, width_); });
+          execution.emplace(*primitive, buffers_);
+          execution->Bind(DNNL_ARG_MEAN, f.center.data()).Bind(DNNL_ARG_VARIANCE, ones.data());
+          execution->Bind(DNNL_ARG_SCALE, f.scale.data()).Bind(DNNL_ARG_SHIFT, f.shift.data());
+        }
+        execution->Bind(DNNL_ARG_SRC, source.Read(start * width_, rows * width_));
+        sink.Write(start * width_, rows * width_,
+                   [&](float* y) { execution->Bind(DNNL_ARG_DST, y).Run(); });
+      });
+    });
+  }
+
+  const Job& job_;
+  BufferPool& buffers_;
+  const int64_t width_, rows_, block_, capacity_;
+};
+
+}  // namespace
+
+Scratch ColumnScratch(const Attributes& /*norm*/, const TensorSpec& x, int64_t channels) {
+  const size_t row = channels * sizeof(float);
+  const size_t block = std::min(BlockRows(channels), x.elements() / channels) * row;
+  // A thread has two rows of FP64 sums, or oneDNN's scratchpad, which is no larger but for padding.
+  // All share two Affines, two more rows, and the sums' total.
+  return {.per_thread = (x.dtype == DType::kFp32 ? 0 : 3) * block + 4 * row + (16 << 10),
+          .shared = 12 * row};
+}
+
+void NormalizeColumns(const Job& job, int64_t channels) {
+  const Columns columns(job, channels);
+  job.norm.backward() ? columns.Backward() : columns.Forward();
+}
+
+}  // namespace kiln::norm

@@ -1,0 +1,61 @@
+// y = (x - mean) / sqrt(variance + epsilon) * gamma + beta for x [N, C, ...], over each of a
+// sample's num_groups groups of channels.
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/ops/definitions.h"
+#include "core/ops/norm/planes.h"
+#include "kiln/v1/op.pb.h"
+
+namespace kiln {
+namespace {
+
+norm::Attributes Read(const v1::Op& op) { return norm::Attributes::From(op.group_norm()); }
+
+absl::Status CheckGroups(const v1::GroupNorm& op, const NamedSpecs& tensors) {
+  if (!op.has_num_groups()) return absl::InvalidArgumentError("num_groups is required");
+  if (op.num_groups() < 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("num_groups is ", op.num_groups(), ", but must be at least 1"));
+  }
+  // The weights count too, since a manifest may leave the channels of x unknown.
+  for (const auto& [name, spec] : tensors) {
+    const bool vector = (name == "gamma" || name == "beta") && spec.rank() == 1;
+    if (name != "x" && !vector) continue;
+    const int64_t channels = spec.shape[vector ? 0 : 1];
+    if (channels == kUnknownSize || channels % op.num_groups() == 0) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat("num_groups is ", op.num_groups(), ", which does not divide the ", channels,
+                     " channels of ", name, " ", FormatShape(spec.shape)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Outline> Infer(const v1::Op& op, const NamedSpecs& tensors,
+                              const OpLimits& /*limits*/) {
+  const TensorSpec& x = tensors.at("x");
+  ABSL_RETURN_IF_ERROR(norm::CheckInput(Read(op), x, 2));
+  ABSL_RETURN_IF_ERROR(CheckGroups(op.group_norm(), tensors));
+  return norm::Infer(Read(op), tensors,
+                     {.channel_axis = 1,
+                      .statistics = {x.shape[0], op.group_norm().num_groups()},
+                      .scratch = norm::PlaneScratch});
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTensors& weights,
+                                                Context& /*context*/) {
+  return norm::Prepare(Read(op), weights,
+                       [groups = op.group_norm().num_groups()](const norm::Job& job) {
+                         norm::NormalizeGroups(job, groups);
+                       });
+}
+
+}  // namespace
+
+const OpDefinition kGroupNorm = {
+    .ports = [](const v1::Op& op) { return norm::PortsOf(Read(op)); },
+    .infer = Infer,
+    .prepare = Prepare,
+};
+
+}  // namespace kiln

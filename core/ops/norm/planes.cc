@@ -1,0 +1,171 @@
+#include "core/ops/norm/planes.h"
+
+#include <algorithm>
+
+#include "core/ops/norm/staging.h"
+#include "core/ops/parallel.h"
+
+namespace kiln::norm {
+namespace {
+
+// In elements. Three tiles of FP32 about fill the first-level cache.
+constexpr int64_t kTile = 4096;
+
+// Some whole planes that lie together, or a part of one.
+struct Tile {
+  int64_t count() const { return planes * length; }
+
+  int64_t offset;
+  int64_t channel;  // Of the first plane.
+  int64_t planes;
+  int64_t length;  // Of each.
+};
+
+// x as [samples, channels, length], divided into sets of planes that share their statistics.
+struct Planes {
+  Planes(const Tensor& x, int64_t group_count, bool whole_batch)
+      : samples(x.shape()[0]),
+        channels(x.shape()[1]),
+        length(x.elements() / (samples * channels)),
+        groups(group_count),
+        set_channels(channels / groups),
+        set_samples(whole_batch ? samples : 1),
+        sets(whole_batch ? groups : samples * groups),
+        tile_planes(std::max<int64_t>(kTile / length, 1)) {}
+
+  // Tiles the channels [begin, end) of one sample.
+  template <typename Visit>
+  void ForEachTile(int64_t sample, int64_t begin, int64_t end, Visit visit) const {
+    for (int64_t channel = begin; channel < end; channel += tile_planes) {
+      for (int64_t start = 0; start < length; start += kTile) {
+        visit(Tile{.offset = (sample * channels + channel) * length + start,
+                   .channel = channel,
+                   .planes = std::min(tile_planes, end - channel),
+                   .length = std::min(kTile, length - start)});
+      }
+    }
+  }
+
+  template <typename Visit>
+  void ForEachTile(int64_t set, Visit visit) const {
+    const int64_t channel = set % groups * set_channels;
+    for (int64_t sample = set / groups, end = sample + set_samples; sample < end; ++sample) {
+      ForEachTile(sample, channel, channel + set_channels, visit);
+    }
+  }
+
+  Statistics Measure(int64_t set, Source& x) const {
+    Moments moments;
+    ForEachTile(set,
+                [&](Tile tile) { moments.Add(x.Read(tile.offset, tile.count()), tile.count()); });
+    return moments.statistics();
+  }
+
+  const int64_t samples, channels, length;
+  const int64_t groups, set_channels, set_samples, sets;
+  const int64_t tile_planes;
+};
+
+void Forward(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
+  Source source(job.x, kTile, job.context.buffers);
+  Sink sink(job.result, kTile, job.context.buffers);
+  Affines f(std::min(planes.tile_planes, planes.set_channels));
+  for (int64_t set = begin; set < end; ++set) {
+    const Affine h =
+        job.norm.Normalizer(job.Resolve(set, [&] { return planes.Measure(set, source); }));
+    planes.ForEachTile(set, [&](Tile tile) {
+      for (int64_t i = 0; i < tile.planes; ++i) {
+        f.Set(i, h.Then(job.Gamma(tile.channel + i), job.Beta(tile.channel + i)));
+      }
+      const float* x = source.Read(tile.offset, tile.count());
+      sink.Write(tile.offset, tile.count(),
+                 [&](float* y) { ApplyToPlanes(f, 0, tile.planes, tile.length, x, y); });
+    });
+  }
+}
+
+// With nothing to measure, this goes through the planes [begin, end) in the order of memory.
+void ForwardFolded(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
+  Source source(job.x, kTile, job.context.buffers);
+  Sink sink(job.result, kTile, job.context.buffers);
+  const auto apply = [&](Tile tile) {
+    const float* x = source.Read(tile.offset, tile.count());
+    sink.Write(tile.offset, tile.count(), [&](float* y) {
+      ApplyToPlanes(*job.folded, tile.channel, tile.planes, tile.length, x, y);
+    });
+  };
+  for (int64_t sample = begin / planes.channels; sample * planes.channels < end; ++sample) {
+    const int64_t first = sample * planes.channels;
+    planes.ForEachTile(sample, std::max<int64_t>(begin - first, 0),
+                       std::min(end - first, planes.channels), apply);
+  }
+}
+
+void Backward(const Job& job, const Planes& planes, int64_t begin, int64_t end, ChannelSums& sums) {
+  Source x_source(job.x, kTile, job.context.buffers);
+  Source dy_source(*job.diff_y, kTile, job.context.buffers);
+  Sink sink(job.result, kTile, job.context.buffers);
+  const double share = 1.0 / (planes.set_samples * planes.set_channels * planes.length);
+  for (int64_t set = begin; set < end; ++set) {
+    const Affine h =
+        job.norm.Normalizer(job.Resolve(set, [&] { return planes.Measure(set, x_source); }));
+    GradientSums means;  // Of dy * gamma, over the set.
+    planes.ForEachTile(set, [&](Tile tile) {
+      const float* x = x_source.Read(tile.offset, tile.count());
+      const float* dy = dy_source.Read(tile.offset, tile.count());
+      for (int64_t i = 0, c = tile.channel; i < tile.count(); i += tile.length, ++c) {
+        const GradientSums plane = SumGradient(h, x + i, dy + i, tile.length);
+        sums.first[c] += plane.dy;
+        sums.second[c] += plane.dy_h;
+        means.Add(plane, job.Gamma(c) * share);
+      }
+    });
+    planes.ForEachTile(set, [&](Tile tile) {
+      const float* x = x_source.Read(tile.offset, tile.count());
+      const float* dy = dy_source.Read(tile.offset, tile.count());
+      sink.Write(tile.offset, tile.count(), [&](float* dx) {
+        for (int64_t i = 0, c = tile.channel; i < tile.count(); i += tile.length, ++c) {
+          if (job.norm.use_global_stats) {
+            Apply({.scale = h.scale * job.Gamma(c)}, nullptr, nullptr, dy + i, dx + i, tile.length);
+          } else {
+            Backpropagate(h, job.Gamma(c), means, x + i, dy + i, dx + i, tile.length);
+          }
+        }
+      });
+    });
+  }
+}
+
+void Normalize(const Job& job, const Planes& planes) {
+  if (job.norm.backward()) {
+    ParallelSum(job.threads(), planes.sets, planes.channels,
+                [&](int64_t begin, int64_t end, ChannelSums& sums) {
+                  Backward(job, planes, begin, end, sums);
+                })
+        .StoreAsGradients(job);
+  } else if (job.folded != nullptr) {
+    ParallelFor(job.threads(), planes.samples * planes.channels,
+                [&](int64_t begin, int64_t end) { ForwardFolded(job, planes, begin, end); });
+  } else {
+    ParallelFor(job.threads(), planes.sets,
+                [&](int64_t begin, int64_t end) { Forward(job, planes, begin, end); });
+  }
+}
+
+}  // namespace
+
+Scratch PlaneScratch(const Attributes& norm, const TensorSpec& /*x*/, int64_t channels) {
+  constexpr size_t kTileBytes = kTile * sizeof(float);
+  if (norm.backward()) return {.per_thread = 3 * kTileBytes + 2 * sizeof(double) * channels};
+  return {.per_thread = 2 * kTileBytes + sizeof(Affine) * std::min(channels, kTile)};
+}
+
+void NormalizeGroups(const Job& job, int64_t groups) {
+  Normalize(job, Planes(job.x, groups, /*whole_batch=*/false));
+}
+
+void NormalizeChannels(const Job& job) {
+  Normalize(job, Planes(job.x, job.x.shape()[1], /*whole_batch=*/true));
+}
+
+}  // namespace kiln::norm
