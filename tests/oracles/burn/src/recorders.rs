@@ -82,7 +82,8 @@ pub trait Kept: Module<NdArray> {
 
     /// Loads by the file's extension, at the precision that ends its stem.
     fn open(self, file: &str) -> Outcome<Self> {
-        match file.rsplit_once('.').ok_or("no extension")? {
+        let unzipped = file.trim_end_matches(".gz");
+        match unzipped.rsplit_once('.').ok_or("no extension")? {
             (_, "bpk" | "safetensors") => crate::open_store(self, file),
             (stem, _) if stem.ends_with("half") => open_at::<Half, _>(self, file),
             (stem, _) if stem.ends_with("double") => open_at::<Double, _>(self, file),
@@ -106,10 +107,14 @@ fn fix_ids(tree: &mut Value, noise: &mut Noise) {
 
 fn open_at<S: PrecisionSettings, M: Kept>(module: M, file: &str) -> Outcome<M> {
     let device = &Default::default();
-    Ok(if file.ends_with(".json") {
-        module.load_file(file, &PrettyJsonFileRecorder::<S>::new(), device)?
-    } else {
-        module.load_file(file, &NamedMpkFileRecorder::<S>::new(), device)?
+    // A recorder replaces the last extension with all of its own.
+    Ok(match (file.contains(".json"), file.strip_suffix(".gz")) {
+        (true, None) => module.load_file(file, &PrettyJsonFileRecorder::<S>::new(), device)?,
+        (true, Some(file)) => module.load_file(file, &JsonGzFileRecorder::<S>::new(), device)?,
+        (false, None) => module.load_file(file, &NamedMpkFileRecorder::<S>::new(), device)?,
+        (false, Some(file)) => {
+            module.load_file(file, &NamedMpkGzFileRecorder::<S>::new(), device)?
+        }
     })
 }
 
@@ -154,5 +159,7 @@ pub fn save_adagrad(folder: &Path) -> Outcome {
     let (named, bincode) = (DefaultRecorder::new(), BinFileRecorder::<Full>::new());
     Recorder::<Training>::record(&named, optimizer.to_record(), folder.join("adagrad"))?;
     Recorder::<Training>::record(&bincode, optimizer.to_record(), folder.join("adagrad"))?;
+    let json = PrettyJsonFileRecorder::<Full>::new();
+    Recorder::<Training>::record(&json, optimizer.to_record(), folder.join("adagrad"))?;
     Ok(model.save_file(folder.join("adagrad_model"), &named)?)
 }

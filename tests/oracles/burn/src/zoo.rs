@@ -63,7 +63,9 @@ impl Zoo {
             group_norm: GroupNormConfig::new(3, CHANNELS).init(device),
             instance_norm: InstanceNormConfig::new(CHANNELS).init(device),
             batch_norm: BatchNormConfig::new(CHANNELS).init(device),
-            conv_transpose1d: conv_transpose(4, 3)
+            // The NdArray backend of Burn 0.13 and 0.16 computes the wrong channels if the number
+            // of groups and a group's number of outputs share a factor.
+            conv_transpose1d: conv_transpose(10, 3)
                 .with_stride(3)
                 .with_padding(2)
                 .with_padding_out(1)
