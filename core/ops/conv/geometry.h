@@ -24,6 +24,8 @@ inline Interval Piece(int64_t index, int64_t size, int64_t count) {
 // `a` is not negative and `b` is positive.
 inline int64_t DivideUp(int64_t a, int64_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 
+inline int64_t RoundUp(int64_t a, int64_t b) { return DivideUp(a, b) * b; }
+
 // Those i of `among` for which origin + i * step is in `window`. `among` holds no negative number.
 inline Interval StepsInside(Interval window, int64_t origin, int64_t step, Interval among) {
   if (origin + among.begin * step < window.begin) {
@@ -34,6 +36,9 @@ inline Interval StepsInside(Interval window, int64_t origin, int64_t step, Inter
   }
   return among;
 }
+
+// The FP32 frames in the widest vector.
+inline constexpr int64_t kFrameMultiple = 16;
 
 // The longest output before its padding is cut. It leaves room to add up a few positions.
 inline constexpr int64_t kMaxUncutLength = int64_t{1} << 60;

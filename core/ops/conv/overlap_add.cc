@@ -17,20 +17,12 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Floats = hn::ScalableTag<float>;
 using Vector = hn::Vec<Floats>;
 constexpr int64_t kLanes = hn::MaxLanes(Floats());
+static_assert(kFrameMultiple % kLanes == 0);
 
-// Adds `frames` of one tap to `y`, where frame 0 lands on `origin`.
-HWY_INLINE void AddTap(const float* tap, Interval frames, int64_t origin, int64_t stride,
-                       Interval window, float* y) {
-  if (frames.empty()) return;
-  frames = StepsInside(window, origin, stride, frames);
-  HWY_UNROLL(4)
-  for (int64_t i = frames.begin; i < frames.end; ++i) y[origin + i * stride] += tap[i];
-}
-
-// Adds a vector of frames from each of kStride neighbouring taps, which between them cover a
-// stretch of `y` without a gap. Taps from `taps` on count as zero.
-template <int kStride>
-HWY_INLINE void AddInterleaved(const float* first_tap, int64_t taps, int64_t pitch, float* y) {
+// Calls `emit(j, vector)` with each vector of the stretch of y that kStride neighbouring taps
+// cover, without a gap, for one vector of frames. Taps from `taps` on count as zero.
+template <int kStride, typename Emit>
+HWY_INLINE void Interleave(const float* first_tap, int64_t taps, int64_t pitch, Emit emit) {
   const Floats d;
   Vector v[kStride];
   HWY_UNROLL(8)
@@ -50,41 +42,59 @@ HWY_INLINE void AddInterleaved(const float* first_tap, int64_t taps, int64_t pit
     for (int k = 0; k < kStride; ++k) v[k] = shuffled[k];
   }
   HWY_UNROLL(8)
-  for (int k = 0; k < kStride; ++k) {
-    hn::StoreU(hn::Add(hn::LoadU(d, y + k * kLanes), v[k]), d, y + k * kLanes);
+  for (int k = 0; k < kStride; ++k) emit(k * kLanes, v[k]);
+}
+
+HWY_INLINE void AddVector(Vector value, float* y) {
+  hn::StoreU(hn::Add(hn::LoadU(Floats(), y), value), Floats(), y);
+}
+
+HWY_INLINE void AddRun(const float* values, int64_t count, float* y) {
+  const Floats d;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) AddVector(hn::LoadU(d, values + i), y + i);
+  if (const int64_t left = count - i; left > 0) {
+    hn::StoreN(hn::Add(hn::LoadN(d, y + i, left), hn::LoadN(d, values + i, left)), d, y + i, left);
   }
 }
 
 // For a stride of kStride, and a dilation of 1 unless kStride is 1.
 template <int kStride>
 void AddInVectors(TapProducts products, Placement placement, OutputRows rows) {
-  const Interval whole_strides = {rows.window.begin, rows.window.end - (kStride - 1)};
+  constexpr int64_t kStretch = kLanes * kStride;
   for (int64_t channel = 0; channel < products.channels; ++channel) {
     float* y = rows.data + channel * rows.pitch;
     for (int64_t k = 0; k < products.taps; k += kStride) {
       const float* tap = products.data + (channel * products.taps + k) * products.pitch;
-      const int64_t taps = std::min<int64_t>(kStride, products.taps - k);
-      const int64_t origin = placement.Position(0, k);
-      const Interval inside = StepsInside(whole_strides, origin, kStride, {0, products.frames});
-      const int64_t first = std::min(inside.begin, products.frames);
-      int64_t i = first;
-      for (; i + kLanes <= inside.end; i += kLanes) {
-        AddInterleaved<kStride>(tap + i, taps, products.pitch, y + (origin + i * kStride));
-      }
-      for (int64_t j = 0; j < taps; ++j, tap += products.pitch) {
-        AddTap(tap, {0, first}, origin + j, kStride, rows.window, y);
-        AddTap(tap, {i, products.frames}, origin + j, kStride, rows.window, y);
+      const int64_t taps = products.taps - k;
+      const int64_t end = std::min(rows.window.end, placement.Position(products.frames, k));
+      for (int64_t at = placement.Position(0, k); at < end; at += kStretch, tap += kLanes) {
+        const Interval kept = {std::max(at, rows.window.begin), std::min(at + kStretch, end)};
+        if (kept.size() == kStretch) {
+          Interleave<kStride>(tap, taps, products.pitch,
+                              [&](int64_t j, Vector v) HWY_ATTR { AddVector(v, y + at + j); });
+        } else if (!kept.empty()) {
+          HWY_ALIGN float stretch[kStretch];
+          Interleave<kStride>(tap, taps, products.pitch, [&](int64_t j, Vector v) HWY_ATTR {
+            hn::Store(v, Floats(), stretch + j);
+          });
+          AddRun(stretch + (kept.begin - at), kept.size(), y + kept.begin);
+        }
       }
     }
   }
 }
 
 void AddOneByOne(TapProducts products, Placement placement, OutputRows rows) {
+  const int64_t stride = placement.stride;
   for (int64_t channel = 0; channel < products.channels; ++channel) {
+    float* y = rows.data + channel * rows.pitch;
     for (int64_t k = 0; k < products.taps; ++k) {
-      AddTap(products.data + (channel * products.taps + k) * products.pitch, {0, products.frames},
-             placement.Position(0, k), placement.stride, rows.window,
-             rows.data + channel * rows.pitch);
+      const float* tap = products.data + (channel * products.taps + k) * products.pitch;
+      const int64_t origin = placement.Position(0, k);
+      const Interval frames = StepsInside(rows.window, origin, stride, {0, products.frames});
+      HWY_UNROLL(4)
+      for (int64_t i = frames.begin; i < frames.end; ++i) y[origin + i * stride] += tap[i];
     }
   }
 }

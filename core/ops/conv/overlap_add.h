@@ -9,7 +9,8 @@
 
 namespace kiln {
 
-// A dense [channels, taps, pitch] block. Only the first `frames` of each row count.
+// A dense [channels, taps, pitch] block. Only the first `frames` of each row count, but they are
+// read up to a multiple of kFrameMultiple.
 struct TapProducts {
   const float* data;
   int64_t channels;

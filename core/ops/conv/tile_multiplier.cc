@@ -8,66 +8,92 @@
 namespace kiln {
 namespace {
 
-// One AVX-512 vector.
-constexpr int64_t kFrameMultiple = 16;
-
 constexpr size_t kPrimitiveBytes = 128 << 10;
+constexpr size_t kScratchpadTableBytes = 8 << 10;
 
-Primitive CompileMatmul(int64_t groups, int64_t rows, int64_t inputs, int64_t frames) {
+Primitive CompileMatmul(int64_t groups, int64_t rows, int64_t inputs, int64_t frames,
+                        int64_t pitch) {
   // oneDNN takes plain operands of these sizes as they are, so there is no layout to reorder to.
-  const auto matrices = [&](int64_t height, int64_t width) {
+  const auto matrices = [&](int64_t height, int64_t width, int64_t stride) {
     return dnnl::memory::desc({groups, height, width}, dnnl::memory::data_type::f32,
-                              dnnl::memory::format_tag::abc);
+                              {height * stride, stride, 1});
   };
-  return {
-      dnnl::matmul::primitive_desc(CpuEngine(), matrices(rows, inputs), matrices(inputs, frames),
-                                   matrices(rows, frames), SharedAttributes()),
-      kPrimitiveBytes};
+  return {dnnl::matmul::primitive_desc(CpuEngine(), matrices(rows, inputs, inputs),
+                                       matrices(inputs, frames, frames),
+                                       matrices(rows, frames, pitch), SharedAttributes()),
+          kPrimitiveBytes};
+}
+
+// OverlapAdd() may read a whole vector from the last row.
+int64_t ProductElements(const BlockSizes& blocks) {
+  return blocks.rows() * blocks.frames + (blocks.frames < kFrameMultiple ? kFrameMultiple : 0);
 }
 
 }  // namespace
 
 TileMultiplier::TileMultiplier(int64_t inputs, const BlockSizes& blocks, Context& context)
     : inputs_(inputs),
-      max_frames_(blocks.frames),
+      panel_(blocks.panel),
+      pitch_(blocks.frames),
       context_(context),
       tile_(context.buffers.Allocate({DType::kFp32, {blocks.groups, inputs, blocks.frames}})),
-      products_(context.buffers.Allocate({DType::kFp32, {blocks.rows(), blocks.frames}})) {}
+      products_(context.buffers.Allocate({DType::kFp32, {ProductElements(blocks)}})) {}
 
 size_t TileMultiplier::Bytes(int64_t inputs, const BlockSizes& blocks) {
-  return (blocks.groups * inputs + blocks.rows()) * blocks.frames * sizeof(float);
+  const int64_t tile = blocks.groups * inputs * blocks.frames;
+  // Each of the two primitives has a scratchpad, with some tables and at most a copy of its panel.
+  const int64_t scratchpad = kScratchpadTableBytes + inputs * blocks.panel * sizeof(float);
+  return (tile + ProductElements(blocks)) * sizeof(float) + 2 * scratchpad;
 }
 
 void TileMultiplier::Load(const Tensor& x, Interval groups, Interval frames) {
   groups_ = groups.size();
-  pitch_ = std::min(max_frames_, DivideUp(frames.size(), kFrameMultiple) * kFrameMultiple);
-  const size_t element = ElementSize(x.dtype());
+  frames_ = std::min(pitch_, RoundUp(frames.size(), kFrameMultiple));
+  const DType dtype = x.dtype();
+  const int64_t element = ElementSize(dtype);
   const int64_t length = x.shape()[2];
-  float* row = tile_.mutable_values<float>().data();
-  for (int64_t channel = groups.begin * inputs_; channel < groups.end * inputs_; ++channel) {
-    ToFp32(x.dtype(), x.buffer().get() + (channel * length + frames.begin) * element, row,
-           frames.size());
-    // The products of these columns go unread, but stale bytes could be slow subnormals.
-    std::fill(row + frames.size(), row + pitch_, 0.0F);
-    row += pitch_;
+  const std::byte* from =
+      x.buffer().get() + (groups.begin * inputs_ * length + frames.begin) * element;
+  for (int64_t channel = 0; channel < groups_ * inputs_; ++channel) {
+    for (int64_t frame = 0; frame < frames_; frame += panel_) {
+      const int64_t width = std::min(panel_, frames_ - frame);
+      const int64_t count = std::min(panel_, frames.size() - frame);
+      float* row = PanelFrom(frame) + channel * width;
+      ToFp32(dtype, from + (channel * length + frame) * element, row, count);
+      // The products of these columns go unused, but stale bytes could be slow subnormals.
+      std::fill(row + count, row + width, 0.0F);
+    }
   }
 }
 
 const float* TileMultiplier::Multiply(const float* weights, int64_t rows) {
   float* products = products_.mutable_values<float>().data();
-  if (const std::array shape = {groups_, rows, pitch_}; shape != compiled_for_) {
-    execution_.reset();
-    primitive_ = context_.primitives.Get({"tile matmul", {groups_, rows, inputs_, pitch_}}, [&] {
-      return CompileMatmul(groups_, rows, inputs_, pitch_);
-    });
+  for (int64_t frame = 0; frame < frames_; frame += panel_) {
     // The frames lie along the vectors, so x takes the place of what oneDNN calls the weights.
-    execution_.emplace(*primitive_, context_.buffers)
-        .Bind(DNNL_ARG_WEIGHTS, tile_.buffer().get())
-        .Bind(DNNL_ARG_DST, products);
-    compiled_for_ = shape;
+    MatmulFor(rows, std::min(panel_, frames_ - frame))
+        .Bind(DNNL_ARG_SRC, weights)
+        .Bind(DNNL_ARG_WEIGHTS, PanelFrom(frame))
+        .Bind(DNNL_ARG_DST, products + frame)
+        .Run();
   }
-  execution_->Bind(DNNL_ARG_SRC, weights).Run();
   return products;
+}
+
+Execution& TileMultiplier::MatmulFor(int64_t rows, int64_t frames) {
+  Matmul& matmul = frames == panel_ ? whole_ : narrow_;
+  if (const std::array shape = {groups_, rows, frames}; shape != matmul.shape) {
+    matmul.execution.reset();
+    matmul.primitive = context_.primitives.Get(
+        {"tile matmul", {groups_, rows, inputs_, frames, pitch_}},
+        [&] { return CompileMatmul(groups_, rows, inputs_, frames, pitch_); });
+    matmul.execution.emplace(*matmul.primitive, context_.buffers);
+    matmul.shape = shape;
+  }
+  return *matmul.execution;
+}
+
+float* TileMultiplier::PanelFrom(int64_t frame) {
+  return reinterpret_cast<float*>(tile_.buffer().get()) + frame * groups_ * inputs_;
 }
 
 }  // namespace kiln

@@ -31,22 +31,31 @@ class TileMultiplier {
   // [groups, rows, pitch()], and lasts until the next call.
   const float* Multiply(const float* weights, int64_t rows);
 
-  // The number of frames, rounded up so that all lengths share a few primitives.
   int64_t pitch() const { return pitch_; }
 
  private:
+  struct Matmul {
+    // Groups, rows and frames.
+    std::array<int64_t, 3> shape = {};
+    std::shared_ptr<const Primitive> primitive;
+    std::optional<Execution> execution;
+  };
+
+  Execution& MatmulFor(int64_t rows, int64_t frames);
+  float* PanelFrom(int64_t frame);
+
   const int64_t inputs_;
-  const int64_t max_frames_;
+  const int64_t panel_;
+  const int64_t pitch_;
   Context& context_;
+  // Panels of [groups, inputs, frames], of which the last may be narrow.
   Tensor tile_;
   Tensor products_;
   int64_t groups_ = 0;
-  int64_t pitch_ = 0;
-
-  // The groups, rows and pitch that `execution_` is for.
-  std::array<int64_t, 3> compiled_for_ = {};
-  std::shared_ptr<const Primitive> primitive_;
-  std::optional<Execution> execution_;
+  // Rounded up, so that all lengths share a few primitives.
+  int64_t frames_ = 0;
+  Matmul whole_;
+  Matmul narrow_;
 };
 
 }  // namespace kiln

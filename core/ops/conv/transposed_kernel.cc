@@ -17,7 +17,7 @@ constexpr int64_t kWorkPerProduct = 8;
 // With this many blocks for each thread, an uneven share costs little.
 constexpr int64_t kBlocksPerThread = 4;
 // Frames whose taps straddle two windows are multiplied for both, so windows must not be short.
-constexpr int64_t kMinWindowFrames = 128;
+constexpr int64_t kMinWindowFrames = 32;
 
 // A part of y that one thread computes alone.
 struct Part {
@@ -116,8 +116,10 @@ void Convolution::Compute(const Part& part, TileMultiplier& multiplier) const {
   const int64_t first_group = part.sample * filter_.groups + part.groups.begin;
   // y gets its bias just ahead of the products, so that it passes through the cache once.
   Interval fresh = {part.window.begin, part.window.begin};
-  for (int64_t frame = frames.begin; frame < frames.end; frame += blocks_.frames) {
-    const Interval tile = {frame, std::min(frames.end, frame + blocks_.frames)};
+  // Tiles end at the same frames in every window, so that the order of each sum, and with it the
+  // result, does not depend on the number of threads.
+  for (Interval tile = {0, frames.begin}; tile.end < frames.end;) {
+    tile = {tile.end, std::min(frames.end, RoundUp(tile.end + 1, blocks_.frames))};
     multiplier.Load(x_, {first_group, first_group + part.groups.size()}, tile);
     fresh = {fresh.end, std::clamp(placement_.Position(tile.end, filter_.taps - 1), fresh.end,
                                    part.window.end)};

@@ -19,7 +19,7 @@ struct FilterSizes {
   int64_t taps;
 };
 
-// The most that one matrix multiplication takes of each axis. The length of x has no say in it. A
+// The most of each axis that is multiplied in one step. The length of x has no say in it. A
 // block is a run of whole rows: it has several groups only if it has all their outputs, and several
 // outputs only if it has all their taps.
 struct BlockSizes {
@@ -27,6 +27,8 @@ struct BlockSizes {
   int64_t outputs;
   int64_t taps;
   int64_t frames;
+  // The frames are multiplied in panels of this many, which divides them.
+  int64_t panel;
 
   int64_t rows() const { return groups * outputs * taps; }
 };
