@@ -1,4 +1,4 @@
-// Brings a file's bytes into memory that the process owns, and unzips them.
+// Brings a file's bytes into memory that the process owns.
 
 #pragma once
 
@@ -6,18 +6,21 @@
 #include <cstring>
 #include <filesystem>
 #include <span>
-#include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "core/record/record.h"
+#include "core/tensor/tensor.h"
 
 namespace kiln {
 
 // Shared, read-only bytes.
 struct Bytes {
-  static Bytes CopyOf(std::string_view content);
+  // Uninitialized. Throws std::bad_alloc, as `new` does.
+  static Bytes Allocate(size_t size);
+
+  // For whoever allocated the bytes to fill them.
+  std::span<char> room() const { return {reinterpret_cast<char*>(data.get()), size}; }
 
   std::string_view view() const { return {reinterpret_cast<const char*>(data.get()), size}; }
 
@@ -29,6 +32,10 @@ struct Bytes {
   Buffer data;
   size_t size = 0;
 };
+
+inline std::string_view ViewOf(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.bytes().data()), tensor.bytes().size()};
+}
 
 // The T at the start of `bytes`, which must be long enough. Kiln runs on little-endian CPUs only.
 template <typename T>
@@ -53,19 +60,11 @@ class InputFile {
   // Fills `target`. Fails if the file has shrunk since it was opened.
   absl::Status Read(size_t offset, std::span<char> target) const;
 
-  absl::StatusOr<Bytes> ReadAll() const;
-
  private:
   explicit InputFile(int descriptor) : descriptor_(descriptor) {}
 
   int descriptor_;
   size_t size_ = 0;
 };
-
-// Stops at `limits.bytes`, and as soon as the data has expanded more than a model's weights can.
-absl::StatusOr<Bytes> Gunzip(std::string_view zipped, const RecordLimits& limits);
-
-// Whatever the start of a gzip expands to, up to `size` bytes.
-std::string GunzipHead(std::string_view zipped, size_t size);
 
 }  // namespace kiln

@@ -38,7 +38,4 @@ using ByteSource = absl::FunctionRef<absl::Status(ByteSink)>;
 absl::Status WriteAtomically(const std::filesystem::path& file, bool force, ByteSource content,
                              Disk& disk = Disk::Real());
 
-// Gives `content` to `sink`, gzipped.
-absl::Status Gzip(ByteSource content, ByteSink sink);
-
 }  // namespace kiln

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -9,24 +10,27 @@
 #include "absl/status/status_macros.h"
 #include "core/record/formats/detect.h"
 #include "core/record/formats/readers.h"
+#include "core/record/gzip.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
 namespace {
 
-absl::StatusOr<Record> ReadContent(Bytes content, const RecordLimits& limits) {
+// JSON is many times the size of its tensors, so it passes through memory a piece at a time.
+constexpr size_t kPieceBytes = 256 << 10;
+
+RecordBuilder StartRecord(RecordFormat format, bool gzipped, const RecordLimits& limits) {
   RecordBuilder builder(limits);
-  if (IsGzip(content.view())) {
-    builder.encoding().gzipped = true;
-    ABSL_ASSIGN_OR_RETURN(content, Gunzip(content.view(), limits));
-  }
-  ABSL_ASSIGN_OR_RETURN(builder.encoding().format,
-                        DetectFormat(content.view().substr(0, kHeadBytes)));
+  builder.encoding() = {.format = format, .gzipped = gzipped};
+  return builder;
+}
+
+absl::StatusOr<Record> ReadUnzipped(const Bytes& content, RecordBuilder builder) {
   switch (builder.encoding().format) {
     case RecordFormat::kNamedMessagePack:
       return ReadNamedMessagePack(content, std::move(builder));
     case RecordFormat::kBincode:
-      return absl::UnimplementedError("Kiln does not read bincode");
+      return ReadBincode(content, std::move(builder));
     case RecordFormat::kBurnpack:
       return ReadBurnpack(content, std::move(builder));
     case RecordFormat::kSafetensors:
@@ -39,13 +43,46 @@ absl::StatusOr<Record> ReadContent(Bytes content, const RecordLimits& limits) {
                   std::move(builder));
 }
 
-// JSON is many times the size of its tensors, so it is never in memory all at once.
+absl::StatusOr<std::string> GunzipHead(std::string_view zipped) {
+  std::string head(kHeadBytes, '\0');
+  ABSL_ASSIGN_OR_RETURN(const size_t size, GzipReader(zipped, {}).Read(head));
+  head.resize(size);
+  return head;
+}
+
+// A first pass that keeps nothing refuses a bomb or a damaged gzip before it costs any memory.
+absl::StatusOr<size_t> GunzippedSize(std::string_view zipped, const RecordLimits& limits) {
+  GzipReader reader(zipped, limits);
+  std::string piece(kPieceBytes, '\0');
+  for (size_t size = 0;;) {
+    ABSL_ASSIGN_OR_RETURN(const size_t count, reader.Read(piece));
+    size += count;
+    if (count < piece.size()) return size;
+  }
+}
+
+absl::StatusOr<Record> ReadGzip(std::string_view zipped, const RecordLimits& limits) {
+  ABSL_ASSIGN_OR_RETURN(const size_t size, GunzippedSize(zipped, limits));
+  ABSL_ASSIGN_OR_RETURN(const std::string head, GunzipHead(zipped));
+  ABSL_ASSIGN_OR_RETURN(const RecordFormat format, DetectFormat(head));
+  GzipReader reader(zipped, limits);
+  if (format == RecordFormat::kJson) {
+    std::string piece(std::min(kPieceBytes, size), '\0');
+    return ReadJson(
+        [&]() -> absl::StatusOr<std::string_view> {
+          ABSL_ASSIGN_OR_RETURN(const size_t count, reader.Read(piece));
+          return std::string_view(piece.data(), count);
+        },
+        StartRecord(format, true, limits));
+  }
+  const Bytes content = Bytes::Allocate(size);
+  ABSL_RETURN_IF_ERROR(reader.Read(content.room()).status());
+  return ReadUnzipped(content, StartRecord(format, true, limits));
+}
+
 absl::StatusOr<Record> StreamJson(const InputFile& file, const RecordLimits& limits) {
-  constexpr size_t kPieceBytes = 256 << 10;
   std::string piece;
   size_t offset = 0;
-  RecordBuilder builder(limits);
-  builder.encoding().format = RecordFormat::kJson;
   return ReadJson(
       [&]() -> absl::StatusOr<std::string_view> {
         piece.resize(std::min(kPieceBytes, file.size() - offset));
@@ -53,26 +90,37 @@ absl::StatusOr<Record> StreamJson(const InputFile& file, const RecordLimits& lim
         offset += piece.size();
         return piece;
       },
-      std::move(builder));
+      StartRecord(RecordFormat::kJson, false, limits));
 }
 
-absl::StatusOr<std::string> ReadHead(const InputFile& file) {
-  std::string head(std::min(kHeadBytes, file.size()), '\0');
+absl::StatusOr<std::string> ReadHead(const InputFile& file, size_t size) {
+  std::string head(std::min(size, file.size()), '\0');
   ABSL_RETURN_IF_ERROR(file.Read(0, head));
   return head;
 }
 
 absl::StatusOr<Record> ReadFile(const std::filesystem::path& path, const RecordLimits& limits) {
   ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
-  ABSL_ASSIGN_OR_RETURN(const std::string head, ReadHead(file));
+  ABSL_ASSIGN_OR_RETURN(const std::string head, ReadHead(file, kHeadBytes));
   std::optional<RecordFormat> format;
   if (!IsGzip(head)) {
     ABSL_ASSIGN_OR_RETURN(format, DetectFormat(head));
   }
   ABSL_RETURN_IF_ERROR(CheckRecordBytes(file.size(), limits));
   if (format == RecordFormat::kJson) return StreamJson(file, limits);
-  ABSL_ASSIGN_OR_RETURN(Bytes content, file.ReadAll());
-  return ReadContent(std::move(content), limits);
+  const Bytes content = Bytes::Allocate(file.size());
+  ABSL_RETURN_IF_ERROR(file.Read(0, content.room()));
+  if (!format.has_value()) return ReadGzip(content.view(), limits);
+  return ReadUnzipped(content, StartRecord(*format, false, limits));
+}
+
+absl::StatusOr<Record> ReadContent(std::string_view content, const RecordLimits& limits) {
+  ABSL_RETURN_IF_ERROR(CheckRecordBytes(content.size(), limits));
+  if (IsGzip(content)) return ReadGzip(content, limits);
+  ABSL_ASSIGN_OR_RETURN(const RecordFormat format, DetectFormat(content.substr(0, kHeadBytes)));
+  const Bytes copy = Bytes::Allocate(content.size());
+  std::ranges::copy(content, copy.room().begin());
+  return ReadUnzipped(copy, StartRecord(format, false, limits));
 }
 
 absl::StatusOr<Record> WithinMemory(absl::FunctionRef<absl::StatusOr<Record>()> read) {
@@ -92,15 +140,16 @@ absl::StatusOr<Record> ReadRecord(const std::filesystem::path& file, const Recor
 }
 
 absl::StatusOr<Record> ParseRecord(std::string_view content, const RecordLimits& limits) {
-  ABSL_RETURN_IF_ERROR(CheckRecordBytes(content.size(), limits));
-  return WithinMemory([&] { return ReadContent(Bytes::CopyOf(content), limits); });
+  return WithinMemory([&] { return ReadContent(content, limits); });
 }
 
 bool LooksLikeRecord(const std::filesystem::path& file) {
   const absl::StatusOr<InputFile> input = InputFile::Open(file);
   if (!input.ok()) return false;
-  const absl::StatusOr<std::string> head = ReadHead(*input);
-  return head.ok() && StartsAsRecord(IsGzip(*head) ? GunzipHead(*head, kHeadBytes) : *head);
+  // Enough to unzip a whole head from, even if it does not shrink.
+  absl::StatusOr<std::string> head = ReadHead(*input, 4 * kHeadBytes);
+  if (head.ok() && IsGzip(*head)) head = GunzipHead(*head);
+  return head.ok() && StartsAsRecord(std::string_view(*head).substr(0, kHeadBytes));
 }
 
 }  // namespace kiln

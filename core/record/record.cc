@@ -51,6 +51,7 @@ std::vector<const RecordTensor*> Record::Under(std::string_view path) const {
 std::string Record::burn_version() const {
   // Any program may put a "version" in the formats whose metadata is free.
   if (format() == RecordFormat::kBurnpack || format() == RecordFormat::kSafetensors) {
+    if (const std::string* source = FindMetadata("burn_version")) return *source;
     const std::string* producer = FindMetadata("producer");
     if (producer == nullptr || *producer != "burn") return "";
   }

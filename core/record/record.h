@@ -104,7 +104,7 @@ class Record {
   RecordFormat format() const { return encoding_.format; }
   const RecordEncoding& encoding() const { return encoding_; }
 
-  // The version of Burn that the file names. Empty if it names none.
+  // The version of Burn that saved the file, or the one that Kiln converted it from. May be empty.
   std::string burn_version() const;
 
   // Burn's five strings (float, int, format, version, settings), burnpack's `metadata` or

@@ -2,27 +2,22 @@
 
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "core/record/output.h"
+#include "core/record/precision.h"
 #include "core/record/record.h"
 
 namespace kiln {
 
-// Burn's PrecisionSettings: FP16 and INT16, FP32 and INT32, FP64 and INT64.
-enum class Precision : uint8_t { kHalf, kFull, kDouble };
-
 struct WriteOptions {
   RecordFormat format = RecordFormat::kSafetensors;
   bool gzip = false;
-  // Applies to floats, rounded to nearest even, and to signed integers of 16 bits or more. Bytes,
-  // unsigned integers and bools keep their type, as does every tensor without a precision.
-  std::optional<Precision> precision;
-  bool force = false;  // Whether to replace a file that exists.
+  std::optional<Precision> precision;  // Without one, every tensor keeps its type.
+  bool force = false;                  // Whether to replace a file that exists.
 };
 
 // The format that a file's extension names: .mpk, .json, either with .gz, .bpk or .safetensors.

@@ -121,12 +121,14 @@ std::optional<DType> FindElementType(const RecordMetadata& metadata, std::string
 
 std::string_view RustName(DType dtype) { return SpellingOf({dtype}).rust; }
 
-int BurnMinorVersion(std::string_view version) {
+int BurnMinorVersion(const RecordMetadata& metadata) {
+  const auto entry = std::ranges::find(metadata, "version", &RecordMetadata::value_type::first);
+  std::string_view version = entry == metadata.end() ? std::string_view() : entry->second;
   int minor = std::numeric_limits<int>::max();
   if (absl::ConsumePrefix(&version, "0.")) {
     std::from_chars(version.data(), version.data() + version.size(), minor);
   }
-  return minor;
+  return std::max(minor, 0);
 }
 
 bool IsGeneratedId(std::string_view id) {
@@ -154,15 +156,6 @@ uint64_t IdNumber(std::string_view id) {
   uint64_t bits = 0;
   for (size_t i = 0; i < id.size(); ++i) bits |= uint64_t{kBase32.find(id[i])} << 59 >> (5 * i);
   return __builtin_bswap64(bits);
-}
-
-bool AreSmallIntegers(const Tensor& numbers) {
-  const auto are_small = [](auto values) {
-    const int largest = values.empty() ? 0 : std::ranges::max(values);
-    return largest > 0 && largest < 1024;
-  };
-  return numbers.dtype() == DType::kUint8 ? are_small(numbers.values<uint8_t>())
-                                          : are_small(numbers.values<uint16_t>());
 }
 
 }  // namespace kiln

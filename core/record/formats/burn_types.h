@@ -20,7 +20,9 @@ struct BurnType {
   DTypeAlias alias = DTypeAlias::kNone;
 
   // The type in which the elements lie in the file.
-  DType stored() const { return alias == DTypeAlias::kBoolU32 ? DType::kUint32 : dtype; }
+  DType stored() const {
+    return dtype == DType::kBool && alias == DTypeAlias::kBoolU32 ? DType::kUint32 : dtype;
+  }
 };
 
 // The type that a variant of Burn's DType names, such as "F32". From Burn 0.21 the variant Bool
@@ -44,8 +46,8 @@ Tensor AsStored(const Tensor& tensor, DTypeAlias alias);
 std::optional<DType> FindElementType(const RecordMetadata& metadata, std::string_view key);
 std::string_view RustName(DType dtype);
 
-// The N of "0.N.x"; a large number for anything later or unreadable.
-int BurnMinorVersion(std::string_view version);
+// The N of the version "0.N.x"; a large number for anything later or unreadable.
+int BurnMinorVersion(const RecordMetadata& metadata);
 
 // Whether Burn could have generated `id`: a UUID up to 0.13, then 10 digits of base 32, then 13.
 bool IsGeneratedId(std::string_view id);
@@ -56,8 +58,8 @@ std::string FormatId(uint64_t number);
 uint64_t IdNumber(std::string_view id);
 
 // Up to 0.13 a tensor names no type, and both integers and 16-bit floats are stored as whole
-// numbers. Whether `numbers`, all UINT8 or UINT16, are a parameter's integers: read as floats they
-// would all be positive and below 2^-14, as no trained weights are.
-bool AreSmallIntegers(const Tensor& numbers);
+// numbers. Whether a parameter whose `largest` number is this holds integers: read as FP16 its
+// values would all lie between 0 and 2^-14, as no trained weights do.
+inline bool IsSmallInteger(uint64_t largest) { return largest > 0 && largest < 1024; }
 
 }  // namespace kiln

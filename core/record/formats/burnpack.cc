@@ -4,13 +4,17 @@
 //           metadata: {key: text, ...}, scalars: {path: {Int | UInt | Float | Bool: value}, ...}}
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/record/formats/data_section.h"
+#include "core/record/formats/flat_record.h"
 #include "core/record/formats/readers.h"
+#include "core/record/formats/writers.h"
+#include "core/record/syntax/cbor.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -92,6 +96,9 @@ absl::StatusOr<std::vector<RecordNode>> ReadHeader(std::string_view cbor, DataSe
   }
   const RecordNode* scalars = header.Find("scalars");
   if (scalars == nullptr) return std::vector<RecordNode>();
+  if (scalars->As<RecordNode::Map>() == nullptr) {
+    return absl::InvalidArgumentError("the scalars of its header must be a map");
+  }
   return std::vector<RecordNode>(scalars->children().begin(), scalars->children().end());
 }
 
@@ -107,6 +114,86 @@ bool IsUnaligned(std::string_view content, size_t header_end, const DataSection&
   return padding.find_first_not_of('\0') != std::string_view::npos || section.size() == 0 ||
          (version != metadata.end() &&
           (version->second.starts_with("0.19.") || version->second.starts_with("0.20.0-pre")));
+}
+
+void WriteDescriptor(const RecordTensor& entry, DType dtype, size_t start, size_t end,
+                     CborWriter& out) {
+  out.Map(entry.id.empty() ? 3 : 4);
+  out.Text("dtype");
+  const BurnType type{dtype, entry.alias};
+  if (dtype == DType::kBool) {
+    // From 0.21, Burn does not read a Bool without its store.
+    out.Map(1);
+    out.Text(BurnVariant(type));
+    out.Text(BurnStore(type).empty() ? "Native" : BurnStore(type));
+  } else {
+    out.Text(BurnVariant(type));
+  }
+  out.Text("shape");
+  out.List(entry.tensor.shape().size());
+  for (const int64_t size : entry.tensor.shape()) out.Unsigned(size);
+  out.Text("data_offsets");
+  out.List(2);
+  out.Unsigned(start);
+  out.Unsigned(end);
+  if (entry.id.empty()) return;
+  out.Text("param_id");
+  out.Unsigned(IdNumber(entry.id));
+}
+
+void WriteScalar(const RecordNode::Value& value, CborWriter& out) {
+  out.Map(1);
+  if (const auto* whole = std::get_if<uint64_t>(&value)) {
+    out.Text("UInt");
+    out.Unsigned(*whole);
+  } else if (const auto* integer = std::get_if<int64_t>(&value)) {
+    out.Text("Int");
+    out.Int(*integer);
+  } else if (const auto* truth = std::get_if<bool>(&value)) {
+    out.Text("Bool");
+    out.Bool(*truth);
+  } else {
+    out.Text("Float");
+    out.Float(std::holds_alternative<float>(value) ? std::get<float>(value)
+                                                   : std::get<double>(value));
+  }
+}
+
+// Every map is sorted and an empty one left out, as by Burn.
+std::string MakeHeader(const FlatRecord& flat, std::optional<Precision> precision) {
+  std::map<std::string_view, std::pair<const RecordTensor*, size_t>> starts;
+  size_t end = 0;
+  for (const RecordTensor& entry : flat.tensors) {
+    starts[entry.path] = {&entry, Aligned(end)};
+    end = Aligned(end) + DataSize(entry, precision);
+  }
+  CborWriter out;
+  out.Map(1 + (flat.metadata.empty() ? 0 : 1) + (flat.scalars.empty() ? 0 : 1));
+  out.Text("tensors");
+  out.Map(starts.size());
+  for (const auto& [path, place] : starts) {
+    const auto [entry, start] = place;
+    out.Text(path);
+    WriteDescriptor(*entry, AtPrecision(entry->tensor.dtype(), precision), start,
+                    start + DataSize(*entry, precision), out);
+  }
+  if (!flat.metadata.empty()) {
+    out.Text("metadata");
+    out.Map(flat.metadata.size());
+    for (const auto& [key, text] : flat.metadata) {
+      out.Text(key);
+      out.Text(text);
+    }
+  }
+  if (!flat.scalars.empty()) {
+    out.Text("scalars");
+    out.Map(flat.scalars.size());
+    for (const auto& [path, value] : flat.scalars) {
+      out.Text(path);
+      WriteScalar(value, out);
+    }
+  }
+  return out.bytes();
 }
 
 }  // namespace
@@ -132,6 +219,28 @@ absl::StatusOr<Record> ReadBurnpack(const Bytes& content, RecordBuilder builder)
   ABSL_RETURN_IF_ERROR(
       section.AddTensors(content.Share(file.substr(std::min(start, file.size())))));
   return std::move(builder).FinishFromPaths(scalars);
+}
+
+absl::Status WriteBurnpack(const Record& record, const WriteOptions& options, ByteSink sink) {
+  if (record.positional()) {
+    return absl::FailedPreconditionError(
+        "burnpack needs the path of each tensor, but bincode has no names; write .safetensors to "
+        "get the tensors by number");
+  }
+  ABSL_ASSIGN_OR_RETURN(const FlatRecord flat, Flatten(record, RecordFormat::kBurnpack));
+  const std::string header = MakeHeader(flat, options.precision);
+  ABSL_RETURN_IF_ERROR(CheckHeaderSize(header.size()));
+  std::string start = absl::StrCat("NRUB", LittleEndian(kVersion),
+                                   LittleEndian(static_cast<uint32_t>(header.size())), header);
+  start.resize(Aligned(start.size()));
+  ABSL_RETURN_IF_ERROR(sink(start));
+  size_t end = 0;
+  for (const RecordTensor& entry : flat.tensors) {
+    ABSL_RETURN_IF_ERROR(sink(std::string(Aligned(end) - end, '\0')));
+    ABSL_RETURN_IF_ERROR(WriteData(entry, options.precision, sink));
+    end = Aligned(end) + DataSize(entry, options.precision);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kiln

@@ -64,17 +64,20 @@ absl::Status DataSection::AddTensors(const Bytes& data) {
   return absl::OkStatus();
 }
 
+absl::Status CheckHeaderSize(uint64_t size) {
+  constexpr uint64_t kMaxHeaderBytes = 100 << 20;  // Burn and safetensors stop about here too.
+  if (size <= kMaxHeaderBytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("its header has ", size, " bytes, and may have at most ", kMaxHeaderBytes));
+}
+
 absl::StatusOr<std::string_view> GetHeader(const Bytes& content, size_t start, uint64_t size) {
-  constexpr uint64_t kMaxHeaderBytes = 100 << 20;  // Burn and safetensors stop here too.
   if (size > content.size - start) {
     return absl::InvalidArgumentError(
         absl::StrCat("its header of ", size, " bytes runs past the end of the file, which has ",
                      content.size, "; the file may be truncated"));
   }
-  if (size > kMaxHeaderBytes) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("its header has ", size, " bytes, and may have at most ", kMaxHeaderBytes));
-  }
+  ABSL_RETURN_IF_ERROR(CheckHeaderSize(size));
   return content.view().substr(start, size);
 }
 

@@ -49,6 +49,13 @@ class DataSection {
   uint64_t tensor_bytes_ = 0;
 };
 
+absl::Status CheckHeaderSize(uint64_t size);
+
+template <typename T>
+std::string LittleEndian(T value) {
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
 // The `size` bytes of header at `start`, which must be within the content.
 absl::StatusOr<std::string_view> GetHeader(const Bytes& content, size_t start, uint64_t size);
 

@@ -63,6 +63,24 @@ Tensor ToIntegers(const Tensor& numbers, DType dtype) {
   return result;
 }
 
+// Whether UINT8 or UINT16 numbers are integers, not the bits of 16-bit floats.
+bool HoldsIntegers(const RecordTensor& entry) {
+  constexpr std::string_view kFloatFields[] = {"weight", "bias",         "gamma",      "beta",
+                                               "alpha",  "running_mean", "running_var"};
+  const std::string_view field = std::string_view(entry.path).substr(entry.path.rfind('.') + 1);
+  if (entry.id.empty() || std::ranges::count(kFloatFields, field) > 0) return false;
+  const Tensor& numbers = entry.tensor;
+  return IsSmallInteger(numbers.dtype() == DType::kUint8
+                            ? std::ranges::max(numbers.values<uint8_t>())
+                            : std::ranges::max(numbers.values<uint16_t>()));
+}
+
+size_t CountTensors(const RecordNode& node) {
+  size_t count = node.As<RecordNode::TensorIndex>() == nullptr ? 0 : 1;
+  for (const RecordNode& child : node.children()) count += CountTensors(child);
+  return count;
+}
+
 // Gives a list of elements the type that the record's metadata implies.
 absl::Status ResolveType(RecordTensor& entry, const RecordMetadata& metadata) {
   const std::optional<DType> float_type = FindElementType(metadata, "float");
@@ -74,8 +92,7 @@ absl::Status ResolveType(RecordTensor& entry, const RecordMetadata& metadata) {
   if (found == DType::kBool) return absl::OkStatus();
   if (IsFloat(found) || numbers.elements() == 0) {
     numbers = Convert(numbers, *float_type);
-  } else if (ElementSize(*float_type) == 2 && found != DType::kInt64 &&
-             (entry.id.empty() || !AreSmallIntegers(numbers))) {
+  } else if (ElementSize(*float_type) == 2 && found != DType::kInt64 && !HoldsIntegers(entry)) {
     const Tensor bits = found == DType::kUint16 ? numbers : ToIntegers(numbers, DType::kUint16);
     numbers = Tensor({*float_type, bits.shape()}, bits.buffer());
   } else {
@@ -134,6 +151,13 @@ class NamedSchema : public Schema {
           " but not a Burn record: expected the keys metadata and item, found ", ListNames(keys)));
     }
     ABSL_ASSIGN_OR_RETURN(builder_.metadata(), GetMetadata(*metadata, "metadata"));
+    if (CountTensors(*item) != builder_.tensors().size()) {
+      return absl::InvalidArgumentError("a tensor lies among the fields of another");
+    }
+    if (!listed_.empty() && listed_.size() != builder_.tensors().size()) {
+      return absl::InvalidArgumentError(
+          "some tensors have a value, as up to Burn 0.13, and others bytes, as in later versions");
+    }
     builder_.encoding().backend_marker = envelope.Find("_b") != nullptr;
     builder_.encoding().element_lists = !listed_.empty();
     for (const size_t index : listed_) {

@@ -15,6 +15,7 @@ namespace kiln {
 
 absl::StatusOr<Record> ReadNamedMessagePack(const Bytes& content, RecordBuilder builder);
 absl::StatusOr<Record> ReadJson(TextSource source, RecordBuilder builder);
+absl::StatusOr<Record> ReadBincode(const Bytes& content, RecordBuilder builder);
 absl::StatusOr<Record> ReadBurnpack(const Bytes& content, RecordBuilder builder);
 absl::StatusOr<Record> ReadSafetensors(const Bytes& content, RecordBuilder builder);
 

@@ -2,13 +2,18 @@
 //
 //   header {path: {dtype, shape, data_offsets}, ..., __metadata__: {key: text, ...}}
 
+#include <algorithm>
+#include <functional>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
+#include "absl/strings/str_join.h"
 #include "core/record/formats/data_section.h"
+#include "core/record/formats/flat_record.h"
 #include "core/record/formats/readers.h"
+#include "core/record/formats/writers.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -63,6 +68,29 @@ absl::Status ReadHeader(std::string_view text, DataSection& section, RecordBuild
   return absl::OkStatus();
 }
 
+std::string MakeHeader(const FlatRecord& flat, std::optional<Precision> precision) {
+  std::vector<std::string> members;
+  if (!flat.metadata.empty()) {
+    const auto append_pair = [](std::string* out, const auto& pair) {
+      absl::StrAppend(out, JsonString(pair.first), ":", JsonString(pair.second));
+    };
+    members.push_back(absl::StrCat(JsonString(kMetadataKey), ":{",
+                                   absl::StrJoin(flat.metadata, ",", append_pair), "}"));
+  }
+  size_t end = 0;
+  for (const RecordTensor& entry : flat.tensors) {
+    const DType dtype = AtPrecision(entry.tensor.dtype(), precision);
+    const size_t start = std::exchange(end, end + DataSize(entry, precision));
+    members.push_back(absl::StrCat(JsonString(entry.path), R"(:{"dtype":")",
+                                   dtype == DType::kBool ? kBoolName : BurnVariant({dtype}),
+                                   R"(","shape":[)", absl::StrJoin(entry.tensor.shape(), ","),
+                                   R"(],"data_offsets":[)", start, ",", end, "]}"));
+  }
+  std::string header = absl::StrCat("{", absl::StrJoin(members, ","), "}");
+  header.resize((header.size() + 7) / 8 * 8, ' ');  // Aligns the data.
+  return header;
+}
+
 }  // namespace
 
 absl::StatusOr<Record> ReadSafetensors(const Bytes& content, RecordBuilder builder) {
@@ -76,6 +104,26 @@ absl::StatusOr<Record> ReadSafetensors(const Bytes& content, RecordBuilder build
                                                    " bytes of its data belong to no tensor"));
   }
   return std::move(builder).FinishFromPaths();
+}
+
+absl::Status WriteSafetensors(const Record& record, const WriteOptions& options, ByteSink sink) {
+  if (record.Find(kMetadataKey) != nullptr) {
+    return AboutTensor(kMetadataKey,
+                       absl::FailedPreconditionError("safetensors keeps that name for itself"));
+  }
+  ABSL_ASSIGN_OR_RETURN(FlatRecord flat, Flatten(record, RecordFormat::kSafetensors));
+  for (RecordTensor& entry : flat.tensors) entry.alias = DTypeAlias::kNone;
+  // The format allows no padding, so the widest types go first to keep every tensor aligned.
+  std::ranges::stable_sort(flat.tensors, std::greater(), [&](const RecordTensor& entry) {
+    return ElementSize(AtPrecision(entry.tensor.dtype(), options.precision));
+  });
+  const std::string header = MakeHeader(flat, options.precision);
+  ABSL_RETURN_IF_ERROR(CheckHeaderSize(header.size()));
+  ABSL_RETURN_IF_ERROR(sink(LittleEndian(uint64_t{header.size()}) + header));
+  for (const RecordTensor& entry : flat.tensors) {
+    ABSL_RETURN_IF_ERROR(WriteData(entry, options.precision, sink));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kiln

@@ -77,6 +77,9 @@ class Document {
     return true;
   }
 
+  // Whether the innermost list may be a tensor's elements, so that adding a number cannot fail.
+  bool packing() const { return packing_; }
+
   // For the parser's own errors. Only the first failure is kept.
   bool Fail(const absl::Status& status);
   bool Fail(std::string_view cause) { return Fail(absl::InvalidArgumentError(cause)); }

@@ -20,7 +20,10 @@ class Reader : public std::streambuf {
 
   bool null() { return document_.AddNil(); }
   bool boolean(bool value) { return document_.AddNumber(value); }
-  bool number_unsigned(uint64_t value) { return Token().AddNumber(value); }
+  bool number_unsigned(uint64_t value) {
+    // The parser has read one character past the number.
+    return Token().AddNumber(value) && (gptr()[-1] != ',' || TakeSmallNumbers());
+  }
   bool number_integer(int64_t value) {
     return value < 0 ? Token().AddNumber(value) : number_unsigned(value);
   }
@@ -33,16 +36,19 @@ class Reader : public std::streambuf {
   bool start_array(size_t /*size*/) { return document_.OpenList(); }
   bool end_array() { return document_.Close(); }
 
-  bool parse_error(size_t position, const std::string& /*token*/, const std::exception& error) {
-    if (position > fed_) {
+  bool parse_error(size_t /*position*/, const std::string& /*token*/, const std::exception& error) {
+    if (at_end_) {
       return document_.Fail(absl::StrCat("the JSON is truncated: it ends after ", fed_,
                                          " bytes, in the middle of a value"));
     }
-    // The library opens with its own error number, and ends by quoting any amount of input.
+    // The library opens with a position that leaves out what TakeSmallNumbers() took, and ends by
+    // quoting any amount of input.
     std::string_view cause = error.what();
-    cause.remove_prefix(cause.find(' ') + 1);
+    const size_t colon = cause.find(": ");
+    cause.remove_prefix(colon < cause.find('\'') ? colon + 2 : cause.find(' ') + 1);
     cause = cause.substr(0, std::min<size_t>(cause.find("; last read"), 200));
-    return document_.Fail(absl::StrCat("invalid JSON: ", Printable(cause)));
+    return document_.Fail(
+        absl::StrCat("invalid JSON at byte ", fed_ - (egptr() - gptr()), ": ", Printable(cause)));
   }
 
  private:
@@ -53,6 +59,33 @@ class Reader : public std::streambuf {
   Document& Token() {
     fed_at_token_ = fed_;
     return document_;
+  }
+
+  // Nearly all of a record is bytes written as numbers, on which the parser is several times slower
+  // than this. Takes each one that a comma and another digit follow, so the parser still finds a
+  // number where it expects one.
+  bool TakeSmallNumbers() {
+    if (!document_.packing()) return true;
+    constexpr int kMaxDigits = 5;
+    char* const end = egptr();
+    const auto skip_space = [end](char* at) {
+      while (at < end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t')) ++at;
+      return at;
+    };
+    const auto is_digit = [end](const char* at) { return at < end && *at >= '0' && *at <= '9'; };
+    char* start = skip_space(gptr());
+    while (is_digit(start)) {
+      uint64_t value = 0;
+      char* at = start;
+      while (is_digit(at) && at - start < kMaxDigits) value = value * 10 + (*at++ - '0');
+      if (at == end || *at != ',' || (*start == '0' && at - start > 1)) break;
+      at = skip_space(at + 1);
+      if (!is_digit(at)) break;
+      document_.AddNumber(value);
+      start = at;
+    }
+    setg(eback(), start, end);
+    return true;
   }
 
   int_type underflow() override {
@@ -68,7 +101,8 @@ class Reader : public std::streambuf {
       }
       piece_ = *next;
     }
-    if (piece_.empty()) return traits_type::eof();
+    at_end_ = piece_.empty();
+    if (at_end_) return traits_type::eof();
     const size_t count = std::min(piece_.size(), kStep);
     char* start = const_cast<char*>(piece_.data());
     setg(start, start, start + count);
@@ -80,6 +114,7 @@ class Reader : public std::streambuf {
   TextSource source_;
   Document& document_;
   std::string_view piece_;  // What the parser has not been given yet.
+  bool at_end_ = false;
   size_t fed_ = 0;
   size_t fed_at_token_ = 0;
 };

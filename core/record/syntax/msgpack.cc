@@ -17,7 +17,9 @@ class Visitor : public msgpack::null_visitor {
   bool visit_nil() { return document_.AddNil(); }
   bool visit_boolean(bool value) { return document_.AddNumber(value); }
   bool visit_positive_integer(uint64_t value) { return document_.AddNumber(value); }
-  bool visit_negative_integer(int64_t value) { return document_.AddNumber(value); }
+  bool visit_negative_integer(int64_t value) {  // Called for any value with a signed marker.
+    return value < 0 ? document_.AddNumber(value) : visit_positive_integer(value);
+  }
   bool visit_float32(float value) { return document_.AddNumber(value); }
   bool visit_float64(double value) { return document_.AddNumber(value); }
   bool visit_str(const char* data, uint32_t size) { return document_.AddText({data, size}); }
