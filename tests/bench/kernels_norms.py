@@ -14,7 +14,7 @@ Shape = tuple[int, ...]
 
 GROUPS = 32
 # From 0.4 to 64 MiB.
-ROWS = [(128, 768), (512, 1024), (2048, 1024), (4096, 4096)]
+ROWS = [(128, 768), (512, 1024), (1999, 1024), (4096, 4096)]
 IMAGES = [(1, 128, 28, 28), (4, 512, 14, 14), (8, 64, 56, 56), (16, 256, 64, 64)]
 # Stable Diffusion's U-Net and decoder, and a style-transfer network.
 GROUPED = [(2, 1280, 8, 8), (2, 320, 64, 64), (1, 128, 256, 256)]

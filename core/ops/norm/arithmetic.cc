@@ -28,9 +28,14 @@ HWY_INLINE Vector Evaluate(Affine f, Vector x) {
                     hn::Set(kTag, f.shift));
 }
 
+// Asks for what lies a page beyond `at`. The CPU's own prefetcher stops at the end of a page, and
+// while a loop works on data that is already cached.
+HWY_INLINE void FetchAhead(const float* at) { __builtin_prefetch(at + 1024); }
+
 // out = formula(in...). Whole vectors at the two ends overlap the aligned ones between them, which
-// is faster than masking. They are computed first, since `out` may be an input.
-template <typename Formula, typename... Float>
+// is faster than masking. They are computed first, since `out` may be an input. With
+// `kFetched` above 0, that many of the inputs and the output are fetched ahead.
+template <int kFetched = 0, typename Formula, typename... Float>
 HWY_INLINE void Map(float* out, int64_t count, Formula formula, const Float*... in) {
   if (count < kLanes) return hn::StoreN(formula(hn::LoadN(kTag, in, count)...), kTag, out, count);
   const int64_t end = count - kLanes;
@@ -39,13 +44,18 @@ HWY_INLINE void Map(float* out, int64_t count, Formula formula, const Float*... 
   const int64_t misalignment = reinterpret_cast<uintptr_t>(out) / sizeof(float) % kLanes;
   for (int64_t i = kLanes - misalignment; i < end; i += kLanes) {
     hn::StoreU(formula(hn::LoadU(kTag, in + i)...), kTag, out + i);
+    if constexpr (kFetched > 0) {
+      int input = 0;
+      ((input++ < kFetched ? FetchAhead(in + i) : void()), ...);
+      FetchAhead(out + i);
+    }
   }
   hn::StoreU(first, kTag, out);
   hn::StoreU(last, kTag, out + end);
 }
 
 // The sums of a - a_origin, and of that times f(b), in FP32.
-template <typename Factor>
+template <bool kFetch = false, typename Factor>
 HWY_INLINE std::pair<double, double> SumAndDot(const float* a, float a_origin, const float* b,
                                                Factor f, int64_t count) {
   constexpr int kChains = 4;  // Enough to hide the latency of an addition.
@@ -62,6 +72,7 @@ HWY_INLINE std::pair<double, double> SumAndDot(const float* a, float a_origin, c
 #pragma GCC unroll kChains
     for (int chain = 0; chain < kChains; ++chain, i += kLanes) {
       add(chain, hn::LoadU(kTag, a + i), hn::LoadU(kTag, b + i));
+      if constexpr (kFetch) FetchAhead(a + i);
     }
   }
   for (; i + kLanes <= count; i += kLanes) add(0, hn::LoadU(kTag, a + i), hn::LoadU(kTag, b + i));
@@ -75,14 +86,18 @@ HWY_INLINE std::pair<double, double> SumAndDot(const float* a, float a_origin, c
   return {total(sums), total(dots)};
 }
 
-// One pass, measuring from the first element so that a large mean cancels before it is squared.
-Statistics Measure(const float* x, int64_t count) {
-  const float origin = x[0];
+// One pass. If `kCentered`, it measures from the first element, so that a large mean cancels before
+// it is squared.
+template <bool kCentered>
+HWY_INLINE Statistics MeasureRun(const float* x, int64_t count) {
+  const float origin = kCentered ? x[0] : 0;
   const double share = 1.0 / count;
-  auto [sum, squares] = SumAndDot(
+  auto [sum, squares] = SumAndDot<kCentered>(
       x, origin, x, [&](Vector v) HWY_ATTR { return hn::Sub(v, hn::Set(kTag, origin)); }, count);
+  if (!kCentered) sum = 0;
   // Again in FP64 if the squares left FP32's range, or the first element is over 3 deviations out.
-  if (!std::isfinite(squares) || squares < 1e-25 || sum * sum * share > 0.9 * squares) {
+  if (!std::isfinite(squares) || squares < 1e-25 ||
+      (kCentered && sum * sum * share > 0.9 * squares)) {
     double exact_sum = 0;
     double exact_squares = 0;
 #pragma omp simd reduction(+ : exact_sum, exact_squares)
@@ -94,8 +109,15 @@ Statistics Measure(const float* x, int64_t count) {
     sum = exact_sum;
     squares = exact_squares;
   }
+  if (!kCentered) return {0, squares * share};
   const double offset = sum * share;
   return {origin + offset, squares * share - offset * offset};
+}
+
+void Measure(const float* x, int64_t length, bool centered, std::span<Statistics> runs) {
+  for (size_t i = 0; i < runs.size(); ++i, x += length) {
+    runs[i] = centered ? MeasureRun<true>(x, length) : MeasureRun<false>(x, length);
+  }
 }
 
 void Apply(Affine f, const float* gamma, const float* beta, const float* x, float* y,
@@ -115,8 +137,46 @@ void ApplyToPlanes(const Affines& f, int64_t first, int64_t planes, int64_t leng
                    float* y) {
   for (int64_t c = first; c < first + planes; ++c, x += length, y += length) {
     const Affine plane = f[c];
-    Map(y, length, [plane](Vector v) HWY_ATTR { return Evaluate(plane, v); }, x);
+    Map<1>(y, length, [plane](Vector v) HWY_ATTR { return Evaluate(plane, v); }, x);
   }
+}
+
+void ApplyInTurn(const Affines& f, const float* x, float* y, int64_t count) {
+  const auto formula = [](Vector v, Vector center, Vector scale, Vector shift)
+                           HWY_ATTR { return hn::MulAdd(hn::Sub(v, center), scale, shift); };
+  const int64_t channels = std::ssize(f.center);
+  for (int64_t i = 0; i < count; i += channels) {
+    Map<1>(y + i, std::min(channels, count - i), formula, x + i, f.center.data(), f.scale.data(),
+           f.shift.data());
+  }
+}
+
+GradientSums SumRowGradient(Affine h, const float* gamma, const float* x, const float* dy,
+                            float* diff_gamma, float* diff_beta, int64_t count) {
+  Vector sum = hn::Zero(kTag);
+  Vector dot = hn::Zero(kTag);
+  const auto add = [&](int64_t i, Vector normalized, auto load, auto store) HWY_ATTR {
+    const Vector dy_part = load(dy + i);
+    const Vector scaled = hn::Mul(dy_part, load(gamma + i));
+    sum = hn::Add(sum, scaled);
+    dot = hn::MulAdd(scaled, normalized, dot);
+    store(hn::MulAdd(dy_part, normalized, load(diff_gamma + i)), diff_gamma + i);
+    store(hn::Add(dy_part, load(diff_beta + i)), diff_beta + i);
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    add(
+        i, Evaluate(h, hn::LoadU(kTag, x + i)),
+        [](const float* from) HWY_ATTR { return hn::LoadU(kTag, from); },
+        [](Vector v, float* to) HWY_ATTR { hn::StoreU(v, kTag, to); });
+  }
+  if (const size_t left = count - i; left > 0) {
+    add(
+        i, Evaluate(h, hn::LoadNOr(hn::Set(kTag, h.center), kTag, x + i, left)),
+        [left](const float* from) HWY_ATTR { return hn::LoadN(kTag, from, left); },
+        [left](Vector v, float* to) HWY_ATTR { hn::StoreN(v, kTag, to, left); });
+  }
+  return {hn::ReduceSum(kTag, sum), hn::ReduceSum(kTag, dot)};
 }
 
 GradientSums SumGradient(Affine h, const float* x, const float* dy, int64_t count) {
@@ -125,13 +185,22 @@ GradientSums SumGradient(Affine h, const float* x, const float* dy, int64_t coun
   return {sum, dot};
 }
 
+HWY_INLINE Vector Gradient(Affine h, GradientSums means, Vector x, Vector dy, Vector gamma) {
+  const Vector through = hn::MulAdd(Evaluate(h, x), Splat(means.dy_h), Splat(means.dy));
+  return hn::Mul(hn::Sub(hn::Mul(dy, gamma), through), Splat(h.scale));
+}
+
 void Backpropagate(Affine h, float gamma, GradientSums means, const float* x, const float* dy,
                    float* dx, int64_t count) {
-  const auto formula = [=](Vector x_part, Vector dy_part) HWY_ATTR {
-    const Vector through = hn::MulAdd(Evaluate(h, x_part), Splat(means.dy_h), Splat(means.dy));
-    return hn::Mul(hn::Sub(hn::Mul(dy_part, Splat(gamma)), through), Splat(h.scale));
-  };
-  Map(dx, count, formula, x, dy);
+  const auto formula = [=](Vector x_part, Vector dy_part)
+                           HWY_ATTR { return Gradient(h, means, x_part, dy_part, Splat(gamma)); };
+  Map<2>(dx, count, formula, x, dy);
+}
+
+void BackpropagateRow(Affine h, const float* gamma, GradientSums means, const float* x,
+                      const float* dy, float* dx, int64_t count) {
+  const auto formula = [=](auto... parts) HWY_ATTR { return Gradient(h, means, parts...); };
+  Map<2>(dx, count, formula, x, dy, gamma);
 }
 
 void SumColumns(const float* origin, const float* x, int64_t rows, int64_t width, double* sums,
@@ -146,20 +215,18 @@ void SumColumns(const float* origin, const float* x, int64_t rows, int64_t width
   }
 }
 
-void SumColumnGradients(const Affines* h, const float* x, const float* dy, int64_t rows,
+void SumColumnGradients(const Affines& h, const float* x, const float* dy, int64_t rows,
                         int64_t width, double* dy_sums, double* dy_h_sums) {
-  const auto sum = [&](auto normalize) HWY_ATTR {
-    for (int64_t row = 0; row < rows * width; row += width) {
+  const float* center = h.center.data();
+  const float* scale = h.scale.data();
+  const float* shift = h.shift.data();
+  for (; rows > 0; --rows, x += width, dy += width) {
 #pragma omp simd
-      for (int64_t c = 0; c < width; ++c) {
-        dy_sums[c] += dy[row + c];
-        dy_h_sums[c] += dy[row + c] * normalize(x[row + c], c);
-      }
+    for (int64_t c = 0; c < width; ++c) {
+      dy_sums[c] += dy[c];
+      dy_h_sums[c] += dy[c] * ((x[c] - center[c]) * scale[c] + shift[c]);
     }
-  };
-  if (h == nullptr) return sum([](float value, int64_t) HWY_ATTR { return value; });
-  sum([center = h->center.data(), scale = h->scale.data(), shift = h->shift.data()](
-          float value, int64_t c) HWY_ATTR { return (value - center[c]) * scale[c] + shift[c]; });
+  }
 }
 
 void BackpropagateColumns(const Affines& h, const Affines& g, const float* slopes, const float* x,
@@ -190,8 +257,11 @@ constexpr int64_t kLongestSum = 4096;
 HWY_EXPORT(Measure);
 HWY_EXPORT(Apply);
 HWY_EXPORT(ApplyToPlanes);
+HWY_EXPORT(ApplyInTurn);
+HWY_EXPORT(SumRowGradient);
 HWY_EXPORT(SumGradient);
 HWY_EXPORT(Backpropagate);
+HWY_EXPORT(BackpropagateRow);
 HWY_EXPORT(SumColumns);
 HWY_EXPORT(SumColumnGradients);
 HWY_EXPORT(BackpropagateColumns);
@@ -201,7 +271,8 @@ HWY_EXPORT(BackpropagateColumns);
 void Moments::Add(const float* x, int64_t count) {
   for (int64_t start = 0; start < count; start += kLongestSum) {
     const int64_t size = std::min(kLongestSum, count - start);
-    const Statistics part = KILN_DISPATCH(Measure)(x + start, size);
+    Statistics part;
+    KILN_DISPATCH(Measure)(x + start, size, centered_, {&part, 1});
     count_ += size;
     // Chan, Golub and LeVeque's update, by the part's share of all the elements so far.
     const double share = static_cast<double>(size) / count_;
@@ -209,6 +280,15 @@ void Moments::Add(const float* x, int64_t count) {
     statistics_.mean += step * share;
     statistics_.variance =
         (statistics_.variance + step * step * share) * (1 - share) + part.variance * share;
+  }
+}
+
+void MeasureRows(const float* x, int64_t length, bool centered, std::span<Statistics> rows) {
+  if (length <= kLongestSum) return KILN_DISPATCH(Measure)(x, length, centered, rows);
+  for (size_t i = 0; i < rows.size(); ++i) {
+    Moments moments(centered);
+    moments.Add(x + i * length, length);
+    rows[i] = moments.statistics();
   }
 }
 
@@ -220,6 +300,25 @@ void Apply(Affine f, const float* gamma, const float* beta, const float* x, floa
 void ApplyToPlanes(const Affines& f, int64_t first, int64_t planes, int64_t length, const float* x,
                    float* y) {
   KILN_DISPATCH(ApplyToPlanes)(f, first, planes, length, x, y);
+}
+
+void ApplyInTurn(const Affines& f, const float* x, float* y, int64_t count) {
+  KILN_DISPATCH(ApplyInTurn)(f, x, y, count);
+}
+
+GradientSums SumRowGradient(Affine h, const float* gamma, const float* x, const float* dy,
+                            float* diff_gamma, float* diff_beta, int64_t count) {
+  GradientSums sums;
+  for (int64_t i = 0; i < count; i += kLongestSum) {
+    sums.Add(KILN_DISPATCH(SumRowGradient)(h, gamma + i, x + i, dy + i, diff_gamma + i,
+                                           diff_beta + i, std::min(kLongestSum, count - i)));
+  }
+  return sums;
+}
+
+void BackpropagateRow(Affine h, const float* gamma, GradientSums means, const float* x,
+                      const float* dy, float* dx, int64_t count) {
+  KILN_DISPATCH(BackpropagateRow)(h, gamma, means, x, dy, dx, count);
 }
 
 GradientSums SumGradient(Affine h, const float* x, const float* dy, int64_t count) {
@@ -241,7 +340,7 @@ void SumColumns(const float* origin, const float* x, int64_t rows, int64_t width
   KILN_DISPATCH(SumColumns)(origin, x, rows, width, sums, squares);
 }
 
-void SumColumnGradients(const Affines* h, const float* x, const float* dy, int64_t rows,
+void SumColumnGradients(const Affines& h, const float* x, const float* dy, int64_t rows,
                         int64_t width, double* dy_sums, double* dy_h_sums) {
   KILN_DISPATCH(SumColumnGradients)(h, x, dy, rows, width, dy_sums, dy_h_sums);
 }

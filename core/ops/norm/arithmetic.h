@@ -1,14 +1,19 @@
-// The norms' inner loops over FP32, for the cases that oneDNN cannot take: rows.h, planes.h and
-// columns.h each say which. Highway kernels; thread-safe.
+// The norms' inner loops over FP32. rows.h, planes.h and columns.h each say why theirs are not
+// oneDNN's. Highway kernels; thread-safe.
 //
 // An output may be the same run as an input, but may not otherwise overlap one.
 
 #pragma once
 
+#include <hwy/aligned_allocator.h>
+
 #include <cstdint>
-#include <vector>
+#include <span>
 
 namespace kiln::norm {
+
+// Starts on a cache line: a vector loaded across two takes twice as long.
+using AlignedFloats = hwy::AlignedVector<float>;
 
 // Of some numbers. The variance is divided by their count.
 struct Statistics {
@@ -20,13 +25,20 @@ struct Statistics {
 // neither a large mean nor a long run nor squares beyond FP32's range make them less accurate.
 class Moments {
  public:
+  // Unless `centered`, the mean is taken to be 0.
+  explicit Moments(bool centered = true) : centered_(centered) {}
+
   void Add(const float* x, int64_t count);
   Statistics statistics() const { return statistics_; }
 
  private:
+  bool centered_;
   int64_t count_ = 0;
   Statistics statistics_;
 };
+
+// What Moments would give for each of `rows.size()` rows.
+void MeasureRows(const float* x, int64_t length, bool centered, std::span<Statistics> rows);
 
 // x -> (x - center) * scale + shift. Subtracting first keeps a large mean from costing accuracy.
 struct Affine {
@@ -53,7 +65,7 @@ struct Affines {
     shift[channel] = f.shift;
   }
 
-  std::vector<float> center, scale, shift;
+  AlignedFloats center, scale, shift;
 };
 
 // y = f(x) * gamma + beta. Those two have an element for each of x's, or are null.
@@ -63,6 +75,9 @@ void Apply(Affine f, const float* gamma, const float* beta, const float* x, floa
 // y = f(x) over `planes` runs of `length` elements, which are the channels from `first` on.
 void ApplyToPlanes(const Affines& f, int64_t first, int64_t planes, int64_t length, const float* x,
                    float* y);
+
+// y = f(x), where x goes through the channels again and again. It may stop part of the way.
+void ApplyInTurn(const Affines& f, const float* x, float* y, int64_t count);
 
 // The sums of dy and of dy * h(x). If h normalizes x, they are the gradients of beta and gamma.
 struct GradientSums {
@@ -81,14 +96,21 @@ GradientSums SumGradient(Affine h, const float* x, const float* dy, int64_t coun
 void Backpropagate(Affine h, float gamma, GradientSums means, const float* x, const float* dy,
                    float* dx, int64_t count);
 
+// As those two, for a gamma with an element for each of x's. The sums are of dy * gamma in place of
+// dy; meanwhile diff_gamma += dy * h(x), and diff_beta += dy.
+GradientSums SumRowGradient(Affine h, const float* gamma, const float* x, const float* dy,
+                            float* diff_gamma, float* diff_beta, int64_t count);
+void BackpropagateRow(Affine h, const float* gamma, GradientSums means, const float* x,
+                      const float* dy, float* dx, int64_t count);
+
 // The rest take `rows` rows of `width` elements. Every other array has an element for each column.
 
 // sums += x - origin, and squares += (x - origin)^2.
 void SumColumns(const float* origin, const float* x, int64_t rows, int64_t width, double* sums,
                 double* squares);
 
-// dy_sums += dy, and dy_h_sums += dy * h(x). A null `h` leaves x as it is.
-void SumColumnGradients(const Affines* h, const float* x, const float* dy, int64_t rows,
+// dy_sums += dy, and dy_h_sums += dy * h(x).
+void SumColumnGradients(const Affines& h, const float* x, const float* dy, int64_t rows,
                         int64_t width, double* dy_sums, double* dy_h_sums);
 
 // dx = (dy - g.center) * g.scale - h(x) * slopes.

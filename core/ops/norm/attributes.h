@@ -31,13 +31,15 @@ struct Attributes {
 
   bool backward() const { return kind == Kind::kBackward || kind == Kind::kBackwardData; }
 
-  double Divisor(double variance) const {
-    return epsilon_outside_sqrt ? std::sqrt(variance) + epsilon : std::sqrt(variance + epsilon);
+  double SquaredDivisor(double variance) const {
+    if (!epsilon_outside_sqrt) return variance + epsilon;
+    const double divisor = std::sqrt(variance) + epsilon;
+    return divisor * divisor;
   }
 
   // x -> (x - mean) / divisor. Equal elements become 0 even if epsilon is 0 too.
   Affine Normalizer(Statistics statistics) const {
-    const double divisor = Divisor(statistics.variance);
+    const double divisor = std::sqrt(SquaredDivisor(statistics.variance));
     const double scale = divisor == 0 ? 0 : 1 / divisor;
     const auto center = static_cast<float>(statistics.mean);
     return {center, static_cast<float>(scale),

@@ -2,15 +2,10 @@
 
 #include <algorithm>
 #include <bit>
-#include <memory>
-#include <optional>
-#include <utility>
 #include <vector>
 
-#include "core/ops/dnnl/primitive.h"
 #include "core/ops/norm/staging.h"
 #include "core/ops/parallel.h"
-#include "core/ops/primitive_cache.h"
 
 namespace kiln::norm {
 namespace {
@@ -18,18 +13,11 @@ namespace {
 // A block stays in the second-level cache.
 constexpr int64_t kBlockElements = 32 << 10;
 
+// Shorter rows are joined, so that vectors are full and loops are long.
+constexpr int64_t kShortestTurn = 256;
+
 int64_t BlockRows(int64_t width) {
   return std::bit_floor<uint64_t>(std::max<int64_t>(kBlockElements / width, 1));
-}
-
-Primitive Compile(int64_t rows, int64_t width) {
-  using enum dnnl::normalization_flags;
-  const dnnl::memory::desc data({1, width, 1, rows}, DnnlType(DType::kFp32),
-                                dnnl::memory::format_tag::nhwc);
-  return {dnnl::batch_normalization_forward::primitive_desc(
-              CpuEngine(), dnnl::prop_kind::forward_inference, data, data, /*epsilon=*/0,
-              use_global_stats | use_scale | use_shift, SharedAttributes()),
-          48 << 10};
 }
 
 class Columns {
@@ -54,7 +42,7 @@ class Columns {
     const ChannelSums sums = ParallelSum(
         job_.threads(), rows_, width_, [&](int64_t begin, int64_t end, ChannelSums& part) {
           ForEachPair(begin, end, [&](int64_t, int64_t rows, const float* x, const float* dy) {
-            SumColumnGradients(&h, x, dy, rows, width_, part.first.data(), part.second.data());
+            SumColumnGradients(h, x, dy, rows, width_, part.first.data(), part.second.data());
           });
         });
     sums.StoreAsGradients(job_);
@@ -117,27 +105,27 @@ class Columns {
                        });
   }
 
-  // result = f(input), as a batch norm whose variances are all 1.
+  // result = f(input).
   void Transform(const Affines& f, const Tensor& input) const {
-    const std::vector<float> ones(width_, 1);
+    if (width_ >= kShortestTurn) return TransformInTurns(f, input);
+    Affines repeated(std::min(rows_, 2 * kShortestTurn / width_) * width_);
+    for (int64_t row = 0; row < std::ssize(repeated.center); row += width_) {
+      std::ranges::copy(f.center, &repeated.center[row]);
+      std::ranges::copy(f.scale, &repeated.scale[row]);
+      std::ranges::copy(f.shift, &repeated.shift[row]);
+    }
+    TransformInTurns(repeated, input);
+  }
+
+  // `f` covers some whole rows.
+  void TransformInTurns(const Affines& f, const Tensor& input) const {
     ParallelFor(job_.threads(), rows_, [&](int64_t begin, int64_t end) {
       Source source(input, capacity_, buffers_);
       Sink sink(job_.result, capacity_, buffers_);
-      int64_t compiled_rows = 0;
-      std::shared_ptr<const Primitive> primitive;
-      std::optional<Execution> execution;
       ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
-        if (std::exchange(compiled_rows, rows) != rows) {
-          execution.reset();
-          primitive = job_.context.primitives.Get({"batch_norm", {rows, width_}},
-                                                  [&] { return Compile(rows, width_); });
-          execution.emplace(*primitive, buffers_);
-          execution->Bind(DNNL_ARG_MEAN, f.center.data()).Bind(DNNL_ARG_VARIANCE, ones.data());
-          execution->Bind(DNNL_ARG_SCALE, f.scale.data()).Bind(DNNL_ARG_SHIFT, f.shift.data());
-        }
-        execution->Bind(DNNL_ARG_SRC, source.Read(start * width_, rows * width_));
+        const float* x = source.Read(start * width_, rows * width_);
         sink.Write(start * width_, rows * width_,
-                   [&](float* y) { execution->Bind(DNNL_ARG_DST, y).Run(); });
+                   [&](float* y) { ApplyInTurn(f, x, y, rows * width_); });
       });
     });
   }
@@ -152,10 +140,10 @@ class Columns {
 Scratch ColumnScratch(const Attributes& /*norm*/, const TensorSpec& x, int64_t channels) {
   const size_t row = channels * sizeof(float);
   const size_t block = std::min(BlockRows(channels), x.elements() / channels) * row;
-  // A thread has two rows of FP64 sums, or oneDNN's scratchpad, which is no larger but for padding.
-  // All share two Affines, two more rows, and the sums' total.
-  return {.per_thread = (x.dtype == DType::kFp32 ? 0 : 3) * block + 4 * row + (16 << 10),
-          .shared = 12 * row};
+  // A thread has two rows of FP64 sums. All share two Affines, two more rows, the sums' total, and
+  // the Affines of joined rows.
+  return {.per_thread = (x.dtype == DType::kFp32 ? 0 : 3) * block + 4 * row,
+          .shared = 12 * row + (32 << 10)};
 }
 
 void NormalizeColumns(const Job& job, int64_t channels) {

@@ -1,8 +1,7 @@
 // Normalizes each column of x [rows, C]: channels-last batch_norm.
 //
-// oneDNN's batch normalization writes y, on blocks of rows. Sums over the whole batch, and the
-// gradient that follows from them, are left to arithmetic.h: oneDNN would compile a primitive for
-// each size of batch, and its FP32 sums drift.
+// This runs on arithmetic.h. oneDNN would compile a primitive for each size of batch that it sums
+// over, its FP32 sums drift, and it takes up to three times as long to write y.
 
 #pragma once
 

@@ -46,6 +46,14 @@ absl::Status CheckVariance(const Attributes& norm, std::string_view name, const 
       norm.epsilon_outside_sqrt ? "sqrt(variance)" : "variance", " + epsilon must be above 0"));
 }
 
+// oneDNN has only reference code for weights of other types. Every row reads them, so they must not
+// straddle cache lines either, as they may where a file put them.
+Tensor AlignedFp32(const Tensor& weight) {
+  Tensor fp32 = Convert(weight, DType::kFp32);
+  if (reinterpret_cast<uintptr_t>(fp32.buffer().get()) % 64 == 0) return fp32;
+  return Tensor::CopyOf(fp32.spec(), fp32.buffer().get());
+}
+
 class NormKernel : public Kernel {
  public:
   NormKernel(const Attributes& norm, NamedTensors weights, std::function<void(const Job&)> compute)
@@ -143,9 +151,8 @@ ChannelSums ParallelSum(
 
 absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Attributes& norm, const NamedTensors& weights,
                                                 std::function<void(const Job&)> compute) {
-  // oneDNN has only reference code for weights of other types.
   NamedTensors fp32;
-  for (const auto& [name, tensor] : weights) fp32.Add(name, Convert(tensor, DType::kFp32));
+  for (const auto& [name, tensor] : weights) fp32.Add(name, AlignedFp32(tensor));
   if (norm.running && norm.use_global_stats) {
     ABSL_RETURN_IF_ERROR(CheckVariance(norm, "running_var", fp32.at("running_var"), false));
   }

@@ -1,10 +1,9 @@
 // Normalizes each row of x, where the weights lie along the row: layer_norm and rms_norm.
 //
-// This is oneDNN's layer normalization, on blocks of rows. It leaves to arithmetic.h:
-//  - a row whose statistics show that oneDNN's FP32 sums cannot be trusted on it;
-//  - very long rows, over which those sums drift, and for which oneDNN makes megabytes of code;
-//  - rms_norm's gradient, from which oneDNN subtracts a term that only layer_norm has;
-//  - epsilon_outside_sqrt, which it lacks.
+// layer_norm's forward pass is oneDNN's, through row_primitive.h. These run on arithmetic.h:
+//  - very long rows, for which oneDNN makes megabytes of code;
+//  - rms_norm, whose gradient oneDNN gets wrong, and whose forward pass it makes a third slower;
+//  - the backward passes, which take oneDNN twice as long.
 
 #pragma once
 

@@ -16,10 +16,9 @@ inline float* Floats(const Buffer& buffer) { return reinterpret_cast<float*>(buf
 
 class Source {
  public:
-  // With `copy`, a part that has been read survives the tensor's being overwritten.
-  Source(const Tensor& tensor, int64_t capacity, BufferPool& buffers, bool copy = false)
+  Source(const Tensor& tensor, int64_t capacity, BufferPool& buffers)
       : dtype_(tensor.dtype()), data_(tensor.buffer().get()) {
-    if (copy || dtype_ != DType::kFp32) part_ = buffers.Allocate(capacity * sizeof(float));
+    if (dtype_ != DType::kFp32) part_ = buffers.Allocate(capacity * sizeof(float));
   }
 
   // Good until the next call.

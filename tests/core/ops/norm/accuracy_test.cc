@@ -88,7 +88,7 @@ TEST(NormAccuracy, AnElementAloneGivesBeta) {
   }
 }
 
-// The means cover both sides of the point at which a row leaves oneDNN.
+// The means cover both sides of the point at which a row takes the careful path.
 TEST(NormAccuracy, ALargeMeanCostsNothing) {
   for (const Case& c : kCentered) {
     for (const double mean : {7.5, 8.5, -100.0, 10'000.0}) {
@@ -153,11 +153,9 @@ TEST(NormAccuracy, ANanSpoilsOnlyWhatSharesItsStatistics) {
 
 TEST(NormAccuracy, AnInfinitySpoilsOnlyItsRow) {
   Tensor x = RandomTensor(kFp32, {5, 37}, 1);
+  x.mutable_values<float>()[80] = kInfinity;
   for (const char* op : {"layer_norm {}", "rms_norm {}"}) {
-    x.mutable_values<float>()[80] = kNan;
-    const Expected expected = ReferenceNorm(op, {{"x", x}});
-    x.mutable_values<float>()[80] = kInfinity;
-    EXPECT_TRUE(Agrees(Must(OpRunner().Run(op, {{"x", x}})), expected)) << op;
+    EXPECT_TRUE(IsRight(op, {{"x", x}}));
   }
 }
 

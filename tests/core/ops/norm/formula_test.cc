@@ -227,7 +227,7 @@ TEST(Norms, DivideLargeWorkAndStayWithinTheScratchTheyOutline) {
 
 // With oneDNN's own scratchpads, callers that share a primitive get each other's numbers.
 TEST(Norms, GiveConcurrentCallersTheirOwnAnswers) {
-  const char* const op = "layer_norm { prop_kind: BACKWARD }";
+  const char* const op = "layer_norm {}";
   const Tensor gamma = RandomTensor(DType::kFp32, {96}, 0);
   const auto module = Must(Module::Create(ParseOp(op), {{"gamma", gamma}}));
   OpRunner caches;
@@ -235,36 +235,48 @@ TEST(Norms, GiveConcurrentCallersTheirOwnAnswers) {
   for (uint32_t caller = 1; caller <= 6; ++caller) {
     callers.emplace_back([&, caller] {
       const Tensor x = RandomTensor(DType::kFp32, {64 + caller, 96}, caller);
-      const Tensor dy = RandomTensor(DType::kFp32, x.shape(), 10 + caller);
-      const Expected expected = ReferenceNorm(op, {{"x", x}, {"diff_y", dy}, {"gamma", gamma}});
-      NamedTensors outputs = {{"diff_x", Tensor::Allocate(x.spec())},
-                              {"diff_gamma", Tensor::Allocate(gamma.spec())}};
+      const Expected expected = ReferenceNorm(op, {{"x", x}, {"gamma", gamma}});
+      NamedTensors outputs = {{"y", Tensor::Allocate(x.spec())}};
       for (int i = 0; i < 50; ++i) {
         Context context{caches.buffers, caches.primitives};
-        ASSERT_THAT(module->Run({{"x", x}, {"diff_y", dy}}, outputs, context), IsOk());
+        ASSERT_THAT(module->Run({{"x", x}}, outputs, context), IsOk());
         ASSERT_TRUE(Agrees(outputs, expected));
       }
     });
   }
 }
 
-TEST(Norms, RunCommonShapesOnCompiledCode) {
-  const std::pair<const char*, Shape> cases[] = {
-      {"layer_norm {}", {1, 768}},
-      {"layer_norm {}", {2, 64, 384}},
-      {"layer_norm { prop_kind: BACKWARD }", {16, 1024}},
-      {"rms_norm {}", {3, 4096}},
-      {"batch_norm { channels_last: true use_global_stats: false affine: false }", {1, 7, 7, 64}},
-  };
-  for (const auto& [op, shape] : cases) {
+TEST(Norms, LayerNormRunsCommonShapesOnOneDnnsCompiledCode) {
+  for (const Shape& shape : {Shape{1, 768}, Shape{2, 50, 384}, Shape{3, 4096}, Shape{7, 100}}) {
     for (const DType dtype : {DType::kFp32, DType::kBf16, DType::kFp16}) {
-      NamedTensors tensors = {{"x", RandomTensor(dtype, shape, 1)}};
-      if (std::string_view(op).ends_with("BACKWARD }")) tensors.Add("diff_y", tensors.at("x"));
       OpRunner runner;
-      ASSERT_THAT(runner.Run(op, tensors), IsOk());
-      const std::vector<std::string> used = runner.primitives.Implementations();
-      EXPECT_THAT(used, testing::Not(testing::IsEmpty())) << op;
-      EXPECT_THAT(used, testing::Each(testing::HasSubstr("jit"))) << op;
+      Must(runner.Run("layer_norm {}", {{"x", RandomTensor(dtype, shape, 1)},
+                                        {"gamma", RandomTensor(dtype, {shape.back()}, 2)}}));
+      EXPECT_THAT(runner.primitives.Implementations(),
+                  testing::ElementsAre(testing::StartsWith("jit")));
+    }
+  }
+}
+
+TEST(Norms, ARowGivesTheSameBitsWhereverItIsInABatch) {
+  Tensor x = RandomTensor(DType::kFp32, {31, 100}, 1, 1);
+  for (float& value : x.mutable_values<float>().subspan(2'000, 100)) value += 10'000;
+  const Tensor weight = RandomTensor(DType::kFp32, {100}, 2);
+  const std::pair<const char*, NamedTensors> cases[] = {
+      {"layer_norm {}", {}},
+      {"layer_norm {}", {{"gamma", weight}}},
+      {"layer_norm {}", {{"beta", weight}}},
+      {"layer_norm {}", {{"gamma", weight}, {"beta", weight}}},
+      {"rms_norm {}", {{"gamma", weight}}},
+  };
+  OpRunner runner;
+  for (auto [op, tensors] : cases) {
+    tensors.Add("x", x);
+    const std::vector<double> together = Doubles(Must(runner.Run(op, tensors)).at("y"));
+    for (int64_t start = 0; start < x.elements(); start += 100) {
+      tensors.at("x") = Tensor::CopyOf(weight.spec(), &x.values<float>()[start]);
+      ASSERT_TRUE(IsClose(Must(runner.Run(op, tensors)).at("y"), {&together[start], 100}, 0))
+          << op << " with " << tensors.size() - 1 << " weights, row " << start / 100;
     }
   }
 }
@@ -278,7 +290,7 @@ TEST(Norms, CompileNothingForANewBatchSizeOrLength) {
     Must(runner.Run("batch_norm { affine: false use_global_stats: false }",
                     {{"x", zeros({size, 16})}}));
   };
-  run_all(255);
+  for (int64_t size = 1; size < 255; size *= 2) run_all(size);
   const size_t warm = runner.primitives.bytes();
   for (int64_t size = 1; size < 255; ++size) run_all(size);
   EXPECT_EQ(runner.primitives.bytes(), warm);
