@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numeric>
-#include <optional>
+#include <vector>
 
 #include "core/ops/parallel.h"
 #include "core/ops/primitive_cache.h"
@@ -20,7 +20,10 @@ using Type = dnnl::memory::data_type;
 // Every weight of the convolution. Not 1, which oneDNN may halve for INT8 input without VNNI.
 constexpr int8_t kWeight = 2;
 
-constexpr int64_t kBlockElements = 1 << 16;
+// A block is at least what repays a call's half microsecond, and at most what stays in the L2 cache
+// while oneDNN passes over it for one group of channels after another.
+constexpr int64_t kLeastBlockElements = 1 << 16;
+constexpr int64_t kMostBlockBytes = 640 << 10;
 constexpr int64_t kTaskElements = 1 << 18;
 constexpr size_t kPrimitiveBytes = 64 << 10;
 
@@ -34,6 +37,8 @@ int64_t Width(int64_t depth) {
   while (width < 64) width *= 2;
   return width;
 }
+
+Layout WeightsLayout(int64_t width, Tag tag) { return {{width, 1, 1, 1, 1}, Type::s8, tag}; }
 
 // out = value + slope * (in - center), in codes.
 struct CenteredLine {
@@ -75,12 +80,12 @@ ChannelMap::ChannelMap(DType from, DType to, int64_t depth, Context& context)
       to_(to),
       depth_(depth),
       width_(Width(depth)),
-      weights_layout_({width_, 1, 1, 1, 1}, Type::s8, Tag::any) {
+      vector_layout_({width_}, Type::f32, Tag::a) {
   // oneDNN chooses a layout for one row, and blocks of every size are then held to it.
   weights_layout_ = Convolution(1, false, context)->descriptor().weights_desc(0);
   const auto reorder = context.primitives.Get(
       {"channel map weights", {width_, static_cast<int>(from_), static_cast<int>(to_)}}, [&] {
-        const Layout plain({width_, 1, 1, 1, 1}, Type::s8, Tag::goihw);
+        const Layout plain = WeightsLayout(width_, Tag::goihw);
         return Primitive(dnnl::reorder::primitive_desc(CpuEngine(), plain, CpuEngine(),
                                                        weights_layout_, SharedAttributes()),
                          kPrimitiveBytes);
@@ -142,42 +147,55 @@ std::shared_ptr<const Primitive> ChannelMap::Convolution(int64_t rows, bool cent
       attributes.set_scales_mask(DNNL_ARG_WEIGHTS, 0b11);
     }
     const dnnl::memory::dims shape = {1, width_, 1, rows};
-    return Primitive(
-        dnnl::convolution_forward::primitive_desc(
-            CpuEngine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
-            Layout(shape, DnnlType(from_), Tag::nhwc), weights_layout_,
-            Layout({width_}, Type::f32, Tag::a), Layout(shape, DnnlType(to_), Tag::nhwc),
-            /*strides=*/{1, 1}, /*padding_l=*/{0, 0}, /*padding_r=*/{0, 0}, attributes),
-        kPrimitiveBytes);
+    const auto describe = [&](const Layout& weights) {
+      return dnnl::convolution_forward::primitive_desc(
+          CpuEngine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
+          Layout(shape, DnnlType(from_), Tag::nhwc), weights, vector_layout_,
+          Layout(shape, DnnlType(to_), Tag::nhwc), /*strides=*/{1, 1}, /*padding_l=*/{0, 0},
+          /*padding_r=*/{0, 0}, attributes);
+    };
+    // For INT8 input, oneDNN's AVX-512 kernel declines any layout that it is told, even its own.
+    auto descriptor = describe(WeightsLayout(width_, Tag::any));
+    if (weights_ != nullptr && descriptor.weights_desc() != weights_layout_) {
+      descriptor = describe(weights_layout_);
+    }
+    return Primitive(descriptor, kPrimitiveBytes);
   });
 }
 
+void ChannelMap::RunBlocks(const Coefficients& coefficients, const std::byte* in, std::byte* out,
+                           int64_t rows, int64_t blocks, Context& context) const {
+  const auto primitive = Convolution(rows, coefficients.centered, context);
+  Execution execution(*primitive, context.buffers);
+  execution.Bind(DNNL_ARG_WEIGHTS, weights_.get());
+  if (coefficients.centered) {
+    execution.Bind(DNNL_ARG_BIAS, coefficients.shift)
+        .Bind(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, coefficients.scale)
+        .Bind(DNNL_ARG_ATTR_MULTIPLE_POST_OP(1) | DNNL_ARG_SRC_1, coefficients.offset);
+  } else {
+    execution.Bind(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, vector_layout_, coefficients.scale)
+        .Bind(DNNL_ARG_BIAS, coefficients.offset);
+  }
+  for (int64_t block = 0; block < blocks; ++block) {
+    const int64_t start = block * rows * width_;
+    execution.Bind(DNNL_ARG_SRC, in + start)
+        .Bind(DNNL_ARG_DST, out + start * ElementSize(to_))
+        .Run();
+  }
+}
+
+// Setting up a block of another size costs as much as 30,000 elements. So what whole blocks leave
+// over is done as one more power of two, which goes over some rows again.
 void ChannelMap::RunRows(const Coefficients& coefficients, const std::byte* in, std::byte* out,
                          int64_t rows, Context& context) const {
-  const Layout scales({width_}, Type::f32, Tag::a);
-  const int64_t block = std::bit_floor<uint64_t>(std::max<int64_t>(kBlockElements / width_, 1));
-  std::shared_ptr<const Primitive> primitive;
-  std::optional<Execution> execution;
-  int64_t bound_size = 0;
-  ForEachBlock(0, rows, block, [&](int64_t start, int64_t size) {
-    if (size != bound_size) {
-      bound_size = size;
-      execution.reset();
-      primitive = Convolution(size, coefficients.centered, context);
-      execution.emplace(*primitive, context.buffers).Bind(DNNL_ARG_WEIGHTS, weights_.get());
-      if (coefficients.centered) {
-        execution->Bind(DNNL_ARG_BIAS, coefficients.shift)
-            .Bind(DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1, coefficients.scale)
-            .Bind(DNNL_ARG_ATTR_MULTIPLE_POST_OP(1) | DNNL_ARG_SRC_1, coefficients.offset);
-      } else {
-        execution->Bind(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, scales, coefficients.scale)
-            .Bind(DNNL_ARG_BIAS, coefficients.offset);
-      }
-    }
-    execution->Bind(DNNL_ARG_SRC, in + start * width_)
-        .Bind(DNNL_ARG_DST, out + start * width_ * ElementSize(to_))
-        .Run();
-  });
+  const int64_t most = kMostBlockBytes / (1 + ElementSize(to_));
+  const int64_t elements = std::clamp(rows * width_ / 8, kLeastBlockElements, most);
+  const int64_t block = std::bit_floor<uint64_t>(std::clamp<int64_t>(elements / width_, 1, rows));
+  RunBlocks(coefficients, in, out, block, rows / block, context);
+  if (rows % block == 0) return;
+  const int64_t last = std::bit_ceil<uint64_t>(rows % block);
+  const int64_t start = (rows - last) * width_;
+  RunBlocks(coefficients, in + start, out + start * ElementSize(to_), last, 1, context);
 }
 
 void ChannelMap::Run(absl::FunctionRef<Line(int64_t channel)> line, const Tensor& in, Tensor& out,
@@ -198,7 +216,7 @@ void ChannelMap::Run(absl::FunctionRef<Line(int64_t channel)> line, const Tensor
     const Buffer padded = context.buffers.Allocate(out_row_bytes + width_);
     std::byte* padded_in = padded.get() + out_row_bytes;
     std::fill_n(std::copy_n(source + rows * width_, left, padded_in), width_ - left, std::byte{});
-    RunRows(coefficients, padded_in, padded.get(), 1, context);
+    RunBlocks(coefficients, padded_in, padded.get(), 1, 1, context);
     std::copy_n(padded.get(), left * ElementSize(to_), target + rows * out_row_bytes);
   }
 }

@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 
 #include "absl/functional/function_ref.h"
 #include "core/ops/dnnl/primitive.h"
@@ -31,7 +30,7 @@ class ChannelMap {
   static void OutlineMemory(int64_t depth, Outline& outline);
 
   // For any finite lines, an 8-bit result is within 0.51 of the exact one, and an INT32 result
-  // within 1e-6 of the type's span.
+  // within 1e-6 of the type's span. `in` and `out` must not overlap.
   void Run(absl::FunctionRef<Line(int64_t channel)> line, const Tensor& in, Tensor& out,
            Context& context) const;
 
@@ -40,6 +39,8 @@ class ChannelMap {
 
   Coefficients Fit(absl::FunctionRef<Line(int64_t)> line, BufferPool& buffers) const;
   std::shared_ptr<const Primitive> Convolution(int64_t rows, bool centered, Context& context) const;
+  void RunBlocks(const Coefficients& coefficients, const std::byte* in, std::byte* out,
+                 int64_t rows, int64_t blocks, Context& context) const;
   void RunRows(const Coefficients& coefficients, const std::byte* in, std::byte* out, int64_t rows,
                Context& context) const;
 
@@ -48,6 +49,7 @@ class ChannelMap {
   int64_t depth_;
   // The convolution's channels: a multiple of the depth that fills its vectors.
   int64_t width_;
+  dnnl::memory::desc vector_layout_;
   dnnl::memory::desc weights_layout_;
   Buffer weights_;
 };

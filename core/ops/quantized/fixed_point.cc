@@ -21,7 +21,12 @@ constexpr int64_t kTaskElements = 1 << 18;
 
 // `value` in fixed point, before it is held to 32 bits. The result's range is cut into 2^32 - 1
 // steps, so the factor falls just short of kOne and ties go toward zero.
-double Unbounded(float value) { return std::round(value * (kOne - 0x1p-21)); }
+double Unbounded(float value) {
+  const double scaled = value * (kOne - 0x1p-21);
+  // std::round(), without the library call that every run would make 256 times.
+  if (!(std::abs(scaled) < 0x1p52)) return scaled;
+  return static_cast<int64_t>(scaled + std::copysign(0x1.fffffffffffffp-2, scaled));
+}
 
 // TensorFlow passes through a 64-bit integer, and what overflows that comes out lowest.
 int32_t Saturate(double fixed) {
@@ -81,7 +86,8 @@ class FixedPointKernel final : public Kernel {
 
     const Grid grid(t_range, DType::kUint8);
     Inputs unbounded;
-    FixedPointTables tables{.scales = scales_.data(), .offsets = offsets_.data(), .depth = depth_};
+    FixedPointTables tables{
+        .grid = grid, .scales = scales_.data(), .offsets = offsets_.data(), .depth = depth_};
     for (int code = 0; code < 256; ++code) {
       unbounded[code] = Unbounded(static_cast<float>(grid.Value(code)));
       tables.inputs[code] = Saturate(unbounded[code]);

@@ -1,6 +1,7 @@
 #include "core/ops/quantized/loops.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/ops/simd.h"
@@ -23,98 +24,84 @@ constexpr hn::ScalableTag<float> kFloats;
 constexpr size_t kLanes = hn::MaxLanes(kInts);
 using Bytes = hn::Vec<decltype(kBytes)>;
 using Ints = hn::Vec<decltype(kInts)>;
+using Floats = hn::Vec<decltype(kFloats)>;
 
 // Output beyond this size will not stay in the caches, so it is written past them, which saves
 // reading each line before it is overwritten.
 constexpr size_t kStreamedBytes = 8 << 20;
 
-#if HWY_TARGET <= HWY_AVX3_DL
+// The two ways from codes to FixedPointTables::inputs. This one always works.
+struct Gather {
+  HWY_INLINE Ints operator()(Ints codes) const { return hn::GatherIndex(kInts, table, codes); }
 
-// Holds the table in registers, as four planes with one byte of every entry each. VBMI's permutes
-// look those up several times faster than a gather does the entries.
-class Lookup {
+  const int32_t* table;
+};
+
+// Several times faster, and right if Reproduces() says so: that is, nearly always for values within
+// 2048, on a CPU that fuses a multiply and an add.
+class Evaluate {
  public:
-  explicit Lookup(const std::array<int32_t, 256>& table) {
-    const auto* bytes = reinterpret_cast<const uint8_t*>(table.data());
-    for (size_t quarter = 0; quarter < 4; ++quarter) {
-      hn::LoadInterleaved4(kBytes, bytes + quarter * 256, planes_[0][quarter], planes_[1][quarter],
-                           planes_[2][quarter], planes_[3][quarter]);
-    }
+  // Counts codes from the one nearest 0, so that all but the last term are small, and splits the
+  // step in two. Only the last sum then rounds by much, as TensorFlow's narrowing does.
+  explicit Evaluate(const Grid& grid) {
+    const double origin =
+        grid.step == 0 ? 0 : std::round(std::clamp(grid.base / grid.step, -0x1p22, 0x1p22));
+    const auto step = static_cast<float>(grid.step);
+    origin_ = hn::Set(kInts, static_cast<int32_t>(origin));
+    step_ = hn::Set(kFloats, step);
+    step_rest_ = hn::Set(kFloats, static_cast<float>(grid.step - step));
+    base_rest_ = hn::Set(kFloats, static_cast<float>(grid.Value(-origin)));
   }
 
-  // Calls `use(i, entries)` for the entries of codes[i...], over one stride.
-  template <typename Use>
-  HWY_INLINE void operator()(const uint8_t* codes, Use use) const {
-    // Interleaving works within 128-bit blocks. Transposing first makes it end up in order.
-    static constexpr int32_t kTranspose[] = {0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    const Bytes transposed =
-        hn::BitCast(kBytes, hn::TableLookupLanes(hn::BitCast(kInts, hn::LoadU(kBytes, codes)),
-                                                 hn::SetTableIndices(kInts, kTranspose)));
-    const auto upper = hn::Ge(transposed, hn::Set(kBytes, 128));
-    const auto index = hn::IndicesFromVec(kBytes, hn::And(transposed, hn::Set(kBytes, 127)));
-    const auto find = [&](const Bytes* plane) HWY_ATTR {
-      return hn::IfThenElse(upper, hn::TwoTablesLookupLanes(kBytes, plane[2], plane[3], index),
-                            hn::TwoTablesLookupLanes(kBytes, plane[0], plane[1], index));
-    };
-    const Bytes b0 = find(planes_[0]);
-    const Bytes b1 = find(planes_[1]);
-    const Bytes b2 = find(planes_[2]);
-    const Bytes b3 = find(planes_[3]);
-    const hn::ScalableTag<uint16_t> halves;
-    const auto join = [&](size_t i, auto low, auto high) HWY_ATTR {
-      use(i, hn::BitCast(kInts, hn::InterleaveLower(halves, low, high)));
-      use(i + kLanes, hn::BitCast(kInts, hn::InterleaveUpper(halves, low, high)));
-    };
-    join(0, hn::ZipLower(halves, b0, b1), hn::ZipLower(halves, b2, b3));
-    join(2 * kLanes, hn::ZipUpper(halves, b0, b1), hn::ZipUpper(halves, b2, b3));
+  HWY_INLINE Ints operator()(Ints codes) const {
+    const Floats steps = hn::ConvertTo(kFloats, hn::Add(codes, origin_));
+    const Floats value = hn::MulAdd(steps, step_, hn::MulAdd(steps, step_rest_, base_rest_));
+    // A sum with `rounder` has no fraction, and the integer in its low bits. The factor is the
+    // float below 2^kFractionBits, which sends ties toward 0.
+    const Floats rounder = hn::Set(kFloats, 0x1.8p23F);
+    const Floats sum = hn::MulAdd(value, hn::Set(kFloats, 0x1.fffffep10F), rounder);
+    return hn::Sub(hn::BitCast(kInts, sum), hn::BitCast(kInts, rounder));
+  }
+
+  HWY_INLINE bool Reproduces(const std::array<int32_t, 256>& table) const {
+    for (size_t code = 0; code < table.size(); code += kLanes) {
+      const Ints values = (*this)(hn::Iota(kInts, code));
+      if (!hn::AllTrue(kInts, hn::Eq(values, hn::LoadU(kInts, &table[code])))) return false;
+    }
+    return true;
   }
 
  private:
-  Bytes planes_[4][4];
+  Ints origin_;
+  Floats step_;
+  Floats step_rest_;
+  Floats base_rest_;
 };
 
-#else
-
-class Lookup {
- public:
-  explicit Lookup(const std::array<int32_t, 256>& table) : table_(table.data()) {}
-
-  template <typename Use>
-  HWY_INLINE void operator()(const uint8_t* codes, Use use) const {
-    const hn::Rebind<uint8_t, decltype(kInts)> narrow;
-    for (size_t i = 0; i < kFixedPointStride; i += kLanes) {
-      use(i, hn::GatherIndex(kInts, table_, hn::PromoteTo(kInts, hn::LoadU(narrow, codes + i))));
-    }
-  }
-
- private:
-  const int32_t* table_;
-};
-
-#endif
-
-template <bool kStream>
+template <bool kStream, typename Lookup>
 HWY_INLINE void NormalizeStride(const Lookup& lookup, const uint8_t* t, const int32_t* scales,
                                 const int32_t* offsets, int32_t* result) {
-  lookup(t, [=](size_t i, Ints x) HWY_ATTR {
+  const hn::Rebind<uint8_t, decltype(kInts)> narrow;
+  const hn::RebindToUnsigned<decltype(kInts)> unsigned_ints;
+  HWY_UNROLL(4)
+  for (size_t i = 0; i < kFixedPointStride; i += kLanes) {
+    const Ints x = lookup(hn::PromoteTo(kInts, hn::LoadU(narrow, t + i)));
     const Ints product = hn::Mul(x, hn::LoadU(kInts, scales + i));
-    // A shift alone would round a negative product down, not toward zero.
-    const Ints bias =
-        hn::And(hn::BroadcastSignBit(product), hn::Set(kInts, (1 << kFractionBits) - 1));
-    const Ints sum = hn::Add(hn::ShiftRight<kFractionBits>(hn::Add(product, bias)),
-                             hn::LoadU(kInts, offsets + i));
+    // Shifting a negative product would round it down, not toward zero.
+    const auto size = hn::ShiftRight<kFractionBits>(hn::BitCast(unsigned_ints, hn::Abs(product)));
+    const Ints quotient = hn::IfNegativeThenNegOrUndefIfZero(product, hn::BitCast(kInts, size));
+    const Ints sum = hn::Add(quotient, hn::LoadU(kInts, offsets + i));
     if constexpr (kStream) {
       hn::Stream(sum, kInts, result + i);
     } else {
       hn::StoreU(sum, kInts, result + i);
     }
-  });
+  }
 }
 
-template <bool kStream>
-HWY_FLATTEN void NormalizeAs(const FixedPointTables& tables, const uint8_t* t, int32_t* result,
-                             int64_t begin, int64_t end) {
-  const Lookup lookup(tables.inputs);
+template <bool kStream, typename Lookup>
+HWY_FLATTEN void NormalizeWith(const Lookup lookup, const FixedPointTables& tables,
+                               const uint8_t* t, int32_t* result, int64_t begin, int64_t end) {
   const int32_t* scales = tables.scales;
   const int32_t* offsets = tables.offsets;
   const int64_t depth = tables.depth;
@@ -137,10 +124,14 @@ HWY_FLATTEN void NormalizeAs(const FixedPointTables& tables, const uint8_t* t, i
 
 void Normalize(const FixedPointTables& tables, const uint8_t* t, int32_t* result, int64_t begin,
                int64_t end) {
-  if ((end - begin) * sizeof(int32_t) >= kStreamedBytes && hn::IsAligned(kInts, result + begin)) {
-    NormalizeAs<true>(tables, t, result, begin, end);
+  const Evaluate evaluate(tables.grid);
+  if (!evaluate.Reproduces(tables.inputs)) {
+    NormalizeWith<false>(Gather{tables.inputs.data()}, tables, t, result, begin, end);
+  } else if ((end - begin) * sizeof(int32_t) >= kStreamedBytes &&
+             hn::IsAligned(kInts, result + begin)) {
+    NormalizeWith<true>(evaluate, tables, t, result, begin, end);
   } else {
-    NormalizeAs<false>(tables, t, result, begin, end);
+    NormalizeWith<false>(evaluate, tables, t, result, begin, end);
   }
 }
 

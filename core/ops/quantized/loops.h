@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <span>
 
+#include "core/ops/quantized/range.h"
 #include "core/tensor/dtype.h"
 
 namespace kiln {
@@ -18,7 +19,8 @@ inline constexpr int kFractionBits = 11;
 inline constexpr int kFixedPointStride = 64;
 
 struct FixedPointTables {
-  // By code.
+  // What the codes stand for, and the same in fixed point, by code.
+  Grid grid;
   std::array<int32_t, 256> inputs;
   // By channel, and then round again for another kFixedPointStride, so that a stride may start at
   // any channel.
