@@ -1,0 +1,81 @@
+"""quantized_batch_norm beside TensorFlow's, which has only the one kernel, from quint8 to qint32."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import peers
+from harness import Array, Case, Figure, race, require_close, timed
+from runner import Kiln
+
+EPSILON = 1e-3
+RANGES = {"t": (-6, 6), "m": (-1, 1), "v": (0.5, 2), "beta": (-1, 1), "gamma": (0.5, 1.5)}
+VARIANTS = {
+    "TENSORFLOW": "mode: TENSORFLOW",
+    "ACCURATE qint32": "out_type: QINT32",
+    "ACCURATE quint8": "out_type: QUINT8",
+    "ACCURATE qint8": "out_type: QINT8",
+}
+# By shape, in the order of VARIANTS.
+TARGETS = {(1, 56, 56, 64): (50, 50, 50, 50), (8, 56, 56, 256): (40, 15, 40, 40)}
+AVX2_TARGETS = (12, 12, 12, 12)
+
+
+def cases() -> Iterator[Case]:
+    for shape, targets in TARGETS.items():
+        name = f"quantized_batch_norm {list(shape)}"
+        yield Case(name, partial(batch_norm, shape, targets, {}))
+        avx2 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+        yield Case(f"{name} without AVX-512", partial(batch_norm, shape, AVX2_TARGETS, avx2))
+
+
+def decode(outputs: dict[str, Array]) -> Array:
+    codes = np.iinfo(outputs["result"].dtype)
+    return np.interp(
+        outputs["result"], (codes.min, codes.max), (outputs["result_min"], outputs["result_max"])
+    )
+
+
+def batch_norm(
+    shape: tuple[int, ...], targets: tuple[int, ...], environment: dict[str, str]
+) -> Iterator[Figure]:
+    random = np.random.default_rng(0)
+    inputs: dict[str, Array] = {}
+    weights: dict[str, Array] = {}
+    for name, (low, high) in RANGES.items():
+        tensors, size = (inputs, shape) if name == "t" else (weights, shape[-1:])
+        tensors[name] = random.integers(0, 256, size, np.uint8)
+        tensors[f"{name}_min"] = np.array(low, np.float32)
+        tensors[f"{name}_max"] = np.array(high, np.float32)
+
+    tf = peers.tensorflow()
+    tensorflow = partial(
+        tf.raw_ops.QuantizedBatchNormWithGlobalNormalization,
+        out_type=tf.qint32,
+        variance_epsilon=EPSILON,
+        scale_after_normalization=True,
+        **{
+            name: tf.bitcast(array, tf.quint8) if name in RANGES else tf.constant(array)
+            for name, array in (inputs | weights).items()
+        },
+    )
+    expected = tf.bitcast(tensorflow().result, tf.int32).numpy()
+
+    with ExitStack() as stack:
+        contenders = {"TensorFlow": timed(tensorflow)}
+        for variant, attribute in VARIANTS.items():
+            op = f"variance_epsilon: {EPSILON} scale_after_normalization: true {attribute}"
+            kiln = stack.enter_context(
+                Kiln(f"quantized_batch_norm {{ {op} }}", inputs, weights, environment=environment)
+            )
+            if variant == "TENSORFLOW":
+                require_close("TensorFlow", expected, kiln.outputs()["result"], tolerance=0)
+            else:
+                require_close("TensorFlow", expected / 2048, decode(kiln.outputs()), tolerance=0.01)
+            contenders[variant] = kiln.run
+        times = race(contenders)
+    for variant, target in zip(VARIANTS, targets, strict=True):
+        speedup = times["TensorFlow"] / times[variant]
+        detail = times.describe(variant, "TensorFlow")
+        yield Figure(f"{variant} speed / TF", speedup, at_least=target, detail=detail)
