@@ -9,6 +9,7 @@
 
 #include "absl/log/globals.h"
 #include "absl/strings/str_cat.h"
+#include "client/cli/records/commands.h"
 #include "client/cli/remote.h"
 #include "core/tensor/text.h"
 
@@ -152,6 +153,7 @@ int Main(int argc, char** argv) {
   }
   absl::Status outcome;
   AddRemoteCommands(app, arguments, outcome);
+  AddRecordCommands(app, outcome);
   // Last, since a command inherits the footer that there is when it is added.
   app.footer(std::string(kExamples));
 
