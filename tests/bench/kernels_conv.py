@@ -46,8 +46,9 @@ HIFI_GAN = (
     Layer(64, 32, taps=4, stride=2, upsampled=128),
 )
 
-# Layers of other kinds, which have no target, each with its length.
+# Other layers and lengths, which have no target, each with its length.
 OTHERS = {
+    "HiFi-GAN's first, short": (HIFI_GAN[0], 32),
     "EnCodec, stride 5": (Layer(256, 128, taps=10, stride=5), 600),
     "BigVGAN, depthwise": (Layer(192, 192, taps=12, stride=2, groups=192), 4096),
     "Conv-TasNet, one output": (Layer(512, 1, taps=16, stride=8), 4000),
@@ -56,7 +57,7 @@ OTHERS = {
 
 
 def cases() -> Iterator[Case]:
-    for frames in (32, 256):
+    for frames in (128, 256):
         yield Case(f"conv_transpose1d HiFi-GAN V1, {frames} frames", partial(hifi_gan, frames))
     yield Case("conv_transpose1d other layers", other_layers)
     yield Case("conv_transpose1d new shapes", new_shapes)

@@ -8,8 +8,15 @@
 namespace kiln {
 namespace {
 
-constexpr size_t kPrimitiveBytes = 128 << 10;
-constexpr size_t kScratchpadTableBytes = 8 << 10;
+// The four vectors that oneDNN works on at once. It reads a whole panel for every few rows, so a
+// narrow one stays near the L1 cache; and with four widths to compile, a layer is soon warm.
+constexpr int64_t kPanelFrames = 4 * kFrameMultiple;
+
+// A matmul holds 0.8 to 0.9 MiB whatever its sizes, mostly in tables of descriptors.
+constexpr size_t kPrimitiveBytes = 1 << 20;
+
+// A panel is too narrow for oneDNN to copy. It takes under 1 KiB, and a byte for every 25 inputs.
+size_t ScratchpadBytes(int64_t inputs) { return (4 << 10) + inputs / 16; }
 
 Primitive CompileMatmul(int64_t groups, int64_t rows, int64_t inputs, int64_t frames,
                         int64_t pitch) {
@@ -33,7 +40,7 @@ int64_t ProductElements(const BlockSizes& blocks) {
 
 TileMultiplier::TileMultiplier(int64_t inputs, const BlockSizes& blocks, Context& context)
     : inputs_(inputs),
-      panel_(blocks.panel),
+      panel_(std::min(kPanelFrames, blocks.frames)),
       pitch_(blocks.frames),
       context_(context),
       tile_(context.buffers.Allocate({DType::kFp32, {blocks.groups, inputs, blocks.frames}})),
@@ -41,9 +48,7 @@ TileMultiplier::TileMultiplier(int64_t inputs, const BlockSizes& blocks, Context
 
 size_t TileMultiplier::Bytes(int64_t inputs, const BlockSizes& blocks) {
   const int64_t tile = blocks.groups * inputs * blocks.frames;
-  // Each of the two primitives has a scratchpad, with some tables and at most a copy of its panel.
-  const int64_t scratchpad = kScratchpadTableBytes + inputs * blocks.panel * sizeof(float);
-  return (tile + ProductElements(blocks)) * sizeof(float) + 2 * scratchpad;
+  return (tile + ProductElements(blocks)) * sizeof(float) + 2 * ScratchpadBytes(inputs);
 }
 
 void TileMultiplier::Load(const Tensor& x, Interval groups, Interval frames) {

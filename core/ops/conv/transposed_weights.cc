@@ -15,10 +15,6 @@ namespace {
 constexpr int64_t kTileElements = 128 << 10;
 constexpr int64_t kBlockRows = 128;
 constexpr int64_t kBlockFrames = 256;
-// oneDNN reads a whole panel for every few rows, so a panel (64 KiB) should about fit the L1 cache.
-// It must also fill the four vectors that oneDNN works on.
-constexpr int64_t kPanelElements = 16 << 10;
-constexpr int64_t kMinPanelFrames = 64;
 
 // Weights are transposed in patches that fit the L1 cache.
 constexpr int64_t kPatchInputs = 16;
@@ -64,16 +60,13 @@ BlockSizes ChooseBlocks(const FilterSizes& filter) {
   const auto fitting = [](int64_t room, int64_t each, int64_t most) {
     return std::clamp<int64_t>(room / each, 1, most);
   };
-  const auto frames_in = [&](int64_t room) -> int64_t {
-    return std::bit_floor<uint64_t>(fitting(room, filter.inputs, kBlockFrames));
-  };
-  const int64_t frames = frames_in(kTileElements);
+  const auto frames = static_cast<int64_t>(
+      std::bit_floor<uint64_t>(fitting(kTileElements, filter.inputs, kBlockFrames)));
   return {.groups = std::min(fitting(kBlockRows, filter.outputs * filter.taps, filter.groups),
                              fitting(kTileElements, filter.inputs * frames, filter.groups)),
           .outputs = fitting(kBlockRows, filter.taps, filter.outputs),
           .taps = std::min(kBlockRows, filter.taps),
-          .frames = frames,
-          .panel = std::min(frames, std::max(kMinPanelFrames, frames_in(kPanelElements)))};
+          .frames = frames};
 }
 
 TransposedWeights TransposedWeights::Pack(const FilterSizes& filter, const Tensor& weight,

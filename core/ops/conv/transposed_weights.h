@@ -27,8 +27,6 @@ struct BlockSizes {
   int64_t outputs;
   int64_t taps;
   int64_t frames;
-  // The frames are multiplied in panels of this many, which divides them.
-  int64_t panel;
 
   int64_t rows() const { return groups * outputs * taps; }
 };
