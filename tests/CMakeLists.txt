@@ -30,4 +30,6 @@ if(KILN_BUILD_PROGRAMS)
   # What `./dev bench` builds.
   add_custom_target(benchmarks)
   kiln_add_folders(*)
+elseif(KILN_FUZZ)
+  add_subdirectory(fuzz)
 endif()

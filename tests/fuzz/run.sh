@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Runs the named fuzzers, or all, for SECONDS each (600) under ASan and UBSan. Use it as
+#   ./dev fuzz [NAME...] [SECONDS]
+# A fuzzer's corpus, and any input that fails, stay in $KILN_FUZZ_CORPUS (build/fuzz/corpus).
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/../.."
+readonly all=(msgpack json bincode burnpack safetensors gzip npy manifest)
+readonly corpus=${KILN_FUZZ_CORPUS:-build/fuzz/corpus}
+
+names=()
+seconds=600
+for argument in "$@"; do
+  if [[ $argument =~ ^[1-9][0-9]*$ ]]; then
+    seconds=$argument
+  elif [[ " ${all[*]} " == *" $argument "* ]]; then
+    names+=("$argument")
+  else
+    echo "fuzz: $argument is neither a number of seconds nor one of: ${all[*]}" >&2
+    exit 2
+  fi
+done
+[[ ${#names[@]} -gt 0 ]] || names=("${all[@]}")
+
+[[ -f build/fuzz/build.ninja ]] || cmake --preset fuzz --log-level=WARNING
+cmake --build build/fuzz --target "${names[@]/#/fuzz_}"
+
+# As in the sanitize preset: the prebuilt libraries do not keep ASan's annotations up.
+export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0
+for name in "${names[@]}"; do
+  case $name in
+    npy | manifest) seeds=tests/fuzz/seeds/$name ;;
+    *) seeds=tests/data/burn ;;
+  esac
+  mkdir -p "$corpus/$name"
+  "build/fuzz/bin/fuzz_$name" -max_total_time="$seconds" -max_len=16384 -timeout=10 \
+    -rss_limit_mb=1024 -dict=tests/fuzz/words.dict -print_final_stats=1 \
+    -artifact_prefix="$corpus/$name-" "$corpus/$name" "$seeds"
+done
