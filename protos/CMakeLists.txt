@@ -10,14 +10,25 @@ target_link_libraries(kiln_messages PUBLIC protobuf::libprotobuf)
 # Every generated header, for tools that read the sources without building them.
 add_custom_target(kiln_generated DEPENDS kiln_messages)
 
-if(KILN_BUILD_PROGRAMS)
-  find_package(gRPC CONFIG REQUIRED GLOBAL)
-  add_library(kiln_services STATIC)
-  protobuf_generate(TARGET kiln_services LANGUAGE grpc
-    PROTOS kiln/v1/inference.proto kiln/v1/models.proto
+function(generate_stubs target)
+  protobuf_generate(TARGET ${target} LANGUAGE grpc PROTOS ${ARGN}
     IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR}
     GENERATE_EXTENSIONS .grpc.pb.h .grpc.pb.cc
     PLUGIN "protoc-gen-grpc=$<TARGET_FILE:gRPC::grpc_cpp_plugin>")
-  target_link_libraries(kiln_services PUBLIC kiln_messages gRPC::grpc++)
-  add_dependencies(kiln_generated kiln_services)
+  target_link_libraries(${target} PUBLIC gRPC::grpc++)
+endfunction()
+
+if(KILN_BUILD_PROGRAMS)
+  find_package(gRPC CONFIG REQUIRED GLOBAL)
+  add_library(kiln_services STATIC)
+  generate_stubs(kiln_services kiln/v1/inference.proto kiln/v1/models.proto)
+  target_link_libraries(kiln_services PUBLIC kiln_messages)
+
+  # Apart, so that a program can link Kiln's client beside Triton's, which has these names too.
+  add_library(kiln_open_inference STATIC)
+  protobuf_generate(TARGET kiln_open_inference PROTOS inference/open_inference.proto
+    IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+  generate_stubs(kiln_open_inference inference/open_inference.proto)
+  target_include_directories(kiln_open_inference SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(kiln_generated kiln_services kiln_open_inference)
 endif()

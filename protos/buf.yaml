@@ -7,3 +7,6 @@ lint:
     - ENUM_VALUE_PREFIX
     - ENUM_ZERO_VALUE_SUFFIX
     - SERVICE_SUFFIX
+  # Its names are the protocol's.
+  ignore:
+    - inference

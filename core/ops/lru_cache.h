@@ -41,12 +41,18 @@ class LruCache {
     if (!added) return slot->second->value;
     slot->second = entries_.insert(entries_.begin(), {key, value, bytes});
     bytes_ += bytes;
-    while (bytes_ > capacity_) {
-      bytes_ -= entries_.back().bytes;
-      index_.erase(entries_.back().key);
-      evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
-    }
+    while (bytes_ > capacity_) Evict(std::prev(entries_.end()), evicted);
     return value;
+  }
+
+  // Drops the entries whose keys satisfy `unwanted`.
+  template <typename Predicate>
+  void EraseIf(Predicate unwanted) {
+    std::list<Entry> evicted;
+    absl::MutexLock lock(mutex_);
+    for (auto next = entries_.begin(); next != entries_.end();) {
+      if (const auto entry = next++; unwanted(entry->key)) Evict(entry, evicted);
+    }
   }
 
   size_t bytes() const {
@@ -67,6 +73,13 @@ class LruCache {
     Handle value;
     size_t bytes;
   };
+
+  void Evict(std::list<Entry>::iterator entry, std::list<Entry>& evicted)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    bytes_ -= entry->bytes;
+    index_.erase(entry->key);
+    evicted.splice(evicted.end(), entries_, entry);
+  }
 
   const size_t capacity_;
   mutable absl::Mutex mutex_;

@@ -46,6 +46,7 @@ absl::StatusOr<std::unique_ptr<Module>> Module::Create(v1::Op op, const NamedTen
   for (const auto& [name, tensor] : weights) {
     const Port* port = module->FindPort(name);
     if (port == nullptr) return About(module->name_, UnknownTensor(name, module->ports_));
+    module->weight_specs_.Add(port->name, tensor.spec());
     module->weights_.Add(port->name, tensor);
   }
   return module;
@@ -70,12 +71,12 @@ absl::StatusOr<Outline> Module::Infer(const NamedSpecs& inputs, const OpLimits& 
       if (tensors.contains(name)) {
         return absl::InvalidArgumentError(absl::StrCat(name, " is sent twice"));
       }
-      if (weights_.contains(name)) {
+      if (weight_specs_.contains(name)) {
         return absl::InvalidArgumentError(absl::StrCat(name, " is both sent and hosted"));
       }
       tensors.Add(name, spec);
     }
-    for (const auto& [name, tensor] : weights_) tensors.Add(name, tensor.spec());
+    for (const auto& [name, spec] : weight_specs_) tensors.Add(name, spec);
     for (const Port& port : ports_) {
       if (!port.optional && !tensors.contains(port.name)) {
         return absl::InvalidArgumentError(absl::StrCat(port.name, " is missing"));
@@ -96,11 +97,10 @@ absl::StatusOr<const Kernel*> Module::SharedKernel(Context& context) const {
   return kernel_.get();
 }
 
-absl::Status Module::Prepare(const NamedSpecs& inputs, Context& context) const {
-  for (const auto& input : inputs) {
-    if (FindPort(input.name)->weight) return absl::OkStatus();
-  }
-  return Guarded(name_, [&] { return SharedKernel(context).status(); });
+absl::Status Module::Pack(Context& context) {
+  ABSL_RETURN_IF_ERROR(Guarded(name_, [&] { return SharedKernel(context).status(); }));
+  weights_ = {};
+  return absl::OkStatus();
 }
 
 absl::Status Module::Run(const NamedTensors& inputs, NamedTensors& outputs,

@@ -23,13 +23,16 @@ class Module {
 
   std::string_view name() const { return name_; }
   const Ports& ports() const { return ports_; }
+  // Null if there is none.
+  const Port* FindPort(std::string_view name) const;
 
   // What Run() would make of such inputs, or what is wrong with them.
   absl::StatusOr<Outline> Infer(const NamedSpecs& inputs, const OpLimits& limits) const;
 
-  // Packs the weights now, instead of in the first Run(), unless `inputs` holds some of them.
-  // Infer() must have accepted `inputs`.
-  absl::Status Prepare(const NamedSpecs& inputs, Context& context) const;
+  // Packs the weights now, instead of in the first Run(), and lets go of the originals. Only for a
+  // module that is not yet shared, that Infer() has accepted, and that no call will send weights
+  // to.
+  absl::Status Pack(Context& context);
 
   // Fills `outputs`, which the caller has allocated as Infer() outlined them for `inputs`.
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs, Context& context) const;
@@ -37,13 +40,13 @@ class Module {
  private:
   Module(v1::Op op, const OpDefinition& definition);
 
-  const Port* FindPort(std::string_view name) const;
   absl::StatusOr<const Kernel*> SharedKernel(Context& context) const;
 
   const v1::Op op_;
   const OpDefinition& definition_;
   const std::string_view name_;
   const Ports ports_;
+  NamedSpecs weight_specs_;
   NamedTensors weights_;
 
   mutable absl::Mutex mutex_;

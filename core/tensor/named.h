@@ -4,6 +4,7 @@
 
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "core/tensor/tensor.h"
@@ -39,6 +40,13 @@ class Named {
   // `name` must be present.
   const T& at(std::string_view name) const { return *Find(name); }
   T& at(std::string_view name) { return *Find(name); }
+
+  std::vector<std::string_view> names() const {
+    std::vector<std::string_view> names;
+    names.reserve(size());
+    for (const Entry& entry : entries_) names.push_back(entry.name);
+    return names;
+  }
 
   const Entry& operator[](size_t index) const { return entries_[index]; }
   Entry& operator[](size_t index) { return entries_[index]; }

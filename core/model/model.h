@@ -1,0 +1,39 @@
+// What a version's files hold, in memory.
+
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/model/files.h"
+#include "core/model/graph.h"
+#include "core/record/record.h"
+
+namespace kiln {
+
+// Shared only as const. It needs none of its files to run.
+struct Model {
+  // `path` is a version's folder, or a record.
+  static absl::StatusOr<Model> Load(const std::filesystem::path& path, const LoadOptions& options,
+                                    Context& context);
+
+  // An estimate of the memory that it holds.
+  size_t bytes() const;
+
+  // Null without a manifest.
+  std::unique_ptr<const Graph> graph;
+  // Kept only if its modules are exposed.
+  std::optional<Record> record;
+  std::vector<Warning> warnings;
+  bool has_manifest = false;
+  // The files that it was read from, by name.
+  std::map<std::string, Digest> files;
+};
+
+}  // namespace kiln

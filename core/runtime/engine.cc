@@ -1,0 +1,226 @@
+#include "core/runtime/engine.h"
+
+#include <algorithm>
+#include <new>
+#include <utility>
+#include <vector>
+
+#include "absl/hash/hash.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "core/model/binding.h"
+#include "core/ops/table.h"
+#include "core/runtime/refusal.h"
+#include "core/tensor/text.h"
+
+namespace kiln {
+namespace {
+
+// A hand-off costs two thread switches. Running in place holds up the thread's other calls instead.
+constexpr std::chrono::microseconds kCheap(100);
+
+// What a cached module takes besides its packed weights.
+constexpr size_t kModuleOverhead = 2048;
+
+absl::Status CheckInput(const Request::Input& input, const Limits& limits) {
+  if (input.spec.rank() > limits.record.rank) {
+    return absl::ResourceExhaustedError(absl::StrCat("its rank is ", input.spec.rank(),
+                                                     ", but --max-rank is ", limits.record.rank));
+  }
+  ABSL_ASSIGN_OR_RETURN(const size_t bytes, input.spec.CheckedBytes());
+  if (bytes == input.data.size()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(input.spec, " takes ", bytes, " bytes, but its data has ", input.data.size()));
+}
+
+// Whether anyone still wants the answer.
+absl::Status CheckWanted(const Job& job) {
+  if (job.deadline != absl::InfiniteFuture() && absl::Now() >= job.deadline) {
+    return Refusal("expired",
+                   absl::DeadlineExceededError("the deadline passed before the request had run"));
+  }
+  if (job.cancelled != nullptr && *job.cancelled) {
+    return Refusal("cancelled", absl::CancelledError("the caller left"));
+  }
+  return absl::OkStatus();
+}
+
+// Each model has a queue, and so has each op that is sent its weights.
+size_t QueueOf(const Job& job) {
+  if (job.response.model != nullptr) return absl::HashOf(job.response.model->name);
+  return absl::HashOf(OpName(*job.request.op));
+}
+
+// The one copy that an input gets. Its pieces go back to the transport at once.
+std::vector<Tensor> TakeInputs(Request& request, BufferPool& buffers) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(request.inputs.size());
+  for (Request::Input& input : request.inputs) {
+    auto* end = reinterpret_cast<char*>(
+        tensors.emplace_back(buffers.Allocate(input.spec)).mutable_bytes().data());
+    for (const std::string_view piece : input.data.Chunks()) {
+      end = std::copy(piece.begin(), piece.end(), end);
+    }
+    input.data.Clear();
+  }
+  return tensors;
+}
+
+}  // namespace
+
+Engine::Engine(const Repository& repository, Caches& caches, const Limits& limits, Threads threads)
+    : repository_(repository),
+      caches_(caches),
+      limits_(limits),
+      threads_per_request_(threads.per_request),
+      admission_(limits),
+      scheduler_(threads.total / threads.per_request) {}
+
+absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
+  v1::Op& op = *job.request.op;
+  const Served* model = job.response.model.get();
+  ABSL_ASSIGN_OR_RETURN(const OpDefinition* definition, FindOp(op));
+  if (definition->fill_defaults != nullptr) definition->fill_defaults(op);
+  const Caches::ModuleKey key(model == nullptr ? 0 : model->serial, job.request.path,
+                              op.SerializeAsString());
+  job.module = caches_.modules.Find(key);
+  const bool cached = job.module != nullptr;
+  if (model != nullptr && !model->record) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("model ", Quoted(model->name),
+                     " offers only its graph; its manifest does not say expose_modules: true"));
+  }
+  if (!cached) {
+    NamedTensors weights;
+    if (model != nullptr) {
+      ABSL_ASSIGN_OR_RETURN(weights, FindWeights(op, *model->record, job.request.path));
+    }
+    ABSL_ASSIGN_OR_RETURN(job.module, Module::Create(op, weights));
+  }
+  if (model != nullptr) {
+    if (auto warning = CheckBurnVersion(op, *model->record)) {
+      job.response.warnings.push_back(*std::move(warning));
+    }
+  }
+
+  Plan::Values values;
+  for (const auto& [name, spec] : inputs) values.Add(name, job.plan.AddInput(spec));
+  ABSL_ASSIGN_OR_RETURN(const Plan::Values outputs,
+                        job.plan.AddStep("", *job.module, values, limits_.op));
+  ABSL_RETURN_IF_ERROR(
+      About(job.module->name(), job.plan.SetOutputs(outputs, job.request.outputs)));
+  if (!cached) {
+    // Only what is known to be valid is worth keeping.
+    const size_t bytes = kModuleOverhead + std::get<2>(key).size() + job.plan.prepared_bytes();
+    job.unpacked_bytes = job.plan.prepared_bytes();
+    caches_.modules.Insert(key, job.module, bytes);
+  }
+  return absl::HashOf(key);
+}
+
+absl::StatusOr<size_t> Engine::PlanGraph(Job& job, const NamedSpecs& inputs) {
+  const Served& model = *job.response.model;
+  if (model.graph == nullptr) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("model ", Quoted(model.name),
+                     " has no graph, since it has no manifest with nodes; its modules serve as the "
+                     "weights of ops"));
+  }
+  absl::StatusOr<Plan> plan = model.graph->MakePlan(inputs, job.request.outputs, limits_.op);
+  if (!plan.ok()) return About(absl::StrCat("model ", Quoted(model.name)), plan.status());
+  job.plan = *std::move(plan);
+  return absl::HashOf(model.serial);
+}
+
+absl::StatusOr<size_t> Engine::Prepare(Job& job) {
+  const Request& request = job.request;
+  if (request.model || !request.op) {
+    ABSL_ASSIGN_OR_RETURN(job.response.model,
+                          repository_.Find(request.model.value_or(""), request.version));
+  }
+  NamedSpecs inputs;
+  size_t received = 0;
+  size_t fingerprint = 0;
+  for (const Request::Input& input : request.inputs) {
+    if (const absl::Status status = CheckInput(input, limits_); !status.ok()) {
+      return About(absl::StrCat("tensor ", Quoted(input.name)), status);
+    }
+    inputs.Add(input.name, input.spec);
+    received += input.data.size();
+    fingerprint = absl::HashOf(fingerprint, input.spec);
+  }
+  ABSL_ASSIGN_OR_RETURN(const size_t work,
+                        request.op ? PlanOp(job, inputs) : PlanGraph(job, inputs));
+
+  const Plan::Footprint footprint = job.plan.Measure(threads_per_request_);
+  if (footprint.outputs > limits_.output_bytes) {
+    return Refusal("output_bytes",
+                   absl::ResourceExhaustedError(
+                       absl::StrCat("the outputs would take ", footprint.outputs,
+                                    " bytes, but --max-output-bytes is ", limits_.output_bytes)));
+  }
+  // The inputs exist twice while they are copied.
+  const size_t needed = std::max(2 * received, footprint.peak + job.unpacked_bytes);
+  ABSL_RETURN_IF_ERROR(job.ticket.Reserve({QueueOf(job), received, needed}));
+  return absl::HashOf(fingerprint, work);
+}
+
+void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
+  const absl::StatusOr<size_t> fingerprint = Prepare(job);
+  if (!fingerprint.ok()) {
+    job.response.status = fingerprint.status();
+    std::move(done)();
+    return;
+  }
+  const Clock::time_point now = Clock::now();
+  if (run_times_.Latest(*fingerprint).value_or(kCheap) < kCheap &&
+      scheduler_.TryRunHere([&] { Run(job, *fingerprint, 1, now); })) {
+    std::move(done)();
+    return;
+  }
+  scheduler_.Submit(QueueOf(job), [this, &job, now, fingerprint = *fingerprint,
+                                   done = std::move(done)]() mutable {
+    Run(job, fingerprint, threads_per_request_, now);
+    std::move(done)();
+  });
+}
+
+absl::Status Engine::CheckTimely(const Job& job, size_t fingerprint) const {
+  ABSL_RETURN_IF_ERROR(CheckWanted(job));
+  if (job.deadline == absl::InfiniteFuture()) return absl::OkStatus();
+  // Under overload every job reaches a worker just before its deadline. To run them all would be to
+  // answer none in time.
+  const auto left = absl::ToChronoMicroseconds(job.deadline - absl::Now());
+  const auto expected = run_times_.Latest(fingerprint);
+  if (!expected || left >= 2 * *expected || left >= *job.response.queue_time || queued() == 0) {
+    return absl::OkStatus();
+  }
+  return Refusal("expired", absl::DeadlineExceededError(
+                                "the request waited too long to be answered by its deadline"));
+}
+
+void Engine::Run(Job& job, size_t fingerprint, int threads, Clock::time_point submitted) {
+  Response& response = job.response;
+  const Clock::time_point started = Clock::now();
+  response.queue_time = started - submitted;
+  response.status = CheckTimely(job, fingerprint);
+  if (!response.status.ok()) return;
+
+  Context context{caches_.buffers, caches_.primitives, threads, std::move(response.warnings)};
+  absl::StatusOr<NamedTensors> outputs;
+  try {
+    outputs = job.plan.Run(TakeInputs(job.request, caches_.buffers), context,
+                           [&] { return CheckWanted(job); });
+  } catch (const std::bad_alloc&) {
+    outputs = absl::ResourceExhaustedError("out of memory");
+  }
+  response.compute_time = Clock::now() - started;
+  response.warnings = std::move(context.warnings);
+  response.status = outputs.status();
+  if (!outputs.ok()) return;
+  response.outputs = *std::move(outputs);
+  run_times_.Note(fingerprint, *response.compute_time);
+}
+
+}  // namespace kiln

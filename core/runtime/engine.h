@@ -1,0 +1,61 @@
+// Runs requests: look up, infer shapes, reserve memory, run on a worker.
+
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+
+#include "absl/functional/any_invocable.h"
+#include "core/runtime/admission.h"
+#include "core/runtime/caches.h"
+#include "core/runtime/job.h"
+#include "core/runtime/limits.h"
+#include "core/runtime/repository.h"
+#include "core/runtime/run_times.h"
+#include "core/runtime/scheduler.h"
+
+namespace kiln {
+
+struct Threads {
+  // Workers times `per_request` stays within it.
+  int total = 1;
+  int per_request = 1;
+};
+
+// Thread-safe. It must outlive its jobs, and the repository and caches must outlive it.
+class Engine {
+ public:
+  Engine(const Repository& repository, Caches& caches, const Limits& limits, Threads threads);
+
+  // Fills in the job's response and calls `done`, on this thread or on a worker. The job must hold
+  // a ticket from admission().
+  void Submit(Job& job, absl::AnyInvocable<void() &&> done);
+
+  Admission& admission() { return admission_; }
+  const Limits& limits() const { return limits_; }
+  Admission::Load admitted() const { return admission_.load(); }
+  size_t queued() const { return scheduler_.queued(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // Both return a hash of what is to be run, less its inputs.
+  absl::StatusOr<size_t> PlanOp(Job& job, const NamedSpecs& inputs);
+  absl::StatusOr<size_t> PlanGraph(Job& job, const NamedSpecs& inputs);
+  // Returns a hash of everything that decides how long the job takes.
+  absl::StatusOr<size_t> Prepare(Job& job);
+  // Fails for a job that has waited so long that its answer would come too late.
+  absl::Status CheckTimely(const Job& job, size_t fingerprint) const;
+  void Run(Job& job, size_t fingerprint, int threads, Clock::time_point submitted);
+
+  const Repository& repository_;
+  Caches& caches_;
+  const Limits limits_;
+  const int threads_per_request_;
+  Admission admission_;
+  RunTimes run_times_;
+  // Last, so that the workers stop first.
+  Scheduler scheduler_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,40 @@
+// The bounds on what the server takes on. Each is the flag named beside it.
+
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+
+#include "core/ops/op.h"
+#include "core/record/record.h"
+
+namespace kiln {
+
+struct Limits {
+  // The defaults for a process that may use `memory` bytes.
+  explicit Limits(size_t memory)
+      : request_bytes(std::min<size_t>(256 << 20, memory / 8)),
+        output_bytes(request_bytes),
+        admitted_bytes(memory / 3),
+        idle_buffer_bytes(std::min<size_t>(256 << 20, memory / 16)),
+        primitive_cache_bytes(std::min<size_t>(64 << 20, memory / 16)),
+        module_cache_bytes(memory / 16) {
+    record.bytes = memory / 2;
+  }
+
+  size_t request_bytes;                 // --max-request-bytes
+  size_t output_bytes;                  // --max-output-bytes
+  size_t admitted_requests = 1024;      // --max-admitted-requests
+  size_t admitted_bytes;                // --max-admitted-bytes
+  int model_share = 75;                 // --max-model-share, in percent
+  size_t look_ahead_bytes = 512 << 10;  // --look-ahead-bytes
+  size_t idle_buffer_bytes;             // --idle-buffer-bytes
+  size_t primitive_cache_bytes;         // --primitive-cache-bytes
+  size_t module_cache_bytes;            // --module-cache-bytes
+  OpLimits op;                          // --max-normalized-length
+  // --max-rank, which bounds requests too; --max-record-tensors; --max-record-nesting; and
+  // --max-model-bytes, for all the models together.
+  RecordLimits record;
+};
+
+}  // namespace kiln

@@ -1,0 +1,279 @@
+#include "core/runtime/loader.h"
+
+#include <algorithm>
+#include <chrono>
+#include <limits>
+#include <new>
+#include <ranges>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include "absl/log/log.h"
+#include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "core/model/pin.h"
+#include "core/runtime/staging.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string Subject(const ModelName& name, int64_t version) {
+  return absl::StrCat("model ", name, version > 0 ? absl::StrCat(" version ", version) : "");
+}
+
+// Why the newest version that failed did so.
+absl::Status FirstError(const ModelName& name, const Repository::Versions& versions) {
+  for (const auto& [number, entry] : versions) {
+    ABSL_RETURN_IF_ERROR(About(Subject(name, number) + " did not load", entry.error));
+  }
+  return absl::OkStatus();
+}
+
+void LogChanges(const ModelName& name, const Repository::Versions& before,
+                const Repository::Versions& after) {
+  const auto in = [](const Repository::Versions& versions, int64_t number) {
+    return versions.contains(number) ? versions.at(number).model : nullptr;
+  };
+  for (const auto& [number, entry] : after) {
+    LOG_IF(ERROR, !entry.error.ok())
+        << Subject(name, number) << " did not load: " << entry.error.message();
+    if (entry.model == nullptr || entry.model == in(before, number)) continue;
+    LOG(INFO) << Subject(name, number) << " is serving";
+    for (const Warning& warning : entry.model->warnings) {
+      LOG(WARNING) << Subject(name, number) << ": " << warning.message;
+    }
+  }
+  for (const auto& [number, entry] : before) {
+    LOG_IF(INFO, entry.model != nullptr && in(after, number) == nullptr)
+        << Subject(name, number) << " is no longer serving";
+  }
+}
+
+absl::StatusOr<int64_t> FreeVersion(const v1::VersionFiles& header, const Survey& survey) {
+  if (!header.has_version()) {
+    const int64_t highest = survey.versions.empty() ? 0 : survey.versions.begin()->first;
+    if (highest < std::numeric_limits<int64_t>::max()) return highest + 1;
+    return absl::FailedPreconditionError("no version can follow the highest there is");
+  }
+  if (header.version() <= 0) return absl::InvalidArgumentError("a version must be positive");
+  if (!survey.versions.contains(header.version())) return header.version();
+  return absl::AlreadyExistsError(
+      absl::StrCat("there is a version ", header.version(), " already"));
+}
+
+// Publishes an upload that has loaded, and returns its version.
+absl::StatusOr<int64_t> Store(const v1::VersionFiles& header, const fs::path& place,
+                              bool has_manifest, const Repository::Versions& before,
+                              Staging& staging) {
+  for (int64_t taken = 0;;) {
+    const Survey survey = Survey::Of(place);
+    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion(header, survey));
+    if (!has_manifest) {
+      ABSL_RETURN_IF_ERROR(About("the upload", CheckMayLackManifest(version, survey, before)));
+    }
+    const absl::Status status = staging.Publish(version);
+    if (status.ok()) return version;
+    // Another replica may have taken the number just now.
+    if (!absl::IsAlreadyExists(status) || std::exchange(taken, version) == version) return status;
+  }
+}
+
+}  // namespace
+
+Loader::Loader(Layout layout, Repository& repository, Caches& caches, const Limits& limits,
+               std::function<void()> on_complete, Disk& disk)
+    : layout_(std::move(layout)),
+      repository_(repository),
+      caches_(caches),
+      limits_(limits),
+      on_complete_(std::move(on_complete)),
+      disk_(disk) {}
+
+absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repository& repository,
+                                                     Caches& caches, const Limits& limits,
+                                                     std::function<void()> on_complete,
+                                                     Disk& disk) {
+  ABSL_ASSIGN_OR_RETURN(Layout layout, Layout::Open(path));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelName> names, layout.Names());
+  auto loader = absl::WrapUnique(
+      new Loader(std::move(layout), repository, caches, limits, std::move(on_complete), disk));
+  absl::MutexLock lock(loader->mutex_);
+  Staging::RemoveAbandoned(path);
+  for (const ModelName& name : names) {
+    Staging::RemoveAbandoned(*loader->layout_.Place(name));
+    repository.Publish(name, {{0, {.loading = true}}});
+    loader->awaited_.insert(name);
+  }
+  LOG_IF(WARNING, names.empty()) << Printable(path.native()) << " holds no models";
+  return loader;
+}
+
+absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
+                                                     const Survey::Version& files) {
+  LoadOptions options{limits_.op, limits_.record};
+  options.record_limits.bytes -= std::min(limits_.record.bytes, repository_.SettledBytes());
+  Context context{caches_.buffers, caches_.primitives};
+  const auto started = std::chrono::steady_clock::now();
+  absl::StatusOr<Model> model;
+  try {
+    model = Model::Load(files.path, options, context);
+  } catch (const std::bad_alloc&) {
+    model = absl::ResourceExhaustedError("out of memory");
+  }
+  if (Stamp(files.path) != files.stamp) {
+    return absl::AbortedError("its files changed while they were being read");
+  }
+  ABSL_RETURN_IF_ERROR(model.status());
+  std::error_code unreadable;
+  return absl::WrapUnique(
+      new Served{*std::move(model), name.text(), /*version=*/0, /*serial=*/0,
+                 fs::is_directory(files.path, unreadable) ? files.path : files.path.parent_path(),
+                 files.stamp, std::chrono::steady_clock::now() - started});
+}
+
+Repository::Versions Loader::Prepare(const ModelName& name, const Survey& survey,
+                                     const ModelHandle& fresh) {
+  const Repository::Versions before = repository_.List(name.text());
+  return Choose(survey, before, [&](int64_t number) -> absl::StatusOr<ModelHandle> {
+    if (fresh != nullptr && fresh->version == number) return fresh;
+    Repository::Versions meanwhile = before;
+    meanwhile[number].loading = true;
+    if (meanwhile.contains(0) && meanwhile[0].loading) meanwhile.erase(0);
+    repository_.Publish(name, std::move(meanwhile));
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Served> model, Read(name, survey.versions.at(number)));
+    model->version = number;
+    return repository_.Adopt(std::move(model));
+  });
+}
+
+void Loader::Apply(const ModelName& name, const Survey& survey, Repository::Versions versions) {
+  LogChanges(name, repository_.List(name.text()), versions);
+  const auto serves = [&](int64_t number) {
+    return versions.contains(number) && versions.at(number).model != nullptr;
+  };
+  const bool complete = survey.pin.ok() && std::ranges::all_of(survey.pin->versions(), serves) &&
+                        std::ranges::any_of(std::views::keys(versions), serves);
+  repository_.Publish(name, std::move(versions));
+  watches_[name] = {survey.stamp, survey.stamp};
+  if (complete) NoLongerAwait(name);
+}
+
+void Loader::NoLongerAwait(const ModelName& name) {
+  if (awaited_.erase(name) > 0 && awaited_.empty()) on_complete_();
+}
+
+void Loader::LoadAll() {
+  mutex_.lock();
+  const std::set<ModelName> names = awaited_;
+  mutex_.unlock();
+  if (names.empty()) on_complete_();
+  for (const ModelName& name : names) {
+    absl::MutexLock lock(mutex_);
+    if (stopping_ || watches_.contains(name)) continue;
+    const Survey survey = Survey::Of(*layout_.Place(name));
+    Apply(name, survey, Prepare(name, survey));
+  }
+}
+
+void Loader::Poll() {
+  absl::MutexLock lock(mutex_);
+  const absl::StatusOr<std::vector<ModelName>> listed = layout_.Names();
+  if (!listed.ok()) {
+    LOG_EVERY_N_SEC(ERROR, 60) << "cannot poll: " << listed.status().message();
+    return;
+  }
+  const std::set<ModelName> present(listed->begin(), listed->end());
+  for (const ModelName& name : present) watches_.try_emplace(name);
+  for (auto next = watches_.begin(); next != watches_.end() && !stopping_;) {
+    const auto current = next++;
+    auto& [name, watch] = *current;
+    const Survey survey = Survey::Of(*layout_.Place(name));
+    if (std::exchange(watch.seen, survey.stamp) != survey.stamp) continue;
+    if (!present.contains(name)) {
+      LogChanges(name, repository_.List(name.text()), {});
+      repository_.Publish(name, {});
+      NoLongerAwait(name);
+      watches_.erase(current);
+    } else if (!watch.unloaded && watch.applied != survey.stamp) {
+      Apply(name, survey, Prepare(name, survey));
+    }
+  }
+}
+
+absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& pin) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  if (pin) {
+    ABSL_RETURN_IF_ERROR(CheckPin(*pin));
+  }
+  absl::MutexLock lock(mutex_);
+  Survey survey = Survey::Of(place);
+  if (absl::IsNotFound(survey.error)) return About(Subject(name, 0), survey.error);
+  const Repository::Versions before = repository_.List(name.text());
+  if (pin) survey.pin = *pin;
+  Repository::Versions after = Prepare(name, survey);
+  absl::Status status = FirstError(name, after);
+  if (pin && status.ok()) status = About("cannot store the pin", WritePin(*pin, place, disk_));
+  if (!pin || status.ok()) {
+    Apply(name, survey, std::move(after));
+    return status;
+  }
+  // To serve by a pin that is not on disk would last only until the next restart.
+  Repository::Versions unchanged = before;
+  for (const auto& [number, entry] : after) {
+    if (!entry.error.ok()) unchanged[number].error = entry.error;
+  }
+  repository_.Publish(name, std::move(unchanged));
+  return status;
+}
+
+absl::Status Loader::Unload(const ModelName& name) {
+  absl::MutexLock lock(mutex_);
+  Repository::Versions versions = repository_.List(name.text());
+  if (versions.empty()) return repository_.Find(name.text(), std::nullopt).status();
+  LogChanges(name, versions, {});
+  for (auto& [number, entry] : versions) entry = {};
+  repository_.Publish(name, std::move(versions));
+  watches_[name].unloaded = true;
+  NoLongerAwait(name);
+  repository_.SettledBytes();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header, NextBytes next) {
+  ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(header.model()));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_RETURN_IF_ERROR(CheckFiles(header, limits_.record.bytes));
+  ABSL_RETURN_IF_ERROR(FreeVersion(header, Survey::Of(place)).status());
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
+  const fs::path folder = staging->folder();
+  ABSL_RETURN_IF_ERROR(ReceiveFiles(header, next, folder, disk_));
+
+  absl::MutexLock lock(mutex_);
+  absl::StatusOr<std::unique_ptr<Served>> read = Read(name, {folder, Stamp(folder)});
+  if (!read.ok()) {
+    // The caller knows its files by their names alone.
+    const std::string path = Printable(folder.native());
+    return absl::Status(
+        read.status().code(),
+        absl::StrReplaceAll(read.status().message(), {{path + "/", ""}, {path, "the upload"}}));
+  }
+  Served& model = **read;
+  ABSL_ASSIGN_OR_RETURN(model.version, Store(header, place, model.has_manifest,
+                                             repository_.List(name.text()), *staging));
+  model.folder = place / absl::StrCat(model.version);
+  const ModelHandle fresh = repository_.Adopt(*std::move(read));
+  LOG(INFO) << Subject(name, fresh->version) << " is stored";
+  const Survey survey = Survey::Of(place);
+  Apply(name, survey, Prepare(name, survey, fresh));
+  v1::UploadResponse response;
+  response.set_version(fresh->version);
+  response.set_serving(repository_.Find(name.text(), fresh->version).ok());
+  return response;
+}
+
+}  // namespace kiln

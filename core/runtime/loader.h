@@ -1,0 +1,86 @@
+// Keeps the repository in memory in step with the one on disk.
+
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "core/model/layout.h"
+#include "core/runtime/caches.h"
+#include "core/runtime/limits.h"
+#include "core/runtime/repository.h"
+#include "core/runtime/survey.h"
+#include "core/runtime/transfer.h"
+
+namespace kiln {
+
+// Thread-safe. It loads one version at a time, on its caller's thread, and logs what it does.
+class Loader {
+ public:
+  // Marks the models that are there as loading. `on_complete` is called when the last of them
+  // serves or has been taken away.
+  static absl::StatusOr<std::unique_ptr<Loader>> Open(const std::filesystem::path& path,
+                                                      Repository& repository, Caches& caches,
+                                                      const Limits& limits,
+                                                      std::function<void()> on_complete,
+                                                      Disk& disk = Disk::Real());
+
+  // Loads the models that Open() found. A bad one does not stop the rest.
+  void LoadAll();
+
+  // Takes up each change that has not changed further since the previous Poll().
+  void Poll();
+
+  // Makes LoadAll() and Poll() return after the model that they are at.
+  void Stop() { stopping_ = true; }
+
+  // These are the calls of kiln.v1.Models, which says what they do.
+  absl::Status Load(const ModelName& name, const std::optional<v1::Pin>& pin = std::nullopt);
+  absl::Status Unload(const ModelName& name);
+  absl::StatusOr<v1::UploadResponse> Upload(const v1::VersionFiles& header, NextBytes next);
+
+ private:
+  struct Watch {
+    // The stamps of the latest survey, and of the latest that was acted on.
+    size_t seen = 0;
+    std::optional<size_t> applied;
+    bool unloaded = false;
+  };
+
+  Loader(Layout layout, Repository& repository, Caches& caches, const Limits& limits,
+         std::function<void()> on_complete, Disk& disk);
+
+  absl::StatusOr<std::unique_ptr<Served>> Read(const ModelName& name, const Survey::Version& files)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // What should serve. `fresh`, if there is one, saves reading that version.
+  Repository::Versions Prepare(const ModelName& name, const Survey& survey,
+                               const ModelHandle& fresh = nullptr)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Apply(const ModelName& name, const Survey& survey, Repository::Versions versions)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoLongerAwait(const ModelName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Layout layout_;
+  Repository& repository_;
+  Caches& caches_;
+  const Limits limits_;
+  const std::function<void()> on_complete_;
+  Disk& disk_;
+  std::atomic<bool> stopping_ = false;
+
+  absl::Mutex mutex_;
+  std::map<ModelName, Watch> watches_ ABSL_GUARDED_BY(mutex_);
+  // The models that Open() found and that do not serve yet.
+  std::set<ModelName> awaited_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace kiln

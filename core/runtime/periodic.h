@@ -1,0 +1,29 @@
+// A thread that does something at intervals.
+
+#pragma once
+
+#include <thread>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
+
+namespace kiln {
+
+// Destroying it waits for a call in progress. As a member, it goes after whatever `task` uses.
+class Periodic {
+ public:
+  Periodic(absl::Duration interval, absl::AnyInvocable<void()> task)
+      : thread_([this, interval, task = std::move(task)]() mutable {
+          while (!stopping_.WaitForNotificationWithTimeout(interval)) task();
+        }) {}
+
+  ~Periodic() { stopping_.Notify(); }
+
+ private:
+  absl::Notification stopping_;
+  std::jthread thread_;
+};
+
+}  // namespace kiln

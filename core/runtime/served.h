@@ -1,0 +1,71 @@
+// A version of a model that has been loaded to take traffic.
+
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "core/model/model.h"
+
+namespace kiln {
+
+// The requests that one version has answered. Thread-safe.
+class Statistics {
+ public:
+  struct Tally {
+    void Add(std::chrono::nanoseconds spent) {
+      ++count;
+      time += spent;
+    }
+
+    uint64_t count = 0;
+    std::chrono::nanoseconds time{};
+  };
+
+  struct Totals {
+    Tally succeeded;
+    Tally failed;
+    // Of those that succeeded.
+    Tally queued;
+    Tally computed;
+    std::chrono::system_clock::time_point latest;
+  };
+
+  template <typename Change>
+  void Update(Change change) {
+    absl::MutexLock lock(mutex_);
+    change(totals_);
+  }
+
+  Totals totals() const {
+    absl::MutexLock lock(mutex_);
+    return totals_;
+  }
+
+ private:
+  mutable absl::Mutex mutex_;
+  Totals totals_ ABSL_GUARDED_BY(mutex_);
+};
+
+struct Served : Model {
+  std::string name;
+  int64_t version = 0;
+  // No two loads have the same one, even of one name and version.
+  uint64_t serial = 0;
+  // Where its files are, and their Stamp() when it was loaded.
+  std::filesystem::path folder;
+  size_t stamp = 0;
+  std::chrono::nanoseconds load_time{};
+  mutable Statistics statistics;
+};
+
+// Keeps its model usable after the model is replaced or unloaded.
+using ModelHandle = std::shared_ptr<const Served>;
+
+}  // namespace kiln

@@ -1,0 +1,75 @@
+// kiln-server: sets up the process, serves, and stops on SIGINT or SIGTERM.
+
+#include <malloc.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <iostream>
+#include <variant>
+
+#include "absl/log/log.h"
+#include "server/flags.h"
+#include "server/log.h"
+#include "server/server.h"
+
+namespace {
+
+// OpenMP's threads spin between tasks, which under a quota takes time from the work. It reads its
+// policy when the program is loaded, so the only way to change that is to start again.
+void StopSpinningIfThrottled(const kiln::Settings& settings, char** argv) {
+  if (!settings.machine.throttled || settings.threads.per_request == 1 ||
+      std::getenv("OMP_WAIT_POLICY") != nullptr) {
+    return;
+  }
+  setenv("OMP_WAIT_POLICY", "passive", 1);
+  execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), argv);
+}
+
+// gRPC allocates its buffers afresh for each request. By default malloc would hand them back to the
+// system each time, and the page faults would cost more than the op.
+void KeepFreedMemory() {
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 64 << 20);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const auto parsed = kiln::ParseFlags(argc, argv, kiln::ThisMachine());
+  if (const int* code = std::get_if<int>(&parsed)) return *code;
+  const auto& settings = std::get<kiln::Settings>(parsed);
+  StopSpinningIfThrottled(settings, argv);
+  KeepFreedMemory();
+  kiln::StartLogging(settings.log_format);
+
+  std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
+  // Blocked before any thread starts, so that only sigwait() sees them.
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGINT);
+  sigaddset(&stop, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop, nullptr);
+
+  kiln::Server server(settings);
+  if (const absl::Status status = server.Start(); !status.ok()) {
+    std::cerr << "kiln-server: " << status.message() << '\n';
+    return 1;
+  }
+  int received = 0;
+  sigwait(&stop, &received);
+  LOG(INFO) << "stopping";
+  if (received == SIGTERM) {
+    // Load balancers take a while to notice. A second signal cuts the wait short.
+    server.Withdraw();
+    const timespec delay = absl::ToTimespec(settings.shutdown_delay);
+    sigtimedwait(&stop, nullptr, &delay);
+  }
+  if (server.Drain()) {
+    LOG(INFO) << "stopped";
+  } else {
+    LOG(ERROR) << "stopped with calls still open after --drain-timeout";
+  }
+  // Nobody is waiting for a load that may still be running.
+  std::quick_exit(0);
+}

@@ -1,0 +1,75 @@
+// What the server tells Prometheus of the calls that it has answered.
+
+#pragma once
+
+#include <prometheus/collectable.h>
+#include <prometheus/counter.h>
+#include <prometheus/family.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/node_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "core/runtime/job.h"
+
+namespace kiln {
+
+// Thread-safe. A label's value is only ever one of Kiln's own names or a hosted model's.
+class Metrics final : public prometheus::Collectable {
+ public:
+  struct Call {
+    // A string literal.
+    std::string_view method;
+    std::chrono::nanoseconds time{};
+    size_t received_bytes = 0;
+    size_t sent_bytes = 0;
+  };
+
+  Metrics();
+
+  void Record(const Call& call, const Job& job);
+  // For a call that is no job.
+  void Record(const Call& call, const absl::Status& status);
+
+  std::vector<prometheus::MetricFamily> Collect() const override;
+
+ private:
+  // A method, an op and a model. Finding a series by its labels is too slow to do for each call.
+  using Key = std::tuple<std::string_view, std::string_view, std::string>;
+  struct Series {
+    prometheus::Labels labels;
+    prometheus::Histogram& total_time;
+    prometheus::Histogram& queue_time;
+    prometheus::Histogram& compute_time;
+    prometheus::Counter& received_bytes;
+    prometheus::Counter& sent_bytes;
+    // By status code; null until there is such a call.
+    std::array<prometheus::Counter*, 17> requests = {};
+  };
+
+  Series& Count(const Key& key, const Call& call, const absl::Status& status);
+
+  prometheus::Registry registry_;
+  prometheus::Family<prometheus::Counter>& requests_;
+  prometheus::Family<prometheus::Counter>& refusals_;
+  prometheus::Family<prometheus::Counter>& warnings_;
+  prometheus::Family<prometheus::Counter>& received_bytes_;
+  prometheus::Family<prometheus::Counter>& sent_bytes_;
+  prometheus::Family<prometheus::Histogram>& total_time_;
+  prometheus::Family<prometheus::Histogram>& queue_time_;
+  prometheus::Family<prometheus::Histogram>& compute_time_;
+
+  absl::Mutex mutex_;
+  absl::node_hash_map<Key, Series> series_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace kiln

@@ -1,0 +1,56 @@
+// The calls in progress, so that the server can end those that stall and wait for the rest.
+
+#pragma once
+
+#include <grpcpp/server_context.h>
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <list>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "core/runtime/periodic.h"
+
+namespace kiln {
+
+// Thread-safe.
+class OpenCalls {
+ public:
+  // It must be destroyed before its context is.
+  class Call {
+   public:
+    // `wind_down` asks a call that could go on for ever to end. It may be called many times, on
+    // any thread, and must not destroy a Call.
+    Call(OpenCalls& calls, grpc::ServerContextBase& context, std::function<void()> wind_down = {});
+    ~Call();
+
+    // The call is cancelled if it waits for its caller for longer than `limit`.
+    void StartWaiting(absl::Duration limit);
+    void StopWaiting() { cancel_at_ = Time::max(); }
+
+   private:
+    friend class OpenCalls;
+    using Time = std::chrono::steady_clock::time_point;
+
+    OpenCalls& calls_;
+    grpc::ServerContextBase& context_;
+    const std::function<void()> wind_down_;
+    std::atomic<Time> cancel_at_ = Time::max();
+    std::list<Call*>::iterator place_;
+  };
+
+  // Winds the calls down, and returns whether they all ended within `timeout`.
+  bool Drain(absl::Duration timeout);
+
+ private:
+  void CancelStalled();
+
+  absl::Mutex mutex_;
+  std::list<Call*> calls_ ABSL_GUARDED_BY(mutex_);
+  Periodic sweeper_{absl::Milliseconds(250), [this] { CancelStalled(); }};
+};
+
+}  // namespace kiln

@@ -1,0 +1,73 @@
+// Bounds the request bodies that are arriving at one time. gRPC buffers a body whole, and its size
+// is unknown until then.
+
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <list>
+#include <memory>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "core/runtime/periodic.h"
+
+namespace kiln {
+
+// Thread-safe. It calls readers without holding its lock.
+//
+// A read that takes long loses its turn to the next caller but carries on, so that a few slow or
+// idle callers cannot shut out the rest.
+class ReadTurns {
+ public:
+  using Clock = std::chrono::steady_clock;
+
+  class Reader {
+   public:
+    virtual ~Reader() = default;
+    // Start reading, and call Done() when the read ends, however it does.
+    virtual void OnTurn() = 0;
+    // The time limit has passed. Done() may have been called in the meantime.
+    virtual void OnTimeout() = 0;
+
+   private:
+    friend class ReadTurns;
+    std::list<std::shared_ptr<Reader>>* list_ = nullptr;
+    std::list<std::shared_ptr<Reader>>::iterator place_;
+    Clock::time_point started_;
+  };
+
+  struct Options {
+    size_t turns = 1;
+    // How long a read keeps its turn, and how long it may take in all.
+    Clock::duration patience = std::chrono::milliseconds(100);
+    Clock::duration timeout;
+  };
+
+  explicit ReadTurns(Options options);
+
+  // Calls OnTurn(), now or once earlier readers have had theirs.
+  void Wait(std::shared_ptr<Reader> reader);
+  // Does nothing for a reader that holds no turn.
+  void Done(Reader& reader);
+
+  // Applies the two time limits as of `now`. A thread of its own does so regularly.
+  void Sweep(Clock::time_point now);
+
+ private:
+  using List = std::list<std::shared_ptr<Reader>>;
+
+  static void MoveFront(List& from, List& to);
+  // The reader that now has a turn, if one was waiting and one was free.
+  std::shared_ptr<Reader> Next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const Options options_;
+  absl::Mutex mutex_;
+  // Each has its oldest first.
+  List waiting_ ABSL_GUARDED_BY(mutex_);
+  List reading_ ABSL_GUARDED_BY(mutex_);
+  List slow_ ABSL_GUARDED_BY(mutex_);
+  Periodic sweeper_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,62 @@
+#include "server/request_path.h"
+
+#include <algorithm>
+#include <chrono>
+#include <utility>
+
+#include "absl/hash/hash.h"
+#include "absl/strings/str_cat.h"
+#include "core/tensor/text.h"
+#include "server/wire.h"
+
+namespace kiln {
+namespace {
+
+class Refuser final : public grpc::ServerGenericBidiReactor {
+ public:
+  explicit Refuser(const absl::Status& status) { Finish(ToGrpc(status)); }
+  void OnDone() override { delete this; }
+};
+
+ReadTurns::Options TurnOptions(const Settings& settings) {
+  // As many reads as would fit if each turned out to be of the largest size.
+  const size_t fit = settings.limits.admitted_bytes / settings.limits.request_bytes;
+  return {.turns = std::max<size_t>(4, fit),
+          .timeout = absl::ToChronoNanoseconds(settings.read_timeout)};
+}
+
+}  // namespace
+
+RequestPath::RequestPath(Backend& backend)
+    : backend(backend), turns(TurnOptions(backend.settings)) {}
+
+void RequestPath::Add(std::span<const Method> methods) {
+  methods_.insert(methods_.end(), methods.begin(), methods.end());
+}
+
+grpc::ServerGenericBidiReactor* RequestPath::CreateReactor(
+    grpc::GenericCallbackServerContext* context) {
+  const auto refuse = [&](std::string_view method, const absl::Status& status) {
+    backend.accounts.Record({method}, status);
+    return new Refuser(status);
+  };
+  const auto method = std::ranges::find(methods_, context->method(), &Method::path);
+  if (method == methods_.end()) {
+    return refuse("unknown", absl::UnimplementedError(
+                                 absl::StrCat("there is no method ", Quoted(context->method()))));
+  }
+  Admission& admission = backend.engine.admission();
+  absl::StatusOr<Admission::Ticket> ticket =
+      method->streams ? admission.Admit(0) : admission.AdmitUnread(absl::HashOf(context->peer()));
+  if (!ticket.ok()) return refuse(method->name(), ticket.status());
+  return (method->streams ? StartStreamCall : StartUnaryCall)(*this, *method, *context,
+                                                              *std::move(ticket));
+}
+
+absl::Time DeadlineOf(const grpc::CallbackServerContext& context) {
+  const auto deadline = context.deadline();
+  return deadline == std::chrono::system_clock::time_point::max() ? absl::InfiniteFuture()
+                                                                  : absl::FromChrono(deadline);
+}
+
+}  // namespace kiln

@@ -1,0 +1,143 @@
+#include "server/server.h"
+
+#include <exception>
+#include <utility>
+
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/tensor/text.h"
+#include "server/address.h"
+#include "server/gauges.h"
+#include "server/inference_service.h"
+#include "server/models_service.h"
+#include "server/open_inference/infer.h"
+#include "server/open_inference/service.h"
+
+namespace kiln {
+
+Server::Server(Settings settings)
+    : backend_(std::move(settings)),
+      gate_(std::make_shared<Gate>(settings_, backend_.accounts)),
+      certificates_(settings_),
+      request_path_(backend_),
+      gauges_(MakeGauges(backend_)) {
+  request_path_.Add(InferenceMethods());
+  request_path_.Add(OpenInferenceMethods());
+  services_.push_back(MakeInferenceService());
+  services_.push_back(MakeModelsService(backend_));
+  services_.push_back(MakeOpenInferenceService(backend_));
+}
+
+absl::Status Server::Listen() {
+  const auto gated = [this](std::shared_ptr<grpc::ServerCredentials> credentials) {
+    credentials->SetAuthMetadataProcessor(gate_);
+    return credentials;
+  };
+  const auto add = [this](std::string_view flag, absl::StatusOr<Listener> listener) {
+    if (listener.ok()) listeners_.push_back(*std::move(listener));
+    return About(flag, listener.status());
+  };
+  ABSL_RETURN_IF_ERROR(add(
+      "--address " + Printable(settings_.address),
+      Listener::ForCalls(settings_, gated(certificates_.Credentials()), request_path_, services_)));
+  if (!settings_.health_address.empty()) {
+    ABSL_RETURN_IF_ERROR(
+        add("--health-address " + Printable(settings_.health_address),
+            Listener::ForHealth(settings_, gated(PlaintextCredentials()), unimplemented_)));
+  }
+  return About("--metrics-address " + Printable(settings_.metrics_address), ListenForScrapes());
+}
+
+absl::Status Server::ListenForScrapes() {
+  if (settings_.metrics_address.empty()) return absl::OkStatus();
+  if (settings_.metrics_address.starts_with("unix:")) {
+    return absl::InvalidArgumentError("expected HOST:PORT, since Prometheus scrapes over TCP");
+  }
+  ABSL_RETURN_IF_ERROR(CheckFree(settings_.metrics_address));
+  try {
+    exposer_ = std::make_unique<prometheus::Exposer>(settings_.metrics_address);
+  } catch (const std::exception& error) {
+    return absl::UnavailableError(absl::StrCat("cannot listen: ", Printable(error.what())));
+  }
+  exposer_->RegisterCollectable(backend_.accounts.metrics());
+  exposer_->RegisterCollectable(gauges_);
+  metrics_address_ = WithPort(settings_.metrics_address, exposer_->GetListeningPorts().front());
+  return absl::OkStatus();
+}
+
+absl::Status Server::RefreshSecrets() {
+  absl::Status status = gate_->Refresh();
+  status.Update(certificates_.Refresh());
+  return status;
+}
+
+std::string Server::Addresses() const {
+  return absl::StrCat(
+      listeners_.size() > 1 ? absl::StrCat("health=", listeners_.back().address(), " ") : "",
+      "grpc=", listeners_.front().address(), " metrics=", metrics_address_);
+}
+
+absl::Status Server::Start() {
+  ABSL_RETURN_IF_ERROR(RefreshSecrets());
+  ABSL_RETURN_IF_ERROR(Listen());
+  if (!settings_.models.empty()) {
+    auto loader = Loader::Open(settings_.models, backend_.repository, backend_.caches,
+                               settings_.limits, [this] { BecomeReady(); });
+    ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
+    backend_.loader = *std::move(loader);
+  }
+  gate_->Set(Gate::State::kOpen);
+  LOG(INFO) << "listening: " << Addresses();
+  secrets_reader_.emplace(absl::Seconds(1), [this, latest = absl::OkStatus()]() mutable {
+    const absl::Status status = RefreshSecrets();
+    LOG_IF(ERROR, !status.ok() && status != latest) << status.message() << "; keeping the old one";
+    latest = status;
+  });
+  if (backend_.loader == nullptr) {
+    BecomeReady();
+  } else {
+    first_loads_ = std::jthread([this] { LoadModels(); });
+  }
+  return absl::OkStatus();
+}
+
+void Server::LoadModels() {
+  backend_.loader->LoadAll();
+  if (settings_.ready_when == ReadyWhen::kAllTried) BecomeReady();
+  if (settings_.poll_interval > absl::ZeroDuration()) {
+    poller_.emplace(settings_.poll_interval, [this] { backend_.loader->Poll(); });
+  }
+  absl::MutexLock lock(mutex_);
+  LOG_IF(ERROR, !backend_.ready && !withdrawn_)
+      << "a model did not load, so serving but not ready: " << Addresses();
+}
+
+void Server::SetReady(bool ready) {
+  backend_.ready = ready;
+  for (Listener& listener : listeners_) listener.SetReady(ready);
+}
+
+void Server::BecomeReady() {
+  absl::MutexLock lock(mutex_);
+  if (backend_.ready || withdrawn_) return;
+  SetReady(true);
+  LOG(INFO) << "ready: " << Addresses();
+}
+
+void Server::Withdraw() {
+  absl::MutexLock lock(mutex_);
+  withdrawn_ = true;
+  SetReady(false);
+}
+
+bool Server::Drain() {
+  Withdraw();
+  if (backend_.loader != nullptr) backend_.loader->Stop();
+  gate_->Set(Gate::State::kClosing);
+  if (!backend_.open_calls.Drain(settings_.drain_timeout)) return false;
+  for (Listener& listener : listeners_) listener.Stop();
+  return true;
+}
+
+}  // namespace kiln

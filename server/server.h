@@ -1,0 +1,70 @@
+// The whole server, from its start to its stop.
+
+#pragma once
+
+#include <prometheus/exposer.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
+#include "absl/synchronization/mutex.h"
+#include "core/runtime/periodic.h"
+#include "server/access/credentials.h"
+#include "server/access/gate.h"
+#include "server/backend.h"
+#include "server/listener.h"
+#include "server/request_path.h"
+
+namespace kiln {
+
+// Not thread-safe. Destroying it waits for any call or load in progress.
+class Server {
+ public:
+  explicit Server(Settings settings);
+
+  // Listens, and starts loading the models.
+  absl::Status Start();
+
+  // Fails readiness for good, but serves on.
+  void Withdraw();
+
+  // Refuses new calls but those for health, waits for the open ones, and stops listening. Returns
+  // false, still listening, if some outlast --drain-timeout.
+  bool Drain();
+
+ private:
+  absl::Status Listen();
+  absl::Status ListenForScrapes();
+  absl::Status RefreshSecrets();
+  void LoadModels();
+  void BecomeReady();
+  void SetReady(bool ready) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::string Addresses() const;
+
+  Backend backend_;
+  const Settings& settings_ = backend_.settings;
+  const std::shared_ptr<Gate> gate_;
+  Certificates certificates_;
+  RequestPath request_path_;
+  grpc::CallbackGenericService unimplemented_;
+  std::vector<std::unique_ptr<grpc::Service>> services_;
+  const std::shared_ptr<prometheus::Collectable> gauges_;
+
+  absl::Mutex mutex_;
+  bool withdrawn_ ABSL_GUARDED_BY(mutex_) = false;
+
+  // The one for calls, then any for health.
+  std::vector<Listener> listeners_;
+  std::unique_ptr<prometheus::Exposer> exposer_;
+  std::string metrics_address_;
+  std::optional<Periodic> secrets_reader_;
+  std::optional<Periodic> poller_;
+  std::jthread first_loads_;
+};
+
+}  // namespace kiln

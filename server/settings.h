@@ -1,0 +1,56 @@
+// Everything that an operator chooses.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "absl/time/time.h"
+#include "core/runtime/engine.h"
+#include "core/runtime/limits.h"
+#include "core/runtime/machine.h"
+
+namespace kiln {
+
+enum class ReadyWhen : uint8_t { kAllServe, kAllTried };
+enum class LogFormat : uint8_t { kText, kJson };
+enum class LogRequests : uint8_t { kNone, kFailed, kAll };
+
+// flags.cc says what each is for. An empty path or address, or an interval of 0, turns it off.
+struct Settings {
+  // The defaults on `machine`.
+  explicit Settings(const Machine& machine)
+      : machine(machine), threads{.total = machine.cpus}, limits(machine.memory) {}
+
+  Machine machine;
+  std::filesystem::path models;
+  absl::Duration poll_interval;
+  std::string address = "127.0.0.1:9000";
+  std::string metrics_address = "127.0.0.1:9464";
+  std::string health_address;
+  Threads threads;
+
+  ReadyWhen ready_when = ReadyWhen::kAllServe;
+  absl::Duration shutdown_delay = absl::Seconds(5);
+  // With the delay, it stays inside the 30 seconds that Kubernetes allows by default.
+  absl::Duration drain_timeout = absl::Seconds(20);
+  absl::Duration max_connection_age = absl::Minutes(5);
+
+  std::filesystem::path token_file;
+  std::filesystem::path admin_token_file;
+  std::filesystem::path tls_cert_file;
+  std::filesystem::path tls_key_file;
+  std::filesystem::path tls_client_ca_file;
+
+  LogFormat log_format = LogFormat::kText;
+  LogRequests log_requests = LogRequests::kFailed;
+
+  Limits limits;
+  absl::Duration read_timeout = absl::Seconds(60);
+  absl::Duration write_timeout = absl::Seconds(60);
+  bool bdp_probe = false;
+};
+
+}  // namespace kiln
