@@ -17,6 +17,7 @@ function(kiln_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)
   add_executable(${name} ${sources})
   kiln_configure(${name})
+  kiln_unite(${name})
   # Optimizing test code costs more time than it saves.
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE kiln_testing ${ARGN})

@@ -16,7 +16,12 @@ check() {
 
 # shellcheck disable=SC2329  # Called through check.
 {
-  tidy() { printf '%s\0' "$@" | xargs -0 -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy -p build/release --quiet; }
+  # A source is checked in the unit that it is compiled in (see kiln_unite).
+  unit() { grep -rlF --include='unity_*.cxx' "\"$1\"" build/release || echo "$1"; }
+  tidy() {
+    for file; do unit "$file"; done | sort -u |
+      xargs -d '\n' -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy -p build/release --quiet
+  }
   protos() { buf lint protos && buf format --diff --exit-code protos; }
   # Test modules and fixtures carry no annotations.
   types() { printf '%s\n' "$@" | grep -vE '^tests/e2e/' | xargs -r -n 1 dirname | sort -u | xargs -r -n 1 mypy; }

@@ -12,7 +12,7 @@
 namespace kiln {
 namespace {
 
-norm::Attributes Read(const v1::Op& op) {
+norm::Attributes ReadBatchNorm(const v1::Op& op) {
   auto attributes = norm::Attributes::From(op.batch_norm());
   attributes.running = true;
   if (!op.batch_norm().has_use_global_stats()) {
@@ -31,20 +31,21 @@ bool IsInnermost(int axis, const TensorSpec& x) {
                      [](int64_t size) { return size == 1; });
 }
 
-absl::StatusOr<Outline> Infer(const v1::Op& op, const NamedSpecs& tensors,
-                              const OpLimits& /*limits*/) {
+absl::StatusOr<Outline> InferBatchNorm(const v1::Op& op, const NamedSpecs& tensors,
+                                       const OpLimits& /*limits*/) {
   const TensorSpec& x = tensors.at("x");
-  ABSL_RETURN_IF_ERROR(norm::CheckInput(Read(op), x, 2));
+  ABSL_RETURN_IF_ERROR(norm::CheckInput(ReadBatchNorm(op), x, 2));
   const int axis = ChannelAxis(op.batch_norm().channels_last(), x);
-  return norm::Infer(Read(op), tensors,
+  return norm::Infer(ReadBatchNorm(op), tensors,
                      {.channel_axis = axis,
                       .statistics = {x.shape[axis]},
                       .scratch = IsInnermost(axis, x) ? norm::ColumnScratch : norm::PlaneScratch});
 }
 
-absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTensors& weights,
-                                                Context& /*context*/) {
-  return norm::Prepare(Read(op), weights,
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareBatchNorm(const v1::Op& op,
+                                                         const NamedTensors& weights,
+                                                         Context& /*context*/) {
+  return norm::Prepare(ReadBatchNorm(op), weights,
                        [last = op.batch_norm().channels_last()](const norm::Job& job) {
                          const int axis = ChannelAxis(last, job.x.spec());
                          if (IsInnermost(axis, job.x.spec())) {
@@ -58,9 +59,9 @@ absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTen
 }  // namespace
 
 const OpDefinition kBatchNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(Read(op)); },
-    .infer = Infer,
-    .prepare = Prepare,
+    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadBatchNorm(op)); },
+    .infer = InferBatchNorm,
+    .prepare = PrepareBatchNorm,
 };
 
 }  // namespace kiln

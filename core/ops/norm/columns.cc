@@ -11,13 +11,13 @@ namespace kiln::norm {
 namespace {
 
 // A block stays in the second-level cache.
-constexpr int64_t kBlockElements = 32 << 10;
+constexpr int64_t kColumnBlockElements = 32 << 10;
 
 // Shorter rows are joined, so that vectors are full and loops are long.
 constexpr int64_t kShortestTurn = 256;
 
 int64_t BlockRows(int64_t width) {
-  return std::bit_floor<uint64_t>(std::max<int64_t>(kBlockElements / width, 1));
+  return std::bit_floor<uint64_t>(std::max<int64_t>(kColumnBlockElements / width, 1));
 }
 
 class Columns {

@@ -10,7 +10,7 @@
 namespace kiln {
 namespace {
 
-norm::Attributes Read(const v1::Op& op) { return norm::Attributes::From(op.group_norm()); }
+norm::Attributes ReadGroupNorm(const v1::Op& op) { return norm::Attributes::From(op.group_norm()); }
 
 absl::Status CheckGroups(const v1::GroupNorm& op, const NamedSpecs& tensors) {
   if (!op.has_num_groups()) return absl::InvalidArgumentError("num_groups is required");
@@ -31,20 +31,21 @@ absl::Status CheckGroups(const v1::GroupNorm& op, const NamedSpecs& tensors) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Outline> Infer(const v1::Op& op, const NamedSpecs& tensors,
-                              const OpLimits& /*limits*/) {
+absl::StatusOr<Outline> InferGroupNorm(const v1::Op& op, const NamedSpecs& tensors,
+                                       const OpLimits& /*limits*/) {
   const TensorSpec& x = tensors.at("x");
-  ABSL_RETURN_IF_ERROR(norm::CheckInput(Read(op), x, 2));
+  ABSL_RETURN_IF_ERROR(norm::CheckInput(ReadGroupNorm(op), x, 2));
   ABSL_RETURN_IF_ERROR(CheckGroups(op.group_norm(), tensors));
-  return norm::Infer(Read(op), tensors,
+  return norm::Infer(ReadGroupNorm(op), tensors,
                      {.channel_axis = 1,
                       .statistics = {x.shape[0], op.group_norm().num_groups()},
                       .scratch = norm::PlaneScratch});
 }
 
-absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTensors& weights,
-                                                Context& /*context*/) {
-  return norm::Prepare(Read(op), weights,
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareGroupNorm(const v1::Op& op,
+                                                         const NamedTensors& weights,
+                                                         Context& /*context*/) {
+  return norm::Prepare(ReadGroupNorm(op), weights,
                        [groups = op.group_norm().num_groups()](const norm::Job& job) {
                          norm::NormalizeGroups(job, groups);
                        });
@@ -53,9 +54,9 @@ absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTen
 }  // namespace
 
 const OpDefinition kGroupNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(Read(op)); },
-    .infer = Infer,
-    .prepare = Prepare,
+    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadGroupNorm(op)); },
+    .infer = InferGroupNorm,
+    .prepare = PrepareGroupNorm,
 };
 
 }  // namespace kiln

@@ -9,29 +9,32 @@
 namespace kiln {
 namespace {
 
-norm::Attributes Read(const v1::Op& op) { return norm::Attributes::From(op.instance_norm()); }
+norm::Attributes ReadInstanceNorm(const v1::Op& op) {
+  return norm::Attributes::From(op.instance_norm());
+}
 
-absl::StatusOr<Outline> Infer(const v1::Op& op, const NamedSpecs& tensors,
-                              const OpLimits& /*limits*/) {
+absl::StatusOr<Outline> InferInstanceNorm(const v1::Op& op, const NamedSpecs& tensors,
+                                          const OpLimits& /*limits*/) {
   const TensorSpec& x = tensors.at("x");
-  ABSL_RETURN_IF_ERROR(norm::CheckInput(Read(op), x, 2));
+  ABSL_RETURN_IF_ERROR(norm::CheckInput(ReadInstanceNorm(op), x, 2));
   return norm::Infer(
-      Read(op), tensors,
+      ReadInstanceNorm(op), tensors,
       {.channel_axis = 1, .statistics = {x.shape[0], x.shape[1]}, .scratch = norm::PlaneScratch});
 }
 
-absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTensors& weights,
-                                                Context& /*context*/) {
-  return norm::Prepare(Read(op), weights,
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareInstanceNorm(const v1::Op& op,
+                                                            const NamedTensors& weights,
+                                                            Context& /*context*/) {
+  return norm::Prepare(ReadInstanceNorm(op), weights,
                        [](const norm::Job& job) { norm::NormalizeGroups(job, job.x.shape()[1]); });
 }
 
 }  // namespace
 
 const OpDefinition kInstanceNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(Read(op)); },
-    .infer = Infer,
-    .prepare = Prepare,
+    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadInstanceNorm(op)); },
+    .infer = InferInstanceNorm,
+    .prepare = PrepareInstanceNorm,
 };
 
 }  // namespace kiln

@@ -7,23 +7,25 @@
 namespace kiln {
 namespace {
 
-norm::Attributes Read(const v1::Op& op) { return norm::Attributes::From(op.layer_norm()); }
+norm::Attributes ReadLayerNorm(const v1::Op& op) { return norm::Attributes::From(op.layer_norm()); }
 
-absl::StatusOr<Outline> Infer(const v1::Op& op, const NamedSpecs& tensors, const OpLimits& limits) {
-  return norm::InferRows(Read(op), tensors, limits);
+absl::StatusOr<Outline> InferLayerNorm(const v1::Op& op, const NamedSpecs& tensors,
+                                       const OpLimits& limits) {
+  return norm::InferRows(ReadLayerNorm(op), tensors, limits);
 }
 
-absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTensors& weights,
-                                                Context& /*context*/) {
-  return norm::Prepare(Read(op), weights, norm::NormalizeRows);
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareLayerNorm(const v1::Op& op,
+                                                         const NamedTensors& weights,
+                                                         Context& /*context*/) {
+  return norm::Prepare(ReadLayerNorm(op), weights, norm::NormalizeRows);
 }
 
 }  // namespace
 
 const OpDefinition kLayerNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(Read(op)); },
-    .infer = Infer,
-    .prepare = Prepare,
+    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadLayerNorm(op)); },
+    .infer = InferLayerNorm,
+    .prepare = PrepareLayerNorm,
 };
 
 }  // namespace kiln

@@ -7,27 +7,29 @@
 namespace kiln {
 namespace {
 
-norm::Attributes Read(const v1::Op& op) {
+norm::Attributes ReadRmsNorm(const v1::Op& op) {
   auto attributes = norm::Attributes::From(op.rms_norm());
   attributes.centered = false;
   return attributes;
 }
 
-absl::StatusOr<Outline> Infer(const v1::Op& op, const NamedSpecs& tensors, const OpLimits& limits) {
-  return norm::InferRows(Read(op), tensors, limits);
+absl::StatusOr<Outline> InferRmsNorm(const v1::Op& op, const NamedSpecs& tensors,
+                                     const OpLimits& limits) {
+  return norm::InferRows(ReadRmsNorm(op), tensors, limits);
 }
 
-absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTensors& weights,
-                                                Context& /*context*/) {
-  return norm::Prepare(Read(op), weights, norm::NormalizeRows);
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareRmsNorm(const v1::Op& op,
+                                                       const NamedTensors& weights,
+                                                       Context& /*context*/) {
+  return norm::Prepare(ReadRmsNorm(op), weights, norm::NormalizeRows);
 }
 
 }  // namespace
 
 const OpDefinition kRmsNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(Read(op)); },
-    .infer = Infer,
-    .prepare = Prepare,
+    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadRmsNorm(op)); },
+    .infer = InferRmsNorm,
+    .prepare = PrepareRmsNorm,
 };
 
 }  // namespace kiln

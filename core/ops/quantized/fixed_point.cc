@@ -15,9 +15,9 @@
 namespace kiln {
 namespace {
 
-constexpr Range kResultRange = {-0x1p20, 0x1p20};
+constexpr Range kFixedPointRange = {-0x1p20, 0x1p20};
 constexpr double kOne = 1 << kFractionBits;
-constexpr int64_t kTaskElements = 1 << 18;
+constexpr int64_t kFixedPointTask = 1 << 18;
 
 // `value` in fixed point, before it is held to 32 bits. The result's range is cut into 2^32 - 1
 // steps, so the factor falls just short of kOne and ties go toward zero.
@@ -36,7 +36,7 @@ int32_t Saturate(double fixed) {
 
 bool FitsInt32(double value) { return value >= INT32_MIN && value <= INT32_MAX; }
 
-struct Channel {
+struct FixedChannel {
   bool Overflows(double x) const {
     const double product = x * scale;
     return !FitsInt32(product) || !FitsInt32(offset) ||
@@ -80,7 +80,7 @@ class FixedPointKernel final : public Kernel {
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
                    Context& context) const override {
     ABSL_ASSIGN_OR_RETURN(const Range t_range, ReadRange(inputs, DType::kUint8, kInputRange));
-    WriteResultRange(kResultRange, outputs);
+    WriteResultRange(kFixedPointRange, outputs);
     const std::span<const uint8_t> t = inputs.at("t").values<uint8_t>();
     if (t.empty()) return absl::OkStatus();
 
@@ -94,10 +94,10 @@ class FixedPointKernel final : public Kernel {
     }
     int32_t* result = outputs.at("result").mutable_values<int32_t>().data();
     const int64_t count = std::ssize(t);
-    const int64_t tasks = (count + kTaskElements - 1) / kTaskElements;
+    const int64_t tasks = (count + kFixedPointTask - 1) / kFixedPointTask;
     ParallelFor(context.threads, tasks, [&](int64_t begin, int64_t end) {
-      FixedPointBatchNorm(tables, t.data(), result, begin * kTaskElements,
-                          std::min(end * kTaskElements, count));
+      FixedPointBatchNorm(tables, t.data(), result, begin * kFixedPointTask,
+                          std::min(end * kFixedPointTask, count));
     });
     WarnOfOverflow(unbounded, t, context);
     return absl::OkStatus();
@@ -107,7 +107,7 @@ class FixedPointKernel final : public Kernel {
   // A channel overflows at its lowest or highest code if at any. The data is read again only when
   // the parameters leave that possible.
   void WarnOfOverflow(const Inputs& inputs, std::span<const uint8_t> t, Context& context) const {
-    if (std::ranges::none_of(channels_, [&](const Channel& channel) {
+    if (std::ranges::none_of(channels_, [&](const FixedChannel& channel) {
           return channel.Overflows(inputs.front()) || channel.Overflows(inputs.back());
         })) {
       return;
@@ -118,7 +118,7 @@ class FixedPointKernel final : public Kernel {
     uint8_t* highest = lowest + width;
     ColumnExtremes(t, width, lowest, highest);
     for (int64_t column = 0; column < width; ++column) {
-      const Channel& channel = channels_[column % depth_];
+      const FixedChannel& channel = channels_[column % depth_];
       for (const double x : {inputs[lowest[column]], inputs[highest[column]]}) {
         if (!channel.Overflows(x)) continue;
         context.warnings.push_back(
@@ -134,7 +134,7 @@ class FixedPointKernel final : public Kernel {
   }
 
   int64_t depth_;
-  std::vector<Channel> channels_;
+  std::vector<FixedChannel> channels_;
   std::vector<int32_t> scales_;
   std::vector<int32_t> offsets_;
 };
@@ -147,7 +147,7 @@ std::unique_ptr<Kernel> MakeFixedPointKernel(const QuantizedWeights& weights) {
 
 void OutlineFixedPointMemory(int64_t depth, Outline& outline) {
   outline.prepared_bytes +=
-      depth * sizeof(Channel) + (depth + kFixedPointStride) * 2 * sizeof(int32_t);
+      depth * sizeof(FixedChannel) + (depth + kFixedPointStride) * 2 * sizeof(int32_t);
   outline.scratch_bytes += 2 * ScanWidth(depth);
 }
 

@@ -24,7 +24,7 @@ constexpr RangeNames kTensorRange = {"x_min", "x_max"};
 constexpr RangeNames kAttributeRange = {"min_range", "max_range"};
 constexpr RangeNames kResultRange = {"result_min", "result_max"};
 
-constexpr int64_t kTaskElements = 1 << 17;
+constexpr int64_t kConversionTask = 1 << 17;
 // BF16 and FP16 pass through this many FP32 values on the stack at a time.
 constexpr int64_t kPieceElements = 4096;
 
@@ -32,9 +32,9 @@ bool IsComputeFloat(DType type) { return IsFloat(type) && type != DType::kFp64; 
 
 // Calls `work(begin, end)` for each thread's share of `count` elements.
 void ForEachShare(int threads, int64_t count, absl::FunctionRef<void(int64_t, int64_t)> work) {
-  const int64_t tasks = (count + kTaskElements - 1) / kTaskElements;
+  const int64_t tasks = (count + kConversionTask - 1) / kConversionTask;
   ParallelFor(threads, tasks, [&](int64_t begin, int64_t end) {
-    work(begin * kTaskElements, std::min(end * kTaskElements, count));
+    work(begin * kConversionTask, std::min(end * kConversionTask, count));
   });
 }
 

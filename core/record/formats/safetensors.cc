@@ -34,9 +34,9 @@ absl::StatusOr<BurnType> FindType(const Field* field) {
       "its dtype is ", Quoted(*name), "; Kiln reads F16, BF16, F32, F64, BOOL and integers"));
 }
 
-class HeaderSchema : public Schema {
+class SafetensorsSchema : public Schema {
  public:
-  explicit HeaderSchema(DataSection& section) : section_(section) {}
+  explicit SafetensorsSchema(DataSection& section) : section_(section) {}
 
   Folded Fold(std::string_view path, size_t depth, std::span<Field> fields) override {
     if (depth != 1 || path == kMetadataKey) return std::nullopt;
@@ -53,8 +53,8 @@ class HeaderSchema : public Schema {
   DataSection& section_;
 };
 
-absl::Status ReadHeader(std::string_view text, DataSection& section, RecordBuilder& builder) {
-  HeaderSchema schema(section);
+absl::Status ReadJsonHeader(std::string_view text, DataSection& section, RecordBuilder& builder) {
+  SafetensorsSchema schema(section);
   ABSL_ASSIGN_OR_RETURN(const RecordNode header,
                         ParseJson(text, Document(schema, builder.limits())));
   for (const RecordNode& member : header.children()) {
@@ -68,7 +68,7 @@ absl::Status ReadHeader(std::string_view text, DataSection& section, RecordBuild
   return absl::OkStatus();
 }
 
-std::string MakeHeader(const FlatRecord& flat, std::optional<Precision> precision) {
+std::string MakeJsonHeader(const FlatRecord& flat, std::optional<Precision> precision) {
   std::vector<std::string> members;
   if (!flat.metadata.empty()) {
     const auto append_pair = [](std::string* out, const auto& pair) {
@@ -97,7 +97,7 @@ absl::StatusOr<Record> ReadSafetensors(const Bytes& content, RecordBuilder build
   ABSL_ASSIGN_OR_RETURN(const std::string_view header,
                         GetHeader(content, 8, LoadLittleEndian<uint64_t>(content.view())));
   DataSection section(builder);
-  ABSL_RETURN_IF_ERROR(ReadHeader(header, section, builder));
+  ABSL_RETURN_IF_ERROR(ReadJsonHeader(header, section, builder));
   ABSL_RETURN_IF_ERROR(section.AddTensors(content.Share(content.view().substr(8 + header.size()))));
   if (section.tensor_bytes() < section.size()) {
     return absl::InvalidArgumentError(absl::StrCat(section.size() - section.tensor_bytes(),
@@ -117,7 +117,7 @@ absl::Status WriteSafetensors(const Record& record, const WriteOptions& options,
   std::ranges::stable_sort(flat.tensors, std::greater(), [&](const RecordTensor& entry) {
     return ElementSize(AtPrecision(entry.tensor.dtype(), options.precision));
   });
-  const std::string header = MakeHeader(flat, options.precision);
+  const std::string header = MakeJsonHeader(flat, options.precision);
   ABSL_RETURN_IF_ERROR(CheckHeaderSize(header.size()));
   ABSL_RETURN_IF_ERROR(sink(LittleEndian(uint64_t{header.size()}) + header));
   for (const RecordTensor& entry : flat.tensors) {

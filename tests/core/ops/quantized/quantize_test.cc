@@ -14,7 +14,7 @@ namespace {
 
 using testing::ElementsAre;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
 Tensor Dequantize(OpRunner& runner, const Quantized& x, std::string_view op = "dequantize {}") {
   return Must(runner.Run(op, {{"x", x.codes}, {"x_min", Scalar(x.min)}, {"x_max", Scalar(x.max)}}))
@@ -55,7 +55,7 @@ TEST(Quantize, TakesFloatsThroughBatchNormAndBack) {
 }
 
 TEST(Quantize, SaturatesInfinitiesAndKeepsANanToItself) {
-  const Tensor x = MakeTensor(DType::kFp32, {5}, {-kInfinity, 1, std::nan(""), 2, kInfinity});
+  const Tensor x = MakeTensor(DType::kFp32, {5}, {-kUnbounded, 1, std::nan(""), 2, kUnbounded});
   OpRunner runner;
   const auto outputs = Must(runner.Run("quantize { min_range: -5 max_range: 250 }", {{"x", x}}));
   EXPECT_THAT(Doubles(outputs.at("result")), ElementsAre(0, 6, 5, 7, 255));
@@ -90,7 +90,7 @@ TEST(Quantize, RefusesBadInput) {
   };
   const std::tuple<const char*, NamedTensors, const char*> cases[] = {
       {"quantize {}", {{"x", code}}, "x must be FP32, BF16 or FP16, not UINT8"},
-      {"quantize {}", {{"x", Scalar(kInfinity)}}, "x holds a NaN or an infinity"},
+      {"quantize {}", {{"x", Scalar(kUnbounded)}}, "x holds a NaN or an infinity"},
       {"quantize {}", {{"x", Scalar(std::nan(""))}}, "x holds a NaN or an infinity"},
       {"quantize {}", {{"x", MakeTensor(DType::kFp32, {2}, {-3e38, 3e38})}}, "too wide for FP32"},
       {"quantize {}", {{"x", x}, {"x_max", x}}, "x_max is given without x_min"},
@@ -103,7 +103,7 @@ TEST(Quantize, RefusesBadInput) {
       {"dequantize {}", ranged(x, 0, 1), "x must be UINT8, INT8 or INT32, not FP32"},
       {"dequantize {}", {{"x", code}}, "x_min is missing"},
       {"dequantize {}", ranged(code, 2, 1), "x_min 2 is above x_max 1"},
-      {"dequantize {}", ranged(code, 0, kInfinity), "is not finite"},
+      {"dequantize {}", ranged(code, 0, kUnbounded), "is not finite"},
       {"dequantize { dtype: INT8 }", ranged(code, 0, 1), "dtype must be FP32, BF16 or FP16"},
   };
   OpRunner runner;
