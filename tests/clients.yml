@@ -10,6 +10,8 @@ dependencies:
   - libstdcxx
   - libzlib
   - openssl
+  # For promtool.
+  - prometheus
   - python=3.11
   - pip
   - pip:
