@@ -28,6 +28,12 @@ EXAMPLES = ROOT / "deploy/models"
 # Seconds. Only a test that fails waits for this long.
 PATIENCE = 60
 CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+# Free loopback ports, and no wait after SIGTERM. A flag overrides its variable.
+SERVER_DEFAULTS = {
+    "KILN_ADDRESS": "127.0.0.1:0",
+    "KILN_METRICS_ADDRESS": "127.0.0.1:0",
+    "KILN_SHUTDOWN_DELAY": "0s",
+}
 
 Environment = Mapping[str, object]
 Finished = subprocess.CompletedProcess[str]
@@ -76,7 +82,7 @@ def eventually(condition: Callable[[], object]) -> None:
 
 
 class Server:
-    """A kiln-server on free loopback ports, unless the flags or `env` say otherwise."""
+    """A kiln-server with SERVER_DEFAULTS, unless the flags or `env` say otherwise."""
 
     def __init__(
         self,
@@ -85,10 +91,9 @@ class Server:
         command: Sequence[object] = (BIN / "kiln-server",),
         cwd: Path | None = None,
     ) -> None:
-        ports = {"KILN_ADDRESS": "127.0.0.1:0", "KILN_METRICS_ADDRESS": "127.0.0.1:0"}
         self.process = subprocess.Popen(
             list(map(str, [*command, *flags])),
-            env=environment({**ports, **(env or {})}),
+            env=environment({**SERVER_DEFAULTS, **(env or {})}),
             cwd=cwd,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -114,8 +119,8 @@ class Server:
 
     def connect(self, credentials: Any = None) -> "Server":
         """Waits until the server has tried to load its models, and opens a channel to it."""
-        found = self.wait_for_log(r"ready: grpc=(.*) metrics=(\S*)")
-        self.address, self.metrics_address = found.groups()
+        found = self.wait_for_log(r'ready: (?:health=(.*) )?grpc=(.*) metrics=([^\s"]*)')
+        self.health_address, self.address, self.metrics_address = found.groups()
         self.channel = self.open_channel(credentials)
         self.inference = inference_pb2_grpc.InferenceStub(self.channel)
         self.models = models_pb2_grpc.ModelsStub(self.channel)

@@ -8,7 +8,14 @@ from typing import Any
 
 import numpy as np
 
-SAFETENSORS_TYPES = {"float32": "F32", "float16": "F16", "float64": "F64", "uint8": "U8"}
+SAFETENSORS_TYPES = {
+    "float16": "F16",
+    "float32": "F32",
+    "float64": "F64",
+    "int16": "I16",
+    "uint8": "U8",
+    "uint32": "U32",
+}
 
 
 def assert_close(actual: Any, expected: Any, tolerance: float = 1e-5) -> None:
