@@ -10,8 +10,6 @@ dependencies:
   - libstdcxx
   - libzlib
   - openssl
-  # For promtool.
-  - prometheus
   - python=3.11
   - pip
   - pip:
