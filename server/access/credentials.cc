@@ -1,9 +1,11 @@
 #include "server/access/credentials.h"
 
 #include <grpc/credentials.h>
+#include <grpcpp/support/slice.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 
+#include <span>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -17,8 +19,33 @@
 namespace kiln {
 namespace {
 
-struct Plaintext final : grpc::ServerCredentials {
+using Processor = std::shared_ptr<grpc::AuthMetadataProcessor>;
+
+// gRPC's core runs a processor on any credentials, but its C++ layer only on secure ones.
+class Plaintext final : public grpc::ServerCredentials {
+ public:
   Plaintext() : ServerCredentials(grpc_insecure_server_credentials_create()) {}
+
+  // `processor` must not block, and gets no context.
+  void SetAuthMetadataProcessor(const Processor& processor) override {
+    const auto destroy = [](void* state) { delete static_cast<Processor*>(state); };
+    grpc_server_credentials_set_auth_metadata_processor(
+        c_creds(), {.process = Process, .destroy = destroy, .state = new Processor(processor)});
+  }
+
+ private:
+  static void Process(void* state, grpc_auth_context* /*context*/, const grpc_metadata* metadata,
+                      size_t count, grpc_process_auth_metadata_done_cb done, void* call) {
+    grpc::AuthMetadataProcessor::InputMetadata headers;
+    for (const grpc_metadata& header : std::span(metadata, count)) {
+      headers.emplace(grpc::StringRefFromSlice(&header.key),
+                      grpc::StringRefFromSlice(&header.value));
+    }
+    const grpc::Status status =
+        (*static_cast<Processor*>(state))->Process(headers, nullptr, nullptr, nullptr);
+    done(call, nullptr, 0, nullptr, 0, static_cast<grpc_status_code>(status.error_code()),
+         status.error_message().c_str());
+  }
 };
 
 absl::StatusOr<std::string> ReadPem(std::string_view flag, const std::filesystem::path& file) {
