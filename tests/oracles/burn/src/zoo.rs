@@ -46,7 +46,7 @@ pub fn input() -> Tensor<3> {
     Tensor::cat(vec![sample() * 3.0 + 0.5, sample() * 0.006], 0)
 }
 
-fn describe<const D: usize>(tensor: Tensor<D>) -> Value {
+pub fn describe<const D: usize>(tensor: Tensor<D>) -> Value {
     let shape = tensor.dims().to_vec();
     let flat = tensor.reshape([shape.iter().product::<usize>()]);
     let values: Vec<f32> = flat.iter_dim(0).map(|one| one.into_scalar()).collect();

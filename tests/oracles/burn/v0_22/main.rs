@@ -10,7 +10,7 @@ mod zoo;
 use burn::module::{Module, ModuleMapper, Param};
 use burn::nn::conv::ConvTranspose1d;
 use burn::nn::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, Linear, Relu, RmsNorm};
-use burn::optim::{AdaGradConfig, GradientsParams};
+use burn::optim::{AdaGradConfig, GradientsParams, ModuleOptimizer};
 use burn::store::ModuleRecord;
 use burn::tensor::{Bool, DType, Device, Int, Tensor};
 use burn_ir::ConvTranspose1dOptionsIr;
@@ -103,18 +103,37 @@ fn save_every_way(module: &impl Kept, stem: &Path) -> Outcome {
     stores::save_stores(module, stem)
 }
 
+fn adagrad() -> ModuleOptimizer {
+    AdaGradConfig::new().with_lr_decay(0.5).init()
+}
+
+fn step(model: Linear, optimizer: &mut ModuleOptimizer) -> Linear {
+    let x = zoo::input().autodiff();
+    let gradients = GradientsParams::from_grads(model.forward(x).sum().backward(), &model);
+    optimizer.step(0.1, model, gradients)
+}
+
 /// Trains a Linear for two steps, and saves it and its optimizer.
 fn save_adagrad(folder: &Path) -> Outcome {
     let device = Device::default().autodiff();
     let mut model = zoo::linear(3).init(&device).with_fixed_ids();
-    let mut optimizer = AdaGradConfig::new().with_lr_decay(0.5).init();
+    let mut optimizer = adagrad();
     for _ in 0..2 {
-        let x = zoo::input().autodiff();
-        let gradients = GradientsParams::from_grads(model.forward(x).sum().backward(), &model);
-        model = optimizer.step(0.1, model, gradients);
+        model = step(model, &mut optimizer);
     }
     optimizer.save(folder.join("adagrad.bpk"))?;
     model.save(&folder.join("adagrad_model"))
+}
+
+/// Takes one more step from a checkpoint, and prints the weights.
+fn resume_adagrad(model: &str, optimizer: &str) -> Outcome {
+    let device = Device::default().autodiff();
+    let model = zoo::linear(3).init(&device).open(model)?;
+    let model = step(model, &mut adagrad().load(optimizer)?);
+    let bias = model.bias.ok_or("no bias")?;
+    let (weight, bias) = (zoo::describe(model.weight.val()), zoo::describe(bias.val()));
+    println!("{}", serde_json::json!({"weight": weight, "bias": bias}));
+    Ok(())
 }
 
 fn conv_options() -> ConvTranspose1dOptionsIr {
@@ -128,5 +147,8 @@ fn conv_options() -> ConvTranspose1dOptionsIr {
 }
 
 fn main() -> Outcome {
-    program::run()
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [command, model, optimizer] if command == "adagrad" => resume_adagrad(model, optimizer),
+        _ => program::run(),
+    }
 }
