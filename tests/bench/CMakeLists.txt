@@ -9,3 +9,4 @@ function(kiln_benchmark name)
 endfunction()
 
 kiln_benchmark(runner kiln_ops)
+kiln_benchmark(open_record kiln_record)
