@@ -22,6 +22,15 @@ check() {
     for file; do unit "$file"; done | sort -u |
       xargs -d '\n' -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy -p build/release --quiet
   }
+  # Each version of Burn takes minutes to check, and CI has time for one: 0.21, which compiles all
+  # the shared files. Another is checked when its files are chosen, and by ./dev oracles.
+  package() {
+    if [[ ${#chosen[@]} -gt 0 && -f ${1%/*}/Cargo.toml ]]; then echo "${1%/*}"; else echo tests/oracles/burn/v0_21; fi
+  }
+  clippy() {
+    for file; do package "$file"; done | sort -u |
+      xargs -I {} cargo clippy --quiet --manifest-path {}/Cargo.toml -- --deny warnings
+  }
   protos() { buf lint protos && buf format --diff --exit-code protos; }
   # Test modules and fixtures carry no annotations.
   types() { printf '%s\n' "$@" | grep -vE '^tests/e2e/' | xargs -r -n 1 dirname | sort -u | xargs -r -n 1 mypy; }
@@ -33,5 +42,7 @@ check '^(dev|\.ci/run|.*\.sh)$' shellcheck
 check '\.py$' ruff check --quiet
 check '\.py$' ruff format --quiet --diff
 check '\.py$' types
+check '\.rs$' rustfmt --edition 2024 --check
+check '(\.rs|/Cargo\.toml)$' clippy
 check '\.cc$' tidy
 exit "$failed"
