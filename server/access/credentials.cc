@@ -107,6 +107,8 @@ absl::Status Certificates::Refresh() {
     return absl::InvalidArgumentError("--tls-client-ca-file does not hold a certificate as PEM");
   }
   Provider trial;
+  // gRPC finds fault with a provider that has no root, so the chain stands in for one.
+  ABSL_RETURN_IF_ERROR(trial.UpdateRoot(pem.chain));
   ABSL_RETURN_IF_ERROR(pem.GiveTo(trial));
   ABSL_RETURN_IF_ERROR(About("the TLS files", trial.ValidateCredentials()));
   ABSL_RETURN_IF_ERROR(pem.GiveTo(*provider_));
