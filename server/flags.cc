@@ -52,6 +52,14 @@ class Group {
     return Finish(app_.add_option(name, value, help))->type_name("PATH");
   }
 
+  // An empty path, as from a script's unset variable, would quietly leave the server open.
+  CLI::Option* Secret(const std::string& name, std::filesystem::path& value,
+                      const std::string& help) {
+    return Path(name, value, help)->check([](const std::string& text) -> std::string {
+      return text.empty() ? "the path is empty" : "";
+    });
+  }
+
   // `words` are in the order of the enumerators.
   template <typename Enum>
   void Choice(const std::string& name, Enum& value, const std::vector<std::string>& words,
@@ -114,13 +122,13 @@ void AddFlags(CLI::App& app, Settings& settings) {
                 "After which a caller is asked to reconnect; 0 for never");
 
   Group access(app, "Access (the files are read again every second)");
-  access.Path("--token-file", settings.token_file, "Tokens that callers must have, one a line");
-  access.Path("--admin-token-file", settings.admin_token_file, "Tokens for admin calls too");
-  CLI::Option* cert = access.Path("--tls-cert-file", settings.tls_cert_file, "The chain, as PEM");
-  cert->needs(access.Path("--tls-key-file", settings.tls_key_file, "Its key")->needs(cert));
+  access.Secret("--token-file", settings.token_file, "Tokens that callers must have, one a line");
+  access.Secret("--admin-token-file", settings.admin_token_file, "Tokens for admin calls too");
+  CLI::Option* cert = access.Secret("--tls-cert-file", settings.tls_cert_file, "The chain, as PEM");
+  cert->needs(access.Secret("--tls-key-file", settings.tls_key_file, "Its key")->needs(cert));
   access
-      .Path("--tls-client-ca-file", settings.tls_client_ca_file,
-            "Requires of callers a certificate from one of these authorities")
+      .Secret("--tls-client-ca-file", settings.tls_client_ca_file,
+              "Requires of callers a certificate from one of these authorities")
       ->needs(cert);
 
   Group logs(app, "Logs");

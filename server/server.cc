@@ -30,21 +30,19 @@ Server::Server(Settings settings)
 }
 
 absl::Status Server::Listen() {
-  const auto gated = [this](std::shared_ptr<grpc::ServerCredentials> credentials) {
-    credentials->SetAuthMetadataProcessor(gate_);
-    return credentials;
-  };
   const auto add = [this](std::string_view flag, absl::StatusOr<Listener> listener) {
     if (listener.ok()) listeners_.push_back(*std::move(listener));
     return About(flag, listener.status());
   };
-  ABSL_RETURN_IF_ERROR(add(
-      "--address " + Printable(settings_.address),
-      Listener::ForCalls(settings_, gated(certificates_.Credentials()), request_path_, services_)));
+  std::shared_ptr<grpc::ServerCredentials> credentials = certificates_.Credentials();
+  credentials->SetAuthMetadataProcessor(gate_);
+  ABSL_RETURN_IF_ERROR(add("--address " + Printable(settings_.address),
+                           Listener::ForCalls(settings_, credentials, request_path_, services_)));
   if (!settings_.health_address.empty()) {
-    ABSL_RETURN_IF_ERROR(
-        add("--health-address " + Printable(settings_.health_address),
-            Listener::ForHealth(settings_, gated(PlaintextCredentials()), unimplemented_)));
+    credentials = PlaintextCredentials();
+    credentials->SetAuthMetadataProcessor(std::make_shared<HealthGate>(*gate_));
+    ABSL_RETURN_IF_ERROR(add("--health-address " + Printable(settings_.health_address),
+                             Listener::ForHealth(settings_, credentials, unimplemented_)));
   }
   return About("--metrics-address " + Printable(settings_.metrics_address), ListenForScrapes());
 }
@@ -56,7 +54,10 @@ absl::Status Server::ListenForScrapes() {
   }
   ABSL_RETURN_IF_ERROR(CheckFree(settings_.metrics_address));
   try {
-    exposer_ = std::make_unique<prometheus::Exposer>(settings_.metrics_address);
+    // A connection has a thread until it is answered or cut off, even if it says nothing.
+    exposer_ = std::make_unique<prometheus::Exposer>(
+        std::vector<std::string>{"listening_ports", settings_.metrics_address, "num_threads", "8",
+                                 "request_timeout_ms", "5000"});
   } catch (const std::exception& error) {
     return absl::UnavailableError(absl::StrCat("cannot listen: ", Printable(error.what())));
   }

@@ -114,4 +114,11 @@ grpc::Status Gate::Process(const InputMetadata& headers, grpc::AuthContext* /*co
   return ToGrpc(status);
 }
 
+grpc::Status HealthGate::Process(const InputMetadata& headers, grpc::AuthContext* /*context*/,
+                                 OutputMetadata* /*consumed*/, OutputMetadata* /*response*/) {
+  const std::string_view path = Header(headers, ":path");
+  if (path.starts_with("/grpc.health.v1.Health/")) return ToGrpc(gate_.Check(path, ""));
+  return {grpc::UNIMPLEMENTED, "this is --health-address, which serves only grpc.health.v1.Health"};
+}
+
 }  // namespace kiln

@@ -45,4 +45,18 @@ class Gate final : public grpc::AuthMetadataProcessor {
   std::atomic<State> state_ = State::kStarting;
 };
 
+// The check on --health-address, which does not tell a right token from a wrong one. Thread-safe.
+class HealthGate final : public grpc::AuthMetadataProcessor {
+ public:
+  // `gate` must outlive it.
+  explicit HealthGate(const Gate& gate) : gate_(gate) {}
+
+  bool IsBlocking() const override { return false; }
+  grpc::Status Process(const InputMetadata& headers, grpc::AuthContext* context,
+                       OutputMetadata* consumed, OutputMetadata* response) override;
+
+ private:
+  const Gate& gate_;
+};
+
 }  // namespace kiln
