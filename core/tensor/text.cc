@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "utf8_validity.h"
@@ -16,16 +17,24 @@ std::string Shortened(std::string_view text) {
                       text.size() > kMaxShownBytes ? "..." : "");
 }
 
+// The bytes of the control character or line separator that `text` begins with, if it does.
+size_t ControlLength(std::string_view text) {
+  if (absl::ascii_iscntrl(text[0])) return 1;
+  if (text >= "\u0080" && text < "\u00a0") return 2;
+  return text.starts_with("\u2028") || text.starts_with("\u2029") ? 3 : 0;
+}
+
 }  // namespace
 
 std::string Printable(std::string_view text) {
   std::string result;
   size_t valid_until = 0;
+  size_t control_until = 0;
   for (size_t i = 0; i < text.size(); ++i) {
     if (i >= valid_until) valid_until = i + utf8_range::SpanStructurallyValid(text.substr(i));
-    const auto byte = static_cast<unsigned char>(text[i]);
-    if (i == valid_until || byte < 0x20 || byte == 0x7f) {
-      absl::StrAppendFormat(&result, "\\x%02x", byte);
+    if (i >= control_until) control_until = i + ControlLength(text.substr(i));
+    if (i == valid_until || i < control_until) {
+      absl::StrAppendFormat(&result, "\\x%02x", static_cast<unsigned char>(text[i]));
     } else {
       result += text[i];
     }
