@@ -158,8 +158,12 @@ void Loader::Apply(const ModelName& name, const Survey& survey, Repository::Vers
   };
   const bool complete = survey.pin.ok() && std::ranges::all_of(survey.pin->versions(), serves) &&
                         std::ranges::any_of(std::views::keys(versions), serves);
+  const bool crowded = std::ranges::any_of(
+      versions, [](const auto& each) { return absl::IsResourceExhausted(each.second.error); });
   repository_.Publish(name, std::move(versions));
-  watches_[name] = {survey.stamp, survey.stamp};
+  watches_[name] = {.seen = survey.stamp,
+                    .applied = survey.stamp,
+                    .crowded_at = crowded ? repository_.SettledBytes() : 0};
   if (complete) NoLongerAwait(name);
 }
 
@@ -199,7 +203,9 @@ void Loader::Poll() {
       repository_.Publish(name, {});
       NoLongerAwait(name);
       watches_.erase(current);
-    } else if (!watch.unloaded && watch.applied != survey.stamp) {
+    } else if (!watch.unloaded &&
+               (watch.applied != survey.stamp ||
+                (watch.crowded_at > 0 && repository_.SettledBytes() < watch.crowded_at))) {
       Apply(name, survey, Prepare(name, survey));
     }
   }
@@ -210,6 +216,10 @@ absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& p
   if (pin) {
     ABSL_RETURN_IF_ERROR(CheckPin(*pin));
   }
+  if (std::error_code missing; place != layout_.path() && fs::is_regular_file(place, missing)) {
+    return absl::NotFoundError(Subject(name, 0) +
+                               ": it is a file, but a repository's models are folders");
+  }
   absl::MutexLock lock(mutex_);
   Survey survey = Survey::Of(place);
   if (absl::IsNotFound(survey.error)) return About(Subject(name, 0), survey.error);
@@ -218,6 +228,8 @@ absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& p
   Repository::Versions after = Prepare(name, survey);
   absl::Status status = FirstError(name, after);
   if (pin && status.ok()) status = About("cannot store the pin", WritePin(*pin, place, disk_));
+  // To a caller, that code would mean a wrong token.
+  if (absl::IsPermissionDenied(status)) status = absl::FailedPreconditionError(status.message());
   if (!pin || status.ok()) {
     Apply(name, survey, std::move(after));
     return status;

@@ -37,7 +37,8 @@ class Loader {
   // Loads the models that Open() found. A bad one does not stop the rest.
   void LoadAll();
 
-  // Takes up each change that has not changed further since the previous Poll().
+  // Takes up each change that has not changed further since the previous Poll(), and tries again
+  // what did not fit once the models hold less.
   void Poll();
 
   // Makes LoadAll() and Poll() return after the model that they are at.
@@ -54,6 +55,8 @@ class Loader {
     size_t seen = 0;
     std::optional<size_t> applied;
     bool unloaded = false;
+    // If a version was refused for its size: the memory that the models held then.
+    size_t crowded_at = 0;
   };
 
   Loader(Layout layout, Repository& repository, Caches& caches, const Limits& limits,
