@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("programs", "protocol", "reference")
+pytest.register_assert_rewrite("callers", "operating", "programs", "protocol", "reference")
 
+from operating import ADMIN_TOKEN, Admin  # noqa: E402
 from programs import EXAMPLES, Server  # noqa: E402
+from reference import write_shift_model  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -54,3 +56,19 @@ def external_data() -> Path:
 @pytest.fixture
 def rng() -> np.random.Generator:
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def repository(tmp_path: Path) -> Path:
+    """A repository of version 1 of the model "shift"."""
+    write_shift_model(tmp_path / "models/shift/1", 1)
+    return tmp_path / "models"
+
+
+@pytest.fixture
+def operate(serve: Callable[..., Server], repository: Path, tmp_path: Path) -> Callable[..., Admin]:
+    """Like `serve`, for a server of `repository` that takes admin calls."""
+    token = tmp_path / "admin.token"
+    token.write_text(ADMIN_TOKEN)
+    own = ["--models", repository, "--admin-token-file", token]
+    return lambda *flags, **options: Admin(serve(*own, *flags, **options))

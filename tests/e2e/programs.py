@@ -117,9 +117,9 @@ class Server:
         assert found, f"the server exited with {self.process.wait()}:\n{self.log}"
         return found
 
-    def connect(self, credentials: Any = None) -> "Server":
-        """Waits until the server has tried to load its models, and opens a channel to it."""
-        found = self.wait_for_log(r'ready: (?:health=(.*) )?grpc=(.*) metrics=([^\s"]*)')
+    def connect(self, credentials: Any = None, until: str = "ready") -> "Server":
+        """Opens a channel once the server has tried to load its models, or is "listening"."""
+        found = self.wait_for_log(until + r': (?:health=(.*) )?grpc=(.*) metrics=([^\s"]*)')
         self.health_address, self.address, self.metrics_address = found.groups()
         self.channel = self.open_channel(credentials)
         self.inference = inference_pb2_grpc.InferenceStub(self.channel)

@@ -36,6 +36,8 @@ inference_pb2_grpc = importlib.import_module("kiln.v1.inference_pb2_grpc")
 models_pb2 = importlib.import_module("kiln.v1.models_pb2")
 models_pb2_grpc = importlib.import_module("kiln.v1.models_pb2_grpc")
 op_pb2 = importlib.import_module("kiln.v1.op_pb2")
+open_inference_pb2 = importlib.import_module("inference.open_inference_pb2")
+open_inference_pb2_grpc = importlib.import_module("inference.open_inference_pb2_grpc")
 tensor_pb2 = importlib.import_module("kiln.v1.tensor_pb2")
 
 # An array keeps its type, Python's numbers are FP32, and a Tensor message is sent as it is.

@@ -84,7 +84,7 @@ def quantized_weights(rng: np.random.Generator, depth: int) -> dict[str, Any]:
 
 
 def write_safetensors(path: Path, tensors: Mapping[str, Any]) -> Path:
-    header, data = {}, b""
+    header, data = {}, bytearray()
     for name, array in tensors.items():
         header[name] = {
             "dtype": SAFETENSORS_TYPES[array.dtype.name],
