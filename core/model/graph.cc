@@ -28,6 +28,8 @@ class Graph::Builder {
     for (const v1::TensorInfo& input : manifest.input()) {
       ABSL_RETURN_IF_ERROR(About(absl::StrCat("input ", Quoted(input.name())), AddInput(input)));
     }
+    // No request could fit axes of one name that are declared with different sizes.
+    ABSL_RETURN_IF_ERROR(MatchInputs(manifest, graph_.inputs_).status());
     for (const v1::Manifest::Node& node : manifest.node()) {
       std::string label = absl::StrCat("node ", graph_.nodes_.size() + 1);
       if (!node.name().empty()) absl::StrAppend(&label, " ", Quoted(node.name()));
@@ -36,6 +38,11 @@ class Graph::Builder {
     for (const v1::Manifest::Output& output : manifest.output()) {
       ABSL_RETURN_IF_ERROR(
           About(absl::StrCat("output ", Quoted(output.name())), AddOutput(output)));
+    }
+    if (std::ranges::none_of(graph_.outputs_,
+                             [&](auto& out) { return out.value >= scope_.Previous(); })) {
+      context_.warnings.push_back(
+          {"unused_node", graph_.nodes_.back().label + ": no output uses its result"});
     }
     return absl::OkStatus();
   }
@@ -158,8 +165,9 @@ absl::Status Graph::Warm(const OpLimits& limits, Context& context) const {
   for (const int64_t size : {1, 255}) {
     NamedSpecs specs = inputs_;
     for (auto& [name, spec] : specs) std::ranges::replace(spec.shape, kUnknownSize, size);
-    if (!std::ranges::all_of(specs, [](auto& in) { return in.value.CheckedBytes().ok(); }))
+    if (!std::ranges::all_of(specs, [](auto& in) { return in.value.CheckedBytes().ok(); })) {
       continue;
+    }
     // The sizes are a guess, which the nodes may refuse; so may they refuse zeros.
     const absl::StatusOr<Plan> plan = MakePlan(specs, {}, limits);
     if (!plan.ok() || plan->Measure(1).peak > kMaxBytes) continue;

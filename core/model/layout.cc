@@ -79,6 +79,17 @@ std::optional<int64_t> VersionOf(const fs::path& folder) {
   return ParseVersion(folder.filename().native());
 }
 
+// Whether `folders` are one model's versions and not a repository's models. Beside versions may lie
+// one that is being copied, such as "2.tmp", and folders that hold no model.
+bool AreVersions(const std::vector<fs::path>& folders) {
+  const auto numbered = [](const fs::path& folder) { return VersionOf(folder).has_value(); };
+  const auto named_model = [](const fs::path& folder) {
+    return !ParseVersion(folder.stem().native()) &&
+           !FindVersions(folder).value_or(VersionPaths()).empty();
+  };
+  return std::ranges::any_of(folders, numbered) && std::ranges::none_of(folders, named_model);
+}
+
 size_t StampFile(const fs::path& file) {
   struct stat info = {};
   stat(file.c_str(), &info);  // Having none is a state like any other.
@@ -97,10 +108,7 @@ absl::StatusOr<Layout> Layout::Open(const fs::path& path) {
   fs::path name;
   if (is_folder) {
     ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path));
-    const auto is_version = [](const fs::path& folder) { return VersionOf(folder).has_value(); };
-    const bool versions =
-        !listing.folders.empty() && std::ranges::all_of(listing.folders, is_version);
-    if (!versions && !IsVersion(path, listing)) return layout;
+    if (!AreVersions(listing.folders) && !IsVersion(path, listing)) return layout;
     // By the name that the user gave it, even if that is a link's.
     name = (fs::absolute(path) / "").lexically_normal().parent_path().filename();
   } else if (path.filename() == kManifestName) {

@@ -28,7 +28,7 @@ absl::Status CheckInput(const v1::TensorInfo& input, const TensorSpec& sent, Nam
         absl::StrCat("input ", Quoted(input.name()), " must be ", declared, ", but is ", sent));
   }
   for (int i = 0; i < input.axes_size(); ++i) {
-    if (input.axes(i).empty()) continue;
+    if (input.axes(i).empty() || sent.shape[i] == kUnknownSize) continue;
     const Axis* axis = axes.Find(input.axes(i));
     if (axis == nullptr) {
       axes.Add(input.axes(i), {sent.shape[i], input.name()});

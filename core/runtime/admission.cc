@@ -4,6 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "core/runtime/refusal.h"
 
 namespace kiln {
@@ -17,7 +18,7 @@ absl::Status Full(std::string_view reason, std::string_view what, std::string_vi
 
 }  // namespace
 
-Admission::Admission(const Limits& limits) : limits_(limits) {}
+Admission::Admission(const Limits& limits, absl::Duration calm) : limits_(limits), calm_(calm) {}
 
 absl::StatusOr<Admission::Ticket> Admission::AdmitUnread(size_t connection) {
   // The transport holds what the caller sends ahead.
@@ -26,8 +27,8 @@ absl::StatusOr<Admission::Ticket> Admission::AdmitUnread(size_t connection) {
   absl::MutexLock lock(mutex_);
   const Habit& habit = habits_[connection % habits_.size()];
   if (habit.connection == connection && habit.latest.received_bytes > limits_.look_ahead_bytes) {
-    claim.bytes = habit.latest.bytes;
-    claim.queue = habit.latest.queue;
+    const Claim guess{habit.latest.bytes, habit.latest.queue, connection};
+    if (absl::Now() < overloaded_until_ || Check(guess).ok()) claim = guess;
   }
   return Issue(claim);
 }
@@ -38,7 +39,7 @@ absl::StatusOr<Admission::Ticket> Admission::Admit(size_t bytes) {
 }
 
 absl::StatusOr<Admission::Ticket> Admission::Issue(const Claim& claim) {
-  ABSL_RETURN_IF_ERROR(Check(claim));
+  ABSL_RETURN_IF_ERROR(Judge(claim));
   Count(claim, 1);
   Ticket ticket;
   ticket.claim_ = {this, claim};
@@ -79,6 +80,13 @@ absl::Status Admission::Check(const Claim& claim) const {
   return absl::OkStatus();
 }
 
+absl::Status Admission::Judge(const Claim& claim) {
+  absl::Status status = Check(claim);
+  if (!status.ok() && claim.bytes <= limits_.admitted_bytes)
+    overloaded_until_ = absl::Now() + calm_;
+  return status;
+}
+
 void Admission::Count(const Claim& claim, int sign) {
   const auto add = [&](Load& load) {
     load.requests += sign;
@@ -109,7 +117,7 @@ absl::Status Admission::Ticket::Reserve(const Need& need) {
   // What was rightly foreseen has been admitted already.
   if (held.queue == wanted.queue && held.bytes == wanted.bytes) return absl::OkStatus();
   admission.Count(held, -1);
-  absl::Status status = admission.Check(wanted);
+  absl::Status status = admission.Judge(wanted);
   if (status.ok()) held = wanted;
   admission.Count(held, 1);
   return status;

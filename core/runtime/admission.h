@@ -11,6 +11,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "core/runtime/limits.h"
 
 namespace kiln {
@@ -21,7 +22,7 @@ namespace kiln {
 // the rest. A request's queue and size show only once it has been read, which for a large one is
 // most of its cost. So after a large request, the next on that connection is judged as if it were
 // the same, and a flood of them is refused unread. A small one has arrived whether it is read or
-// not.
+// not. That is a guess, so it refuses nobody until an overload has shown itself in earnest.
 class Admission {
  public:
   // What a request has turned out to be.
@@ -55,7 +56,8 @@ class Admission {
     size_t bytes = 0;
   };
 
-  explicit Admission(const Limits& limits);
+  // An overload is over once nothing has been refused for `calm`.
+  explicit Admission(const Limits& limits, absl::Duration calm = absl::Seconds(1));
 
   // For a request that has not been read. `connection` is a hash of the one that it comes on.
   absl::StatusOr<Ticket> AdmitUnread(size_t connection);
@@ -75,15 +77,19 @@ class Admission {
 
   absl::StatusOr<Ticket> Issue(const Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status Check(const Claim& claim) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Like Check(), and takes a refusal as a sign of overload.
+  absl::Status Judge(const Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Adds `claim` to the loads, or with a `sign` of -1 takes it away.
   void Count(const Claim& claim, int sign) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Limits limits_;
+  const absl::Duration calm_;
   mutable absl::Mutex mutex_;
   Load load_ ABSL_GUARDED_BY(mutex_);
   // The part of it that is in queues, and each queue's.
   Load queued_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<size_t, Load> queues_ ABSL_GUARDED_BY(mutex_);
+  absl::Time overloaded_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   // A connection may push out another.
   std::array<Habit, 4096> habits_ ABSL_GUARDED_BY(mutex_);
 };

@@ -46,10 +46,11 @@ absl::Status CheckWanted(const Job& job) {
   return absl::OkStatus();
 }
 
-// Each model has a queue, and so has each op that is sent its weights.
+// Each model has a queue, and so has each op that is sent its weights. A model may be named as an
+// op is.
 size_t QueueOf(const Job& job) {
   if (job.response.model != nullptr) return absl::HashOf(job.response.model->name);
-  return absl::HashOf(OpName(*job.request.op));
+  return absl::HashOf(job.request.op->kind_case());
 }
 
 // The one copy that an input gets. Its pieces go back to the transport at once.
@@ -111,9 +112,10 @@ absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
   ABSL_RETURN_IF_ERROR(
       About(job.module->name(), job.plan.SetOutputs(outputs, job.request.outputs)));
   if (!cached) {
+    // Weights that are sent are packed for their call alone, so they must not push out hosted ones.
+    if (model != nullptr) job.unpacked_bytes = job.plan.prepared_bytes();
     // Only what is known to be valid is worth keeping.
-    const size_t bytes = kModuleOverhead + std::get<2>(key).size() + job.plan.prepared_bytes();
-    job.unpacked_bytes = job.plan.prepared_bytes();
+    const size_t bytes = kModuleOverhead + std::get<2>(key).size() + job.unpacked_bytes;
     caches_.modules.Insert(key, job.module, bytes);
   }
   return absl::HashOf(key);
@@ -163,7 +165,7 @@ absl::StatusOr<size_t> Engine::Prepare(Job& job) {
   // The inputs exist twice while they are copied.
   const size_t needed = std::max(2 * received, footprint.peak + job.unpacked_bytes);
   ABSL_RETURN_IF_ERROR(job.ticket.Reserve({QueueOf(job), received, needed}));
-  return absl::HashOf(fingerprint, work);
+  return absl::HashOf(fingerprint, work, job.unpacked_bytes);
 }
 
 void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {

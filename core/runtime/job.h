@@ -46,7 +46,7 @@ struct Response {
   ModelHandle model;
   NamedTensors outputs;
   std::vector<Warning> warnings;
-  // Set if the request ran.
+  // Set if the request reached a worker, and if it then ran.
   std::optional<std::chrono::nanoseconds> queue_time;
   std::optional<std::chrono::nanoseconds> compute_time;
 };

@@ -12,6 +12,7 @@
 #include "absl/log/log.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "core/model/pin.h"
@@ -76,7 +77,7 @@ absl::StatusOr<int64_t> Store(const v1::VersionFiles& header, const fs::path& pl
     if (!has_manifest) {
       ABSL_RETURN_IF_ERROR(About("the upload", CheckMayLackManifest(version, survey, before)));
     }
-    const absl::Status status = staging.Publish(version);
+    absl::Status status = staging.Publish(version);
     if (status.ok()) return version;
     // Another replica may have taken the number just now.
     if (!absl::IsAlreadyExists(status) || std::exchange(taken, version) == version) return status;
@@ -114,9 +115,11 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repos
 }
 
 absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
-                                                     const Survey::Version& files) {
+                                                     const Survey::Version& files,
+                                                     size_t unpublished) {
   LoadOptions options{limits_.op, limits_.record};
-  options.record_limits.bytes -= std::min(limits_.record.bytes, repository_.SettledBytes());
+  const size_t held = repository_.SettledBytes(unpublished);
+  options.record_limits.bytes -= std::min(limits_.record.bytes, held);
   Context context{caches_.buffers, caches_.primitives};
   const auto started = std::chrono::steady_clock::now();
   absl::StatusOr<Model> model;
@@ -127,6 +130,12 @@ absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
   }
   if (Stamp(files.path) != files.stamp) {
     return absl::AbortedError("its files changed while they were being read");
+  }
+  if (held > 0 && absl::IsResourceExhausted(model.status()) &&
+      absl::StrContains(model.status().message(), "--max-model-bytes")) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(model.status().message(), ", once the ", held,
+                     " bytes of the models in memory are taken from its ", limits_.record.bytes));
   }
   ABSL_RETURN_IF_ERROR(model.status());
   std::error_code unreadable;
@@ -139,13 +148,17 @@ absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
 Repository::Versions Loader::Prepare(const ModelName& name, const Survey& survey,
                                      const ModelHandle& fresh) {
   const Repository::Versions before = repository_.List(name.text());
+  size_t unpublished = fresh == nullptr ? 0 : 1;
   return Choose(survey, before, [&](int64_t number) -> absl::StatusOr<ModelHandle> {
+    mutex_.AssertHeld();
     if (fresh != nullptr && fresh->version == number) return fresh;
     Repository::Versions meanwhile = before;
     meanwhile[number].loading = true;
     if (meanwhile.contains(0) && meanwhile[0].loading) meanwhile.erase(0);
     repository_.Publish(name, std::move(meanwhile));
-    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Served> model, Read(name, survey.versions.at(number)));
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Served> model,
+                          Read(name, survey.versions.at(number), unpublished));
+    ++unpublished;
     model->version = number;
     return repository_.Adopt(std::move(model));
   });

@@ -62,7 +62,9 @@ class Loader {
   Loader(Layout layout, Repository& repository, Caches& caches, const Limits& limits,
          std::function<void()> on_complete, Disk& disk);
 
-  absl::StatusOr<std::unique_ptr<Served>> Read(const ModelName& name, const Survey::Version& files)
+  // `unpublished` is as for Repository::SettledBytes().
+  absl::StatusOr<std::unique_ptr<Served>> Read(const ModelName& name, const Survey::Version& files,
+                                               size_t unpublished = 0)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // What should serve. `fresh`, if there is one, saves reading that version.
   Repository::Versions Prepare(const ModelName& name, const Survey& survey,

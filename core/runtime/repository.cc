@@ -20,7 +20,7 @@ absl::Status WhyNotServed(std::string_view name, const Repository::Versions& ver
   std::vector<int64_t> serving;
   for (const auto& [version, entry] : versions) {
     if (entry.model != nullptr) serving.push_back(version);
-    if (entry.loading && wanted.value_or(version) == version) {
+    if (entry.loading && (version == 0 || wanted.value_or(version) == version)) {
       return absl::UnavailableError(absl::StrCat(model, " is loading"));
     }
   }
@@ -101,17 +101,17 @@ void Repository::Publish(const ModelName& name, Versions versions) {
   }
 }
 
-size_t Repository::SettledBytes() const {
-  size_t serving = 0;
+size_t Repository::SettledBytes(size_t unpublished) const {
+  size_t staying = unpublished;
   for (const auto& [name, versions] : List()) {
-    for (const auto& [version, entry] : versions) serving += entry.model != nullptr;
+    for (const auto& [version, entry] : versions) staying += entry.model != nullptr;
   }
   const auto settled = [&] {
     memory_mutex_.AssertHeld();
-    return alive_ <= serving;
+    return alive_ <= staying;
   };
   absl::MutexLock lock(memory_mutex_);
-  memory_mutex_.AwaitWithTimeout(absl::Condition(&settled), absl::Seconds(1));
+  memory_mutex_.AwaitWithTimeout(absl::Condition(&settled), patience_);
   return bytes_;
 }
 

@@ -14,6 +14,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
 #include "core/model/name.h"
 #include "core/runtime/caches.h"
 #include "core/runtime/scheduler.h"
@@ -39,7 +40,9 @@ class Repository {
   using Versions = std::map<int64_t, Entry, std::greater<>>;
   using Table = std::map<std::string, Versions, std::less<>>;
 
-  explicit Repository(Caches& caches) : caches_(caches) {}
+  // `patience` is the longest that SettledBytes() waits.
+  explicit Repository(Caches& caches, absl::Duration patience = absl::Seconds(1))
+      : caches_(caches), patience_(patience) {}
   ~Repository();
 
   // By default the newest version that serves. NOT_FOUND lists what there is, UNAVAILABLE means
@@ -56,13 +59,15 @@ class Repository {
   // Replaces all that is known of a model at once. With no versions, it is forgotten.
   void Publish(const ModelName& name, Versions versions);
 
-  // The memory of the models, once those that no longer serve have had a moment to go.
-  size_t SettledBytes() const;
+  // The memory of the models, once those that no longer serve have had a moment to go. The caller
+  // holds `unpublished` more, which are yet to serve and so are not waited for.
+  size_t SettledBytes(size_t unpublished = 0) const;
 
  private:
   void Destroy(const Served* model);
 
   Caches& caches_;
+  const absl::Duration patience_;
   mutable absl::Mutex mutex_;
   Table table_ ABSL_GUARDED_BY(mutex_);
 

@@ -66,8 +66,13 @@ fs::path Staging::folder() const { return top_ / "version"; }
 absl::Status Staging::Publish(int64_t version) {
   // A rename fails if a folder that holds anything is in the way.
   const auto move = [&](const fs::path& from, const fs::path& to) {
-    if (disk_.Rename(from, to, /*replace=*/true) == 0) return SyncFolder(to.parent_path(), disk_);
-    return FileError(errno == ENOTEMPTY ? EEXIST : errno, to);
+    if (disk_.Rename(from, to, /*replace=*/true) != 0) {
+      return FileError(errno == ENOTEMPTY ? EEXIST : errno, to);
+    }
+    absl::Status synced = SyncFolder(to.parent_path(), disk_);
+    // An upload that is reported to have failed must not serve after the next poll.
+    if (!synced.ok()) disk_.Rename(to, from, /*replace=*/true);
+    return synced;
   };
   const std::string number = absl::StrCat(version);
   std::error_code error;
@@ -77,7 +82,7 @@ absl::Status Staging::Publish(int64_t version) {
   const fs::path model = top_ / "model";
   fs::create_directory(model, error);
   ABSL_RETURN_IF_ERROR(move(folder(), model / number));
-  const absl::Status status = move(model, place_);
+  absl::Status status = move(model, place_);
   if (!absl::IsAlreadyExists(status)) return status;
   ABSL_RETURN_IF_ERROR(move(model / number, folder()));
   return move(folder(), place_ / number);

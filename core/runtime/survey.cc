@@ -80,8 +80,9 @@ Repository::Versions Choose(const Survey& survey, const Repository::Versions& be
   const bool chosen = !pin.versions().empty();
   const bool newest_only = !chosen && !pin.all();
   std::set<int64_t, std::greater<>> wanted(pin.versions().begin(), pin.versions().end());
-  if (!chosen)
+  if (!chosen) {
     std::ranges::copy(std::views::keys(survey.versions), std::inserter(wanted, wanted.end()));
+  }
 
   Repository::Versions after;
   bool failed = false;

@@ -76,7 +76,7 @@ Export::Export(const Served& model) : folder_(model.folder), digests_(model.file
 
 absl::Status Export::Send(ByteSink sink) const {
   for (const auto& [name, expected] : digests_) {
-    const absl::Status changed = absl::FailedPreconditionError(
+    absl::Status changed = absl::FailedPreconditionError(
         absl::StrCat(Printable((folder_ / name).native()), " has changed since it was loaded"));
     Digest digest;
     ABSL_RETURN_IF_ERROR(ReadPieces(folder_ / name, [&](std::string_view piece) {
