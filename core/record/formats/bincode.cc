@@ -169,10 +169,12 @@ class Reader {
   bool IsOptimizer() const {
     std::string_view rest = rest_;
     if (!TakeVarint(rest).has_value() || !StartsEntry(rest)) return false;
-    // A Vec that opens with an empty tensor starts the same way.
+    // A Vec that opens with an empty tensor starts the same way. But a state can pass for one: its
+    // first length for QFloat's variant, or, after SGD's None, the next id's length for Bool's.
     TakeGeneratedId(rest);
     const std::optional<BincodeTensor> match = tensors_.Match(rest);
-    return !match.has_value() || match->elements != BincodeTensor::Elements::kRaw;
+    return !match.has_value() || match->elements != BincodeTensor::Elements::kRaw ||
+           match->quantized || StartsEntry(rest.substr(3));
   }
 
   absl::Status ReadOptimizer() {

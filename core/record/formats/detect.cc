@@ -15,10 +15,16 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// The length's first bytes can be anything, other formats' magic numbers included.
+bool IsJsonObject(std::string_view head) {
+  absl::ConsumePrefix(&head, "\xef\xbb\xbf");
+  return absl::StripLeadingAsciiWhitespace(head).starts_with('{');
+}
+
+// The length's first bytes can be anything, other formats' magic numbers included. With a length
+// too large to be true it is damaged safetensors, unless it is JSON: {"item":{" fits as well.
 bool IsSafetensors(std::string_view head) {
   if (head.size() <= 8 || head[8] != '{') return false;
-  return head.substr(4, 4) == "\0\0\0\0"sv || head.substr(8, 2) == "{\"";
+  return head.substr(4, 4) == "\0\0\0\0"sv || (head.substr(8, 2) == "{\"" && !IsJsonObject(head));
 }
 
 // A small map whose first key is one of the envelope's.
@@ -35,11 +41,6 @@ bool IsBincode(std::string_view head) {
   const std::string_view name = head.substr(1, static_cast<uint8_t>(head[0]));
   return name == "f32" || name == "f64" ||
          (absl::StrContains(name, "::") && (name.ends_with("f16") || name.ends_with("flex32")));
-}
-
-bool IsJsonObject(std::string_view head) {
-  absl::ConsumePrefix(&head, "\xef\xbb\xbf");
-  return absl::StripLeadingAsciiWhitespace(head).starts_with('{');
 }
 
 // ModelProto opens with field 1, a small ir_version, and goes on with another of its own fields.

@@ -16,6 +16,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "core/record/builder.h"
 #include "core/record/input.h"
 #include "core/record/record.h"
 #include "core/record/syntax/number_run.h"
@@ -74,10 +75,11 @@ class Document {
   bool AddNumber(T number) {
     if (!packing_) return Add(number);
     run_.Append(number);
-    return true;
+    // A number may take eight times the room here that it took in the file.
+    return run_.bytes() <= limits_.bytes || Check(CheckRecordBytes(run_.bytes(), limits_));
   }
 
-  // Whether the innermost list may be a tensor's elements, so that adding a number cannot fail.
+  // Whether the innermost list may be a tensor's elements.
   bool packing() const { return packing_; }
 
   // For the parser's own errors. Only the first failure is kept.

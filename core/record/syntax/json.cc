@@ -81,7 +81,7 @@ class Reader : public std::streambuf {
       if (at == end || *at != ',' || (*start == '0' && at - start > 1)) break;
       at = skip_space(at + 1);
       if (!is_digit(at)) break;
-      document_.AddNumber(value);
+      if (!document_.AddNumber(value)) return false;
       start = at;
     }
     setg(eback(), start, end);

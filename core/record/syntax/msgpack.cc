@@ -30,9 +30,9 @@ class Visitor : public msgpack::null_visitor {
   bool visit_ext(const char* /*data*/, uint32_t /*size*/) {
     return document_.Fail("found a MessagePack extension, which no record has");
   }
-  bool start_array(uint32_t /*size*/) { return document_.OpenList(); }
+  bool start_array(uint32_t size) { return CanHold(size) && document_.OpenList(); }
   bool end_array() { return document_.Close(); }
-  bool start_map(uint32_t /*size*/) { return document_.OpenMap(); }
+  bool start_map(uint32_t size) { return CanHold(size) && document_.OpenMap(); }
   bool end_map() { return document_.Close(); }
 
   void parse_error(size_t /*parsed*/, size_t offset) {
@@ -44,6 +44,13 @@ class Visitor : public msgpack::null_visitor {
   }
 
  private:
+  bool CanHold(uint32_t items) {
+    return items <= content_.size ||
+           document_.Fail(absl::StrCat("its ", items,
+                                       " items run past the end of the file, which has ",
+                                       content_.size, " bytes; the file may be truncated"));
+  }
+
   const Bytes& content_;
   Document& document_;
 };

@@ -4,9 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
 #include <limits>
-#include <vector>
+#include <memory>
+#include <new>
+#include <utility>
 
 #include "core/tensor/convert.h"
 #include "core/tensor/tensor.h"
@@ -18,6 +21,7 @@ namespace kiln {
 class NumberRun {
  public:
   bool empty() const { return size_ == 0; }
+  size_t bytes() const { return size_; }
 
   void Append(bool value) { Append(DType::kBool, value); }
   void Append(int64_t value) { Append(DType::kInt64, value); }
@@ -29,14 +33,28 @@ class NumberRun {
     Append(value <= std::numeric_limits<int64_t>::max() ? DType::kInt64 : DType::kFp64, value);
   }
 
-  // The numbers as a vector. The run is then empty again.
+  // The numbers, at least one, as a vector. The run is then empty again.
   Tensor Take() {
     const auto count = static_cast<int64_t>(size_ / ElementSize(dtype_));
-    size_ = 0;
-    return Tensor::CopyOf({dtype_, {count}}, data_.data());
+    Reallocate(size_);
+    size_ = capacity_ = 0;
+    return {{dtype_, {count}}, Buffer(std::move(data_))};
   }
 
  private:
+  struct Free {
+    void operator()(std::byte* data) const { std::free(data); }
+  };
+
+  // realloc moves a large block by remapping its pages, so a tensor is never in memory twice.
+  void Reallocate(size_t capacity) {
+    std::byte* const old = data_.release();
+    auto* const moved = static_cast<std::byte*>(std::realloc(old, capacity));
+    data_.reset(moved == nullptr ? old : moved);
+    if (moved == nullptr) throw std::bad_alloc();
+    capacity_ = capacity;
+  }
+
   template <typename T>
   void Append(DType needed, T value) {
     if (empty()) dtype_ = needed;
@@ -62,8 +80,8 @@ class NumberRun {
 
   template <typename T>
   void Store(T value) {
-    if (size_ + sizeof value > data_.size()) data_.resize(size_ + size_ / 2 + 64);
-    std::memcpy(data_.data() + size_, &value, sizeof value);
+    if (size_ + sizeof value > capacity_) Reallocate(size_ + size_ / 2 + 256);
+    std::memcpy(data_.get() + size_, &value, sizeof value);
     size_ += sizeof value;
   }
 
@@ -82,7 +100,8 @@ class NumberRun {
   }
 
   DType dtype_ = DType::kUint8;
-  std::vector<std::byte> data_;
+  std::unique_ptr<std::byte, Free> data_;
+  size_t capacity_ = 0;
   size_t size_ = 0;  // The bytes of data_ in use.
 };
 
