@@ -11,6 +11,7 @@ function(kiln_fuzzer name source)
   target_link_libraries(fuzz_${name} PRIVATE ${ARGN})
 endfunction()
 
+kiln_fuzzer(manifest manifest_fuzzer.cc kiln_model)
 kiln_fuzzer(npy npy_fuzzer.cc kiln_tensor)
 kiln_fuzzer(record record_fuzzer.cc kiln_record)
 

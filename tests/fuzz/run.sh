@@ -26,6 +26,7 @@ cmake --build build/fuzz --target "${names[@]/#/fuzz_}"
 
 # As in the sanitize preset: the prebuilt libraries do not keep ASan's annotations up.
 export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0
+export LSAN_OPTIONS=suppressions=tests/fuzz/leaks.supp:print_suppressions=0
 for name in "${names[@]}"; do
   case $name in
     npy | manifest) seeds=tests/fuzz/seeds/$name ;;
