@@ -1,0 +1,1 @@
+kiln_test(model_test kiln_op_testing kiln_model)

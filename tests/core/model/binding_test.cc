@@ -1,0 +1,115 @@
+#include "core/model/binding.h"
+
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "core/record/builder.h"
+#include "kiln/v1/op.pb.h"
+#include "tests/support/models.h"
+
+namespace kiln::test {
+namespace {
+
+using enum absl::StatusCode;
+
+// Each tensor holds its own position.
+Record Numbered(const std::vector<std::string>& paths,
+                RecordFormat format = RecordFormat::kSafetensors) {
+  RecordBuilder builder({});
+  builder.encoding().format = format;
+  for (double position = 0; const std::string& path : paths) {
+    EXPECT_THAT(builder.Add({path, Filled(position++)}), IsOk());
+  }
+  return Must(std::move(builder).FinishFromPaths());
+}
+
+// "gamma=0 beta=1 ", with the position of each port's tensor.
+absl::StatusOr<std::string> Bind(std::string_view op, const Record& record, std::string_view path) {
+  const absl::StatusOr<NamedTensors> weights = FindWeights(ParseOp(op), record, path);
+  if (!weights.ok()) return weights.status();
+  std::string text;
+  for (const auto& [name, tensor] : *weights) {
+    absl::StrAppend(&text, name, "=", Doubles(tensor)[0], " ");
+  }
+  return text;
+}
+
+TEST(BindingTest, WeightsAreFoundByBurnsNamesOrPyTorchs) {
+  const Record record = Numbered({"a.gamma", "a.beta", "ab.weight", "ab.bias"});
+  EXPECT_EQ(Must(Bind("layer_norm {}", record, "a")), "gamma=0 beta=1 ");
+  EXPECT_EQ(Must(Bind("layer_norm {}", record, "ab")), "gamma=2 beta=3 ");
+  EXPECT_EQ(Must(Bind("layer_norm {}", Numbered({"gamma"}), ".")), "gamma=0 ");
+}
+
+TEST(BindingTest, FloatTensorThatTheOpWouldNotUseIsRefused) {
+  const Record record = Numbered({"n.gamma", "n.beta", "bn.gamma", "bn.beta", "bn.running_mean"});
+  EXPECT_THAT(Bind("layer_norm {}", record, "bn"), IsInvalid("layer_norm: ", "holds running_mean"));
+  EXPECT_THAT(Bind("rms_norm {}", record, "n"), IsInvalid("holds beta", "its weights are gamma"));
+  EXPECT_THAT(Bind("layer_norm { bias: false }", record, "n"), IsInvalid("holds beta"));
+  EXPECT_THAT(Bind("layer_norm {}", record, "."), IsInvalid("holds n.gamma, n.beta"));
+}
+
+TEST(BindingTest, CounterIsPassedOverButIsNoModule) {
+  const Tensor counter = MakeTensor(DType::kInt64, {}, {7});
+  const Record record = Must(MakeRecord(
+      {{"bn.weight", Filled(5)}, {"bn.num_batches_tracked", counter}, {"ids.count", counter}}));
+  EXPECT_EQ(Must(Bind("batch_norm {}", record, "bn")), "gamma=5 ");
+  EXPECT_THAT(Bind("batch_norm {}", record, "ids"), IsInvalid("only integer tensors"));
+}
+
+TEST(BindingTest, WeightUnderBothOfItsNamesIsRefused) {
+  EXPECT_THAT(Bind("layer_norm {}", Numbered({"gamma", "weight"}), "."),
+              IsInvalid("both gamma and weight"));
+}
+
+TEST(BindingTest, WrongPathIsAnsweredWithTheRightOnes) {
+  const Record record = Numbered({"head.gamma", "layers.0.norm.gamma"});
+  EXPECT_THAT(Bind("layer_norm {}", record, "layers.0.nrom"),
+              Fails(kNotFound, "its modules are layers.0.norm, head"));
+  EXPECT_THAT(Bind("layer_norm {}", record, "head.gamma"), IsInvalid("path is \"head\""));
+  EXPECT_THAT(Bind("layer_norm {}", record, ""), IsInvalid("the root is \".\""));
+}
+
+TEST(BindingTest, OpWithoutWeightsTakesNoPath) {
+  EXPECT_THAT(Bind("quantize {}", NormRecord(0), "norm"), IsInvalid("takes no weights"));
+  EXPECT_THAT(Bind("layer_norm { affine: false }", NormRecord(0), "norm"),
+              IsInvalid("takes no weights"));
+}
+
+TEST(BindingTest, ByPositionEveryWeightIsTakenUnlessTheOpLacksIt) {
+  const Record record = Numbered({"0", "1", "2", "3"}, RecordFormat::kBincode);
+  EXPECT_EQ(Must(Bind("layer_norm {}", record, "1")), "gamma=1 beta=2 ");
+  EXPECT_EQ(Must(Bind("layer_norm { bias: false }", record, "3")), "gamma=3 ");
+  EXPECT_EQ(Must(Bind("batch_norm {}", record, ".")),
+            "gamma=0 beta=1 running_mean=2 running_var=3 ");
+}
+
+TEST(BindingTest, ByPositionTheTensorsMustComeOutEven) {
+  const Record record = Numbered({"0", "1", "2"}, RecordFormat::kBincode);
+  EXPECT_THAT(Bind("layer_norm {}", record, "2"), IsInvalid("ends before beta"));
+  EXPECT_THAT(Bind("layer_norm {}", record, "."), IsInvalid("2 of the record's 3"));
+  for (const char* path : {"3", "-1", "norm", "99999999999999999999"}) {
+    EXPECT_THAT(Bind("layer_norm {}", record, path), Fails(kNotFound, "position", path));
+  }
+}
+
+TEST(BindingTest, OldBurnWarnsUntilTheOpSaysWhichFormulaItMeans) {
+  const auto warns = [](std::string_view op, const std::string& version) {
+    const Record record = Must(MakeRecord({{"gamma", Filled(1)}}, {{"burn_version", version}}));
+    return CheckBurnVersion(ParseOp(op), record).has_value();
+  };
+  EXPECT_TRUE(warns("layer_norm {}", "0.13.2"));
+  EXPECT_TRUE(warns("group_norm {}", "0.16.0"));
+  EXPECT_FALSE(warns("group_norm {}", "0.17.0"));
+  EXPECT_FALSE(warns("layer_norm { epsilon_outside_sqrt: false }", "0.13.2"));
+  EXPECT_FALSE(warns("rms_norm {}", "0.13.2"));
+  for (const char* version : {"0.14.0", "1.2.0", "", "0.x"}) {
+    EXPECT_FALSE(warns("layer_norm {}", version)) << version;
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test

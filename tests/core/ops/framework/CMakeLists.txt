@@ -1,0 +1,1 @@
+kiln_test(framework_test kiln_op_testing DNNL::dnnl)
