@@ -1,5 +1,6 @@
 """The norms, beside a memcpy, PyTorch and ONNX Runtime."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,8 +14,10 @@ from runner import Kiln
 Shape = tuple[int, ...]
 
 GROUPS = 32
+# Layer norm has higher targets on these.
+HEADLINE_ROWS = [(128, 768), (512, 1024)]
 # From 0.4 to 64 MiB.
-ROWS = [(128, 768), (512, 1024), (1999, 1024), (4096, 4096)]
+ROWS = sorted([*HEADLINE_ROWS, (1024, 96), (256, 768), (1999, 1024), (4096, 4096)], key=math.prod)
 IMAGES = [(1, 128, 28, 28), (4, 512, 14, 14), (8, 64, 56, 56), (16, 256, 64, 64)]
 # Stable Diffusion's U-Net and decoder, and a style-transfer network.
 GROUPED = [(2, 1280, 8, 8), (2, 320, 64, 64), (1, 128, 256, 256)]
@@ -127,7 +130,7 @@ def forward(norm: Norm, shape: Shape) -> Iterator[Figure]:
         yield times.cost("memcpy")
         yield times.speedup("PyTorch", at_least=1.3)
         return
-    headline = norm is NORMS["layer_norm"] and shape in ROWS[:2]
+    headline = norm is NORMS["layer_norm"] and shape in HEADLINE_ROWS
     yield times.cost("memcpy", at_most=2.2)
     yield times.speedup("PyTorch", at_least=2 if headline else 1)
     yield times.speedup("ONNX Runtime", at_least=5 if headline else 1)

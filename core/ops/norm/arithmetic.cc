@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "core/ops/simd.h"
@@ -42,6 +43,7 @@ HWY_INLINE void Map(float* out, int64_t count, Formula formula, const Float*... 
   const Vector first = formula(hn::LoadU(kTag, in)...);
   const Vector last = formula(hn::LoadU(kTag, in + end)...);
   const int64_t misalignment = reinterpret_cast<uintptr_t>(out) / sizeof(float) % kLanes;
+#pragma GCC unroll 2
   for (int64_t i = kLanes - misalignment; i < end; i += kLanes) {
     hn::StoreU(formula(hn::LoadU(kTag, in + i)...), kTag, out + i);
     if constexpr (kFetched > 0) {
@@ -86,28 +88,32 @@ HWY_INLINE std::pair<double, double> SumAndDot(const float* a, float a_origin, c
   return {total(sums), total(dots)};
 }
 
+// The sums of x - origin and of its square.
+HWY_NOINLINE std::pair<double, double> SumInFp64(const float* x, int64_t count, float origin) {
+  double sum = 0;
+  double squares = 0;
+#pragma omp simd reduction(+ : sum, squares)
+  for (int64_t i = 0; i < count; ++i) {
+    const double term = static_cast<double>(x[i]) - origin;
+    sum += term;
+    squares += term * term;
+  }
+  return {sum, squares};
+}
+
 // One pass. If `kCentered`, it measures from the first element, so that a large mean cancels before
 // it is squared.
 template <bool kCentered>
 HWY_INLINE Statistics MeasureRun(const float* x, int64_t count) {
   const float origin = kCentered ? x[0] : 0;
   const double share = 1.0 / count;
-  auto [sum, squares] = SumAndDot<kCentered>(
+  auto [sum, squares] = SumAndDot</*kFetch=*/true>(
       x, origin, x, [&](Vector v) HWY_ATTR { return hn::Sub(v, hn::Set(kTag, origin)); }, count);
   if (!kCentered) sum = 0;
   // Again in FP64 if the squares left FP32's range, or the first element is over 3 deviations out.
-  if (!std::isfinite(squares) || squares < 1e-25 ||
-      (kCentered && sum * sum * share > 0.9 * squares)) {
-    double exact_sum = 0;
-    double exact_squares = 0;
-#pragma omp simd reduction(+ : exact_sum, exact_squares)
-    for (int64_t i = 0; i < count; ++i) {
-      const double term = static_cast<double>(x[i]) - origin;
-      exact_sum += term;
-      exact_squares += term * term;
-    }
-    sum = exact_sum;
-    squares = exact_squares;
+  if (HWY_UNLIKELY(!std::isfinite(squares) || squares < 1e-25 ||
+                   (kCentered && sum * sum * share > 0.9 * squares))) {
+    std::tie(sum, squares) = SumInFp64(x, count, origin);
   }
   if (!kCentered) return {0, squares * share};
   const double offset = sum * share;

@@ -1,6 +1,8 @@
 #include "core/ops/norm/planes.h"
 
 #include <algorithm>
+#include <span>
+#include <vector>
 
 #include "core/ops/norm/staging.h"
 #include "core/ops/parallel.h"
@@ -10,6 +12,9 @@ namespace {
 
 // In elements. Three tiles of FP32 about fill the first-level cache.
 constexpr int64_t kTile = 4096;
+
+// Bounds the arrays of ForwardSmall().
+constexpr int64_t kMostTilePlanes = 256;
 
 // Some whole planes that lie together, or a part of one.
 struct Tile {
@@ -54,6 +59,11 @@ struct Planes {
     }
   }
 
+  // Of whole sets. 0 if a set is not contiguous.
+  int64_t SetsInATile() const {
+    return set_samples == 1 ? std::min(kMostTilePlanes, tile_planes) / set_channels : 0;
+  }
+
   Statistics Measure(int64_t set, Source& x) const {
     Moments moments;
     ForEachTile(set,
@@ -81,6 +91,34 @@ void Forward(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
       sink.Write(tile.offset, tile.count(),
                  [&](float* y) { ApplyToPlanes(f, 0, tile.planes, tile.length, x, y); });
     });
+  }
+}
+
+// As Forward(), for sets of one sample that are small enough to share a tile. Each step is taken
+// for the whole tile, so that no set waits for its sums or its square root.
+void ForwardSmall(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
+  Source source(job.x, kTile, job.context.buffers);
+  Sink sink(job.result, kTile, job.context.buffers);
+  const int64_t set_size = planes.set_channels * planes.length;
+  const int64_t tile_sets = planes.SetsInATile();
+  std::vector<Statistics> storage(tile_sets);
+  Affines f(tile_sets * planes.set_channels);
+  int64_t channel = begin % planes.groups * planes.set_channels;
+  for (int64_t start = begin; start < end; start += tile_sets) {
+    const std::span sets(storage.data(), std::min(tile_sets, end - start));
+    const int64_t count = std::ssize(sets) * set_size;
+    const float* x = source.Read(start * set_size, count);
+    if (job.given_variance == nullptr) MeasureRows(x, set_size, /*centered=*/true, sets);
+    int64_t plane = 0;
+    for (int64_t i = 0; i < std::ssize(sets); ++i) {
+      const Affine h = job.norm.Normalizer(job.Resolve(start + i, [&] { return sets[i]; }));
+      for (int64_t left = planes.set_channels; left > 0; --left, ++channel) {
+        f.Set(plane++, h.Then(job.Gamma(channel), job.Beta(channel)));
+      }
+      if (channel == planes.channels) channel = 0;
+    }
+    sink.Write(start * set_size, count,
+               [&](float* y) { ApplyToPlanes(f, 0, plane, planes.length, x, y); });
   }
 }
 
@@ -147,8 +185,9 @@ void Normalize(const Job& job, const Planes& planes) {
     ParallelFor(job.threads(), planes.samples * planes.channels,
                 [&](int64_t begin, int64_t end) { ForwardFolded(job, planes, begin, end); });
   } else {
+    const auto forward = planes.SetsInATile() > 1 ? ForwardSmall : Forward;
     ParallelFor(job.threads(), planes.sets,
-                [&](int64_t begin, int64_t end) { Forward(job, planes, begin, end); });
+                [&](int64_t begin, int64_t end) { forward(job, planes, begin, end); });
   }
 }
 
@@ -157,7 +196,8 @@ void Normalize(const Job& job, const Planes& planes) {
 Scratch PlaneScratch(const Attributes& norm, const TensorSpec& /*x*/, int64_t channels) {
   constexpr size_t kTileBytes = kTile * sizeof(float);
   if (norm.backward()) return {.per_thread = 3 * kTileBytes + 2 * sizeof(double) * channels};
-  return {.per_thread = 2 * kTileBytes + sizeof(Affine) * std::min(channels, kTile)};
+  return {.per_thread = 2 * kTileBytes + sizeof(Statistics) * kMostTilePlanes +
+                        sizeof(Affine) * std::clamp(channels, kMostTilePlanes, kTile)};
 }
 
 void NormalizeGroups(const Job& job, int64_t groups) {

@@ -11,13 +11,16 @@
 namespace kiln::norm {
 namespace {
 
+// What a primitive keeps resident, measured over thousands of lengths with the cache evicting.
+size_t PrimitiveBytes(int64_t length) { return (56 << 10) + 12 * length; }
+
 // Epsilon comes inside the variances, so that one primitive serves every epsilon.
 Primitive Compile(int64_t rows, int64_t length, unsigned flags) {
   const dnnl::memory::desc data({rows, length}, DnnlType(DType::kFp32), {length, 1});
   return {dnnl::layer_normalization_forward::primitive_desc(
               CpuEngine(), dnnl::prop_kind::forward_inference, data, data, /*epsilon=*/0,
               static_cast<dnnl::normalization_flags>(flags), SharedAttributes()),
-          static_cast<size_t>((32 << 10) + 12 * length)};
+          PrimitiveBytes(length)};
 }
 
 // Whether a row's statistics can be rounded to FP32: its mean is within 8 divisors of 0, and the

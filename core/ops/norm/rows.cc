@@ -15,7 +15,7 @@ namespace kiln::norm {
 namespace {
 
 constexpr int64_t kLongestDnnlRow = 16 << 10;
-constexpr int64_t kMostBlockRows = 512;
+constexpr int64_t kMostBlockRows = 1024;
 
 // A block is measured and then normalized, and stays in a cache meanwhile: the first level, or the
 // second for oneDNN, since starting a primitive costs as much as normalizing 20,000 elements.
@@ -60,10 +60,13 @@ class Rows {
       return Transform(
           [&](const Block& block, float* y) { primitive.Run(block.rows, block.x, y); });
     }
+    std::vector<Affine> h(block_);
     Transform([&](const Block& block, float* y) {
-      for (size_t row = 0; row < block.rows.size(); ++row) {
-        Apply(job_.norm.Normalizer(block.rows[row]), job_.gamma, job_.beta, block.x + row * length_,
-              y + row * length_, length_);
+      // All first, so that no row waits for its square root.
+      std::ranges::transform(block.rows, h.begin(),
+                             [&](Statistics row) { return job_.norm.Normalizer(row); });
+      for (size_t i = 0; i < block.rows.size(); ++i) {
+        Apply(h[i], job_.gamma, job_.beta, block.x + i * length_, y + i * length_, length_);
       }
     });
   }
@@ -114,8 +117,10 @@ class Rows {
       const float* x = source.Read(offset, count);
       const std::span statistics(storage.data(), rows);
       if (job_.given_variance == nullptr) MeasureRows(x, length_, job_.norm.centered, statistics);
-      for (int64_t i = 0; i < rows; ++i) {
-        statistics[i] = job_.Resolve(start + i, [&] { return statistics[i]; });
+      if (job_.given_variance != nullptr || job_.variance != nullptr) {
+        for (int64_t i = 0; i < rows; ++i) {
+          statistics[i] = job_.Resolve(start + i, [&] { return statistics[i]; });
+        }
       }
       sink.Write(offset, count,
                  [&](float* result) { fill(Block{offset, count, x, statistics}, result); });
@@ -136,7 +141,7 @@ Scratch RowScratch(const Attributes& norm, const TensorSpec& x, int64_t length) 
   const size_t row = length * sizeof(float);
   const size_t block = std::min(BlockRows(norm, length), x.elements() / length) * row;
   const size_t staged = x.dtype == DType::kFp32 ? 0 : block;
-  const size_t statistics = 32 << 10;  // With oneDNN's scratchpad, and padding.
+  const size_t statistics = 48 << 10;  // With oneDNN's scratchpad, and padding.
   // Backward, three rows of FP32 and two of FP64.
   return {.per_thread = statistics + (norm.backward() ? 3 * staged + 7 * row : 2 * staged)};
 }

@@ -168,6 +168,17 @@ TEST(NormAccuracy, RmsGradientSubtractsNoMean) {
   EXPECT_THAT(Doubles(outputs.at("diff_x")), ElementsAre(1, 1, 1, 1));
 }
 
+// oneDNN has no such primitive.
+TEST(NormAccuracy, BackwardDataTakesWeightsAndReturnsOnlyDiffX) {
+  const NamedTensors outputs =
+      Must(OpRunner().Run("layer_norm { epsilon: 0 prop_kind: BACKWARD_DATA }",
+                          {{"x", MakeTensor(kFp32, {4}, {1, -1, 1, -1})},
+                           {"diff_y", MakeTensor(kFp32, {4}, {1, 0, 0, 0})},
+                           {"scale_shift", MakeTensor(kFp32, {2, 4}, {8, 1, 1, 1, 5, 5, 5, 5})}}));
+  EXPECT_EQ(outputs.size(), 1);
+  EXPECT_THAT(Doubles(outputs.at("diff_x")), ElementsAre(4, 0, -4, 0));
+}
+
 TEST(NormAccuracy, OldBurnAddsEpsilonAfterTheRoot) {
   const Tensor x = MakeTensor(kFp32, {1, 1, 2}, {-3, 3});
   for (const std::string op : {"layer_norm {", "group_norm { num_groups: 1", "instance_norm {"}) {

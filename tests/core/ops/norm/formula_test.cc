@@ -189,6 +189,8 @@ TEST(Norms, DivideLargeWorkAndStayWithinTheScratchTheyOutline) {
       {"rms_norm {", {259, 771}},
       {"group_norm { num_groups: 3", {1, 9, 21'851}},
       {"group_norm { num_groups: 2", {3, 2'006, 33}},
+      {"group_norm { num_groups: 7", {301, 21, 33}},
+      {"instance_norm {", {3, 1'999, 33}},
       {"batch_norm { use_global_stats: false", {3, 7, 9'371}},
       {"batch_norm { use_global_stats: true", {3, 2'005, 33}},
       {"batch_norm { use_global_stats: false channels_last: true", {2'939, 67}},
@@ -294,6 +296,24 @@ TEST(Norms, CompileNothingForANewBatchSizeOrLength) {
   const size_t warm = runner.primitives.bytes();
   for (int64_t size = 1; size < 255; ++size) run_all(size);
   EXPECT_EQ(runner.primitives.bytes(), warm);
+}
+
+// oneDNN compiles epsilon into its code.
+TEST(Norms, CompileNothingForANewEpsilon) {
+  const NamedTensors x = {{"x", RandomTensor(DType::kFp32, {4, 16}, 1)}};
+  OpRunner runner;
+  for (const char* op : {"layer_norm {}", "layer_norm { epsilon: 2 }",
+                         "layer_norm { epsilon: 2 epsilon_outside_sqrt: true }"}) {
+    EXPECT_TRUE(Agrees(Must(runner.Run(op, x)), ReferenceNorm(op, x))) << op;
+  }
+  EXPECT_THAT(runner.primitives.Implementations(), testing::SizeIs(1));
+}
+
+// oneDNN unrolls its code over the whole row.
+TEST(Norms, CompileNothingForAVeryLongRow) {
+  OpRunner runner;
+  Must(runner.Run("layer_norm {}", {{"x", RandomTensor(DType::kFp32, {1, 100'000}, 1)}}));
+  EXPECT_EQ(runner.primitives.bytes(), 0);
 }
 
 }  // namespace
