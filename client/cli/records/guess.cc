@@ -60,7 +60,7 @@ std::string GuessFromShapes(const Tensor& weight, const Tensor* bias) {
   if (rank == 1) return std::string(bias != nullptr ? kNormWithShift : kNormWithoutShift);
   if (rank == 2) return bias != nullptr ? "Linear" : "Linear or Embedding";
   if (rank < 3 || rank > 5) return "";
-  const std::string transposed = absl::StrCat("ConvTranspose", rank - 2, "d");
+  std::string transposed = absl::StrCat("ConvTranspose", rank - 2, "d");
   // Only a transposed convolution's weight starts with its input channels.
   if (bias != nullptr && bias->elements() != weight.shape()[0]) return transposed;
   return absl::StrCat("Conv", rank - 2, "d or ", transposed);

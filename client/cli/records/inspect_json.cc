@@ -48,7 +48,7 @@ void PrintRecordAsJson(const Record& record, bool statistics, std::ostream& out)
   for (const ListingEntry& entry : MakeListing(record)) {
     if (entry.scalar != nullptr) {
       scalars.push_back({{"path", entry.path}, {"value", ScalarValue(*entry.scalar)}});
-    } else if (entry.is_module() && !(record.positional() && entry.depth == 0)) {
+    } else if (entry.is_module() && (entry.depth > 0 || !record.positional())) {
       modules.push_back({{"path", entry.path},
                          {"probably", OrNull(entry.kind)},
                          {"bytes", entry.bytes},
