@@ -30,15 +30,16 @@ PRECISIONS = ("half", "full", "double")
 Outputs = dict[str, NDArray[np.float32]]
 
 
-def package(version: str) -> Path:
-    return ROOT / "tests/oracles/burn" / f"v{version.replace('.', '_')}"
-
-
 @cache
 def program(version: str) -> Path:
-    """Builds tests/oracles/burn on one version of Burn."""
+    """Builds tests/oracles/burn on one version of Burn, and lints it: CI has time for only one."""
     name = f"burn-v{version.replace('.', '-')}"
-    subprocess.run(["cargo", "build", "--bin", name], cwd=package(version), check=True)
+    subprocess.run(
+        ["cargo", "rustc", "--bin", name, "--", "--deny", "warnings"],
+        cwd=ROOT / "tests/oracles/burn" / f"v{version.replace('.', '_')}",
+        env=os.environ | {"RUSTC_WORKSPACE_WRAPPER": "clippy-driver"},
+        check=True,
+    )
     return Path(os.environ["CARGO_TARGET_DIR"]) / "debug" / name
 
 
@@ -152,10 +153,6 @@ def main() -> None:
     for version in WITH_RECORDERS:
         with TemporaryDirectory() as folder:
             prove_training_resumes(version, Path(folder))
-    # CI has time to lint on only one of the versions.
-    for version in (*WITH_RECORDERS, NEWEST):
-        clippy = ["cargo", "clippy", "--", "--deny", "warnings"]
-        subprocess.run(clippy, cwd=package(version), check=True)
 
 
 if __name__ == "__main__":
