@@ -1,7 +1,10 @@
 #include "server/request_path.h"
 
+#include <grpc/grpc_security.h>
+
 #include <algorithm>
 #include <chrono>
+#include <string>
 #include <utility>
 
 #include "absl/hash/hash.h"
@@ -17,6 +20,17 @@ class Refuser final : public grpc::ServerGenericBidiReactor {
   explicit Refuser(const absl::Status& status) { Finish(ToGrpc(status)); }
   void OnDone() override { delete this; }
 };
+
+// A hash of the connection that a call came on.
+size_t ConnectionOf(grpc::CallbackServerContext& context) {
+  const std::string peer = context.peer();
+  if (!peer.starts_with("unix")) return absl::HashOf(peer);
+  // These peers have no names, but each connection has a security context of its own.
+  grpc_auth_context* security = grpc_call_auth_context(context.c_call());
+  const size_t hash = absl::HashOf(security);
+  grpc_auth_context_release(security);
+  return hash;
+}
 
 ReadTurns::Options TurnOptions(const Settings& settings) {
   // As many reads as would fit if each turned out to be of the largest size.
@@ -47,7 +61,7 @@ grpc::ServerGenericBidiReactor* RequestPath::CreateReactor(
   }
   Admission& admission = backend.engine.admission();
   absl::StatusOr<Admission::Ticket> ticket =
-      method->streams ? admission.Admit(0) : admission.AdmitUnread(absl::HashOf(context->peer()));
+      method->streams ? admission.Admit(0) : admission.AdmitUnread(ConnectionOf(*context));
   if (!ticket.ok()) return refuse(method->name(), ticket.status());
   return (method->streams ? StartStreamCall : StartUnaryCall)(*this, *method, *context,
                                                               *std::move(ticket));

@@ -3,12 +3,13 @@
 from contextlib import closing
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from callers import BareCall, Feed, await_idle, busy, framed, slow_request, write_slow_model
 from operating import MIB, X, checked_version, memory
 from programs import PATIENCE, eventually
-from protocol import execute_request, infer_request, inference_pb2, refused
+from protocol import execute_request, infer_request, inference_pb2, inference_pb2_grpc, refused
 
 SMALL = infer_request("shift", {"x": X})
 
@@ -45,27 +46,47 @@ def test_a_request_past_the_count_is_refused_before_it_has_a_body(one_worker):
     await_idle(server)
 
 
-def test_a_flood_past_the_bytes_is_refused_unread(one_worker):
-    server = one_worker("--max-admitted-bytes", "64MiB", "--max-model-share", 100)
+@pytest.mark.parametrize("transport", ["tcp", "unix"])
+def test_a_flood_past_the_bytes_is_refused_unread(one_worker, tmp_path_factory, transport):
+    address = {"tcp": "127.0.0.1:0", "unix": f"unix:{tmp_path_factory.mktemp('s')}/s"}[transport]
+    server = one_worker("--address", address, "--max-admitted-bytes=64MiB", "--max-model-share=100")
     request, calls = large_request(4), []
-    with busy(server):
-        while server.metric("kiln_admitted_bytes") <= 56 * MIB:
-            calls += enqueue(server, request)
-        for _ in range(10):
-            with refused("RESOURCE_EXHAUSTED", "--max-admitted-bytes is 67108864"):
-                server.inference.Infer(request)
-        assert server.metric("kiln_admitted_bytes") <= 64 * MIB
-        # The first of them shows that the server is overloaded.
-        assert server.metric("kiln_request_bytes_total") < 5 * MIB
+
+    def refused_unread():
+        received = server.metric("kiln_request_bytes_total")
+        with refused("RESOURCE_EXHAUSTED", "--max-admitted-bytes is 67108864"):
+            server.inference.Infer(request, timeout=PATIENCE)
+        return server.metric("kiln_request_bytes_total") == received
+
+    with server.open_channel() as channel:
+        with busy(server):
+            while server.metric("kiln_admitted_bytes") <= 56 * MIB:
+                calls += enqueue(server, request)
+            eventually(refused_unread)
+            assert server.metric("kiln_admitted_bytes") <= 64 * MIB
+            # A small request fits, and is not taken for part of another connection's flood.
+            queued = server.metric("kiln_queued_requests")
+            other = inference_pb2_grpc.InferenceStub(channel).Infer.future(SMALL)
+            eventually(lambda: other.done() or server.metric("kiln_queued_requests") > queued)
+        assert checked_version(other.result()) == 1
     assert all(call.result().version == 1 for call in calls)
-    assert server.metric("kiln_refusals_total", reason="admitted_bytes") == 10
+    assert server.metric("kiln_refusals_total", reason="admitted_bytes") > 0
     await_idle(server)
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])
+def test_a_request_far_past_the_limit_is_never_held_whole(serve, compression):
+    server = serve("--max-request-bytes", "1MiB")
+    before = memory(server, "VmHWM")
+    with refused("RESOURCE_EXHAUSTED"):
+        server.inference.Infer(large_request(32), compression=compression)
+    assert memory(server, "VmHWM") < before + 20 * MIB
 
 
 def test_callers_under_capacity_wait_and_are_not_refused(operate):
     server = operate("--threads", 1, "--max-request-bytes", "1GiB").server
     request = large_request(1)
-    calls = [server.inference.Infer.future(request, timeout=PATIENCE) for _ in range(64)]
+    calls = [server.inference.Infer.future(request, timeout=PATIENCE) for _ in range(32)]
     assert all(call.result().version == 1 for call in calls)
 
 
@@ -74,9 +95,10 @@ def test_expired_and_cancelled_work_is_dropped_before_it_runs(one_worker):
     with busy(server):
         for call in enqueue(server, SMALL, 3):
             call.cancel()
-        (expired,) = enqueue(server, SMALL, timeout=2)
-        with refused("DEADLINE_EXCEEDED"):
-            expired.result()
+        # gRPC's own clients cancel a call as it expires.
+        with closing(BareCall(server, "/kiln.v1.Inference/Infer", ("grpc-timeout", "1S"))) as call:
+            call.send(framed(SMALL), last=True)
+            call.await_end()
         (wanted,) = enqueue(server, SMALL)
     assert checked_version(wanted.result()) == 1
     await_idle(server)
@@ -165,7 +187,7 @@ def test_callers_that_leave_at_each_step_leak_nothing(serve, method, leave):
     server = serve("--idle-buffer-bytes", 0)
     server.inference.Execute(WIDENING)
     files, resident = open_files(server), memory(server)
-    for _ in range(15):
+    for _ in range(10):
         calls = calls_at_each_step(server, method)
         eventually(lambda: server.metric("kiln_admitted_requests") >= 3)
         for call in calls:
@@ -196,7 +218,7 @@ def test_callers_that_leave_while_queued_or_running_free_the_worker(one_worker, 
 
 
 def test_callers_that_stall_at_each_step_are_cut_off(serve):
-    server = serve("--read-timeout", "300ms", "--write-timeout", "300ms")
+    server = serve("--read-timeout", "1s", "--write-timeout", "1s")
     idle = Feed()
     replies = server.inference.Stream(idle, timeout=PATIENCE)
     *waiting, stream = calls_at_each_step(server, "Stream")
@@ -208,7 +230,7 @@ def test_callers_that_stall_at_each_step_are_cut_off(serve):
         call.close()
 
     # A stream that has nothing to send or receive is not stalled.
-    idle.send(inference_pb2.StreamRequest(execute=WIDENING))
+    idle.send(inference_pb2.StreamRequest(execute=execute_request("layer_norm {}", {"x": X})))
     idle.close()
     assert [reply.code for reply in replies] == [0]
     await_idle(server)

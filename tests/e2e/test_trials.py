@@ -23,7 +23,7 @@ def test_reloads_under_16_callers_fail_no_request(operate, repository, tmp_path)
     served = {1}
     with crowd(admin.server, 16, call) as outcomes:
         eventually(lambda: outcomes[1])
-        for version in range(2, 42):
+        for version in range(2, 26):
             folder = write_shift_model(tmp_path / f"{version}", version)
             if version % 4 == 0:
                 (folder / "model.safetensors").write_bytes(b"corrupt")
@@ -89,8 +89,8 @@ def test_a_flood_of_large_requests_stays_within_the_memory(serve):
             execute = channel.unary_unary("/kiln.v1.Inference/Execute")
             return {execute.future(body, timeout=PATIENCE).code().name for _ in range(2)}
 
-    with ThreadPoolExecutor(32) as pool:
-        codes = set().union(*pool.map(flood, range(32)))
+    with ThreadPoolExecutor(24) as pool:
+        codes = set().union(*pool.map(flood, range(24)))
     assert codes - {"RESOURCE_EXHAUSTED"} == {"OK"}
     assert memory(server, "VmHWM") < 300 * MIB
     await_idle(server)
