@@ -14,6 +14,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "client/cli/elements.h"
 #include "client/cli/npy.h"
 #include "core/tensor/text.h"
@@ -136,9 +137,12 @@ absl::StatusOr<Tensor> ParseJsonTensor(std::string_view text, DType dtype) {
   try {
     json = Json::parse(text);
   } catch (const Json::exception& error) {
-    return absl::InvalidArgumentError(absl::StrCat("expected a .npy file or JSON, but got ",
-                                                   Quoted(text), ": ",
-                                                   JsonErrorMessage(error.what())));
+    // Python writes these bare.
+    const bool special = absl::StrContains(text, "NaN") || absl::StrContains(text, "Infinity");
+    return absl::InvalidArgumentError(
+        absl::StrCat("expected a .npy file or JSON, but got ", Quoted(text.substr(0, 40)),
+                     text.size() > 40 ? " and more: " : ": ", JsonErrorMessage(error.what()),
+                     special ? R"(; "NaN" and "Infinity" need their quotes)" : ""));
   }
   TensorSpec spec{dtype};
   for (const Json* first = &json; first->is_array(); first = &first->front()) {
@@ -166,9 +170,11 @@ absl::StatusOr<Tensor> LoadInput(const InputArgument& argument,
   };
   if (!NamesFile(argument.value)) return from_json(argument.value);
   ABSL_ASSIGN_OR_RETURN(const std::string file, ReadArgumentFile(argument.value));
-  if (absl::EndsWithIgnoreCase(argument.value, ".json")) return from_json(file);
-  const absl::StatusOr<Tensor> saved = ParseNpy(file);
+  // By its content as well, since a pipe has no extension.
+  const bool json = !absl::EndsWithIgnoreCase(argument.value, ".npy") && !IsNumpyFile(file);
+  absl::StatusOr<Tensor> saved = json ? from_json(file) : ParseNpy(file);
   if (!saved.ok()) return About(argument.value, saved.status());
+  if (json) return saved;
   return ChooseType(*saved, argument, usual_type, warnings);
 }
 
@@ -190,6 +196,14 @@ absl::StatusOr<std::string> ReadArgumentFile(const std::string& path) {
   }
   if (std::ferror(file.get()) != 0) return absl::ErrnoToStatus(errno, "cannot read " + path);
   return content;
+}
+
+absl::StatusOr<std::string> ReadArgumentText(const std::string& path) {
+  ABSL_ASSIGN_OR_RETURN(const std::string file, ReadArgumentFile(path));
+  if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) {
+    return absl::InvalidArgumentError(absl::StrCat(path, " is UTF-16; save it as UTF-8"));
+  }
+  return std::string(absl::StripAsciiWhitespace(absl::StripPrefix(file, "\xef\xbb\xbf")));
 }
 
 std::string JsonErrorMessage(std::string_view what) {

@@ -26,7 +26,7 @@ absl::StatusOr<InputArgument> ParseInputArgument(std::string_view argument);
 // a number that overflows it, or that an integer type does not have exactly, is refused.
 absl::StatusOr<Tensor> ParseJsonTensor(std::string_view text, DType dtype);
 
-// The argument's value: JSON, a .json file or a .npy file.
+// The argument's value: JSON, or a file or pipe that holds JSON or a .npy array.
 //
 // Without a type in the argument, JSON takes `usual_type()`, and a .npy file keeps its own, except
 // that float64 becomes `usual_type()` if that is a float type. A warning is added if that rounds.
@@ -39,5 +39,8 @@ std::string JsonErrorMessage(std::string_view what);
 
 // The content of a file or a pipe, which must fit in a request.
 absl::StatusOr<std::string> ReadArgumentFile(const std::string& path);
+
+// The same without a byte order mark, or the white space around it.
+absl::StatusOr<std::string> ReadArgumentText(const std::string& path);
 
 }  // namespace kiln

@@ -9,6 +9,7 @@
 
 #include "absl/log/globals.h"
 #include "absl/strings/str_cat.h"
+#include "client/cli/connect.h"
 #include "client/cli/records/commands.h"
 #include "client/cli/remote.h"
 #include "core/tensor/text.h"
@@ -42,6 +43,24 @@ Examples:
   kiln models
   kiln models layer_norm)";
 
+constexpr std::string_view kLoadExamples = R"(
+Examples:
+  kiln load encoder --token-file admin.token
+  kiln load encoder --pin 3 --token-file admin.token)";
+
+constexpr std::string_view kUnloadExamples = R"(
+Example:
+  kiln unload encoder --token-file admin.token)";
+
+constexpr std::string_view kUploadExamples = R"(
+Examples:
+  kiln upload encoder runs/best --token-file admin.token
+  kiln upload encoder model.pbtxt model.mpk --model-version 7 --token-file admin.token)";
+
+constexpr std::string_view kExportExamples = R"(
+Example:
+  kiln export encoder backup/encoder --token-file admin.token)";
+
 constexpr std::string_view kHealthExamples = R"(
 Examples:
   kiln health --address unix:/run/kiln.sock
@@ -53,19 +72,60 @@ Examples:
   kiln infer layer_norm 'x=[[1, 2, 3, 4, 5, 6, 7, 8]]'
   kiln op --help)";
 
-void AddServerFlags(CLI::App& command, RemoteArguments& arguments) {
-  command
-      .add_option("--address", arguments.address,
-                  "The server, as HOST:PORT or unix:PATH. Default: $KILN_ADDRESS, or else " +
-                      RemoteArguments().address)
-      ->type_name("ADDRESS");
-  command.add_option("--token-file", arguments.token_file, "A file that holds a bearer token")
-      ->type_name("FILE");
-  command
-      .add_option("--timeout", arguments.timeout,
-                  "Seconds to wait for an answer, a time such as 250ms, or inf. Default: " +
-                      RemoteArguments().timeout)
-      ->type_name("TIME");
+// Commands that take as long as a model is large have no time limit unless given one.
+constexpr const char* kUsualTimeout = "60";
+constexpr const char* kNoTimeout = "inf";
+
+struct Arguments {
+  ServerArguments server;
+  RemoteArguments remote;
+};
+
+void AddServerFlags(CLI::App& command, ServerArguments& arguments, const std::string& timeout) {
+  const auto add = [&](const char* name, const char* type, auto& value, const std::string& help) {
+    command.add_option(name, value, help)->type_name(type)->group("SERVER");
+  };
+  add("--address", "ADDRESS", arguments.address,
+      "HOST:PORT or unix:PATH. Default: $KILN_ADDRESS, or else " + ServerArguments().address);
+  add("--token-file", "FILE", arguments.token_file,
+      "Holds a bearer token. Default: $KILN_TOKEN_FILE");
+  add("--timeout", "TIME", arguments.timeout,
+      "Seconds to wait, a time such as 250ms, or inf. Default: " + timeout);
+  command.add_flag("--tls", arguments.tls, "Use TLS, as each flag below also does")
+      ->group("SERVER");
+  add("--tls-ca", "FILE", arguments.tls_ca, "The authorities to trust. Default: the system's");
+  add("--tls-cert", "FILE", arguments.tls_cert, "This client's certificate, for mutual TLS");
+  add("--tls-key", "FILE", arguments.tls_key, "Its private key");
+  add("--tls-server-name", "NAME", arguments.tls_server_name,
+      "The name in the server's certificate. Default: the address's host");
+}
+
+// Adds a command that calls a server, and leaves its status in `outcome`.
+struct RemoteCommands {
+  CLI::App& Add(const char* name, const char* summary, std::string_view footer,
+                absl::Status (*run)(const Client&, const RemoteArguments&),
+                const char* timeout = kUsualTimeout) const {
+    CLI::App& command = *app.add_subcommand(name, summary)->footer(std::string(footer));
+    command.callback([&arguments = arguments, &outcome = outcome, run, timeout] {
+      if (!arguments.server.timeout) arguments.server.timeout = timeout;
+      outcome = WithClient(arguments.server,
+                           [&](const Client& client) { return run(client, arguments.remote); });
+    });
+    AddServerFlags(command, arguments.server, timeout);
+    return command;
+  }
+
+  CLI::App& app;
+  Arguments& arguments;
+  absl::Status& outcome;
+};
+
+void AddModelName(CLI::App& command, RemoteArguments& arguments) {
+  command.add_option("model", arguments.target, "The model's name")->required();
+}
+
+void AddJsonFlag(CLI::App& command, RemoteArguments& arguments) {
+  command.add_flag("--json", arguments.json, "Print the server's answer as JSON");
 }
 
 CLI::Option* AddVersionFlag(CLI::App& command, RemoteArguments& arguments) {
@@ -84,18 +144,9 @@ void AddTensorFlags(CLI::App& command, RemoteArguments& arguments) {
       ->type_name("DIR");
 }
 
-void AddRemoteCommands(CLI::App& app, RemoteArguments& arguments, absl::Status& outcome) {
-  // Also before the command's name.
-  AddServerFlags(app, arguments);
-  const auto add = [&](const char* name, const char* summary, std::string footer,
-                       absl::Status (*run)(const RemoteArguments&)) -> CLI::App& {
-    CLI::App& command = *app.add_subcommand(name, summary)->footer(std::move(footer));
-    command.callback([&, run] { outcome = run(arguments); });
-    AddServerFlags(command, arguments);
-    return command;
-  };
-
-  CLI::App& op = add("op", "Run one op", absl::StrCat(kValues, kOpExamples), RunOpCommand);
+void AddCallCommands(const RemoteCommands& commands) {
+  RemoteArguments& arguments = commands.arguments.remote;
+  CLI::App& op = commands.Add("op", "Run one op", absl::StrCat(kValues, kOpExamples), RunOpCommand);
   op.add_option("op", arguments.target, "'OP { ATTRS }', in protobuf's text format or as JSON")
       ->required();
   CLI::Option* weights =
@@ -105,19 +156,68 @@ void AddRemoteCommands(CLI::App& app, RemoteArguments& arguments, absl::Status& 
   AddTensorFlags(op, arguments);
 
   CLI::App& infer =
-      add("infer", "Run a model", absl::StrCat(kValues, kInferExamples), RunInferCommand);
-  infer.add_option("model", arguments.target, "The model's name")->required();
+      commands.Add("infer", "Run a model", absl::StrCat(kValues, kInferExamples), RunInferCommand);
+  AddModelName(infer, arguments);
   AddVersionFlag(infer, arguments);
   AddTensorFlags(infer, arguments);
 
-  CLI::App& models = add("models", "List the server's models, or describe one",
-                         std::string(kModelsExamples), RunModelsCommand);
-  CLI::Option* name = models.add_option("name", arguments.target, "The model to describe");
-  AddVersionFlag(models, arguments)->needs(name);
-
-  add("health", "Exit with 0 if the server is ready", std::string(kHealthExamples),
-      RunHealthCommand)
+  commands.Add("health", "Exit with 0 if the server is ready", kHealthExamples, RunHealthCommand)
       .add_flag("--wait", arguments.wait, "Wait for it to be ready, up to --timeout");
+}
+
+void AddModelCommands(const RemoteCommands& commands) {
+  RemoteArguments& arguments = commands.arguments.remote;
+  CLI::App& models = commands.Add("models", "List the server's models, or describe one",
+                                  kModelsExamples, RunModelsCommand);
+  CLI::Option* name = models.add_option("model", arguments.target, "The model to describe");
+  AddVersionFlag(models, arguments)->needs(name);
+  AddJsonFlag(models, arguments);
+
+  CLI::App& load = commands.Add("load", "Serve what is now in a model's folder", kLoadExamples,
+                                RunLoadCommand, kNoTimeout);
+  AddModelName(load, arguments);
+  load.add_option("--pin", arguments.pin, "From now on, serve newest, all, or versions such as 3,5")
+      ->type_name("VERSIONS");
+  AddJsonFlag(load, arguments);
+
+  AddModelName(commands.Add("unload", "Stop serving a model; its files stay", kUnloadExamples,
+                            RunUnloadCommand),
+               arguments);
+
+  CLI::App& upload = commands.Add("upload", "Send a new version of a model, and serve it",
+                                  kUploadExamples, RunUploadCommand, kNoTimeout);
+  AddModelName(upload, arguments);
+  upload.add_option("paths", arguments.paths, "A version's folder, or its record and manifest")
+      ->type_name("PATH")
+      ->required();
+  AddVersionFlag(upload, arguments)->description("Its version. Default: the next");
+  AddJsonFlag(upload, arguments);
+
+  CLI::App& exporter = commands.Add("export", "Fetch the files of a model's version",
+                                    kExportExamples, RunExportCommand, kNoTimeout);
+  AddModelName(exporter, arguments);
+  exporter.add_option("folder,--out", arguments.out, "Where to write them")
+      ->type_name("DIR")
+      ->required();
+  AddVersionFlag(exporter, arguments);
+}
+
+// CLI11 takes an empty value for none, so a script's unset variable would quietly turn off TLS or
+// choose the newest version.
+void RefuseEmptyValues(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    option->check([](const std::string& value) -> std::string {
+      return value.empty() ? "the value is empty" : "";
+    });
+  }
+  for (CLI::App* inner : command.get_subcommands({})) RefuseEmptyValues(*inner);
+}
+
+// Not CLI11's own reading of variables, by which a command's would beat a flag before its name.
+std::optional<std::string> Variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
 }
 
 int Fail(int exit_status, std::string_view message) {
@@ -147,12 +247,15 @@ int Main(int argc, char** argv) {
   app.get_formatter()->enable_footer_formatting(false);
   app.set_version_flag("--version", "kiln " KILN_VERSION);
   app.require_subcommand(1);
-  RemoteArguments arguments;
-  if (const char* address = std::getenv("KILN_ADDRESS"); address != nullptr && *address != '\0') {
-    arguments.address = address;
-  }
+  Arguments arguments;
+  arguments.server.address = Variable("KILN_ADDRESS").value_or(arguments.server.address);
+  arguments.server.token_file = Variable("KILN_TOKEN_FILE");
+  // These may also come before the command's name.
+  AddServerFlags(app, arguments.server, "the command's");
   absl::Status outcome;
-  AddRemoteCommands(app, arguments, outcome);
+  AddCallCommands({app, arguments, outcome});
+  AddModelCommands({app, arguments, outcome});
+  RefuseEmptyValues(app);
   AddRecordCommands(app, outcome);
   // Last, since a command inherits the footer that there is when it is added.
   app.footer(std::string(kExamples));

@@ -18,6 +18,7 @@ namespace kiln {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr std::string_view kZipMagic = "PK";
 // NumPy's own limit.
 constexpr size_t kMaxRank = 64;
 
@@ -113,7 +114,7 @@ class HeaderParser {
 
 // Removes everything before the data from `file`, and returns the header's text.
 absl::StatusOr<std::string_view> TakeHeader(std::string_view& file) {
-  if (file.starts_with("PK")) {
+  if (file.starts_with(kZipMagic)) {
     return absl::InvalidArgumentError(
         "expected a .npy file, but this is a zip archive such as .npz: save one array with "
         "numpy.save");
@@ -187,6 +188,10 @@ void SwapByteOrder(Tensor& tensor) {
 }
 
 }  // namespace
+
+bool IsNumpyFile(std::string_view file) {
+  return file.starts_with(kMagic) || file.starts_with(kZipMagic);
+}
 
 absl::StatusOr<Tensor> ParseNpy(std::string_view file) {
   ABSL_ASSIGN_OR_RETURN(const std::string_view text, TakeHeader(file));

@@ -10,6 +10,9 @@
 
 namespace kiln {
 
+// Whether `file` starts as a .npy file or a .npz archive does.
+bool IsNumpyFile(std::string_view file);
+
 // The array in `file`, row-major and little-endian however it was saved. Reads format versions 1
 // to 3, and ml_dtypes' bfloat16. Any other content is INVALID_ARGUMENT. Allocates no more than the
 // file's size.

@@ -83,7 +83,7 @@ absl::Status ReadJsonAttributes(const Json& json, pb::Message& attributes) {
     const pb::FieldDescriptor* field = attributes.GetDescriptor()->FindFieldByName(key);
     if (field == nullptr) return BadAttributes(Quoted(key) + " is unknown", attributes);
     const bool wrapped = value.is_array() && !field->is_repeated();
-    if (wrapped && (value.size() != 1 || value.front().is_array())) {
+    if (wrapped && (value.size() != 1 || value.front().is_array() || value.front().is_null())) {
       return absl::InvalidArgumentError(
           absl::StrCat(key, " takes one value, but got ", Quoted(value.dump())));
     }
@@ -118,7 +118,8 @@ absl::Status ReadTextOp(std::string_view text, const pb::Message& attributes, v1
 }  // namespace
 
 absl::StatusOr<v1::Op> ParseOpArgument(std::string_view text) {
-  text = absl::StripAsciiWhitespace(absl::StripPrefix(text, "\xef\xbb\xbf"));
+  text = absl::StripAsciiWhitespace(text);
+  if (text.empty()) return absl::InvalidArgumentError("the op is empty");
   std::string name(text.substr(0, text.find_first_of("{<: \t\r\n")));
   std::string_view body = absl::StripLeadingAsciiWhitespace(text.substr(name.size()));
   body = absl::StripLeadingAsciiWhitespace(absl::StripPrefix(body, ":"));

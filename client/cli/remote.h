@@ -12,25 +12,35 @@
 
 namespace kiln {
 
+class Client;
+
 // The command line, as typed. Each command reads the fields that it has flags for.
 struct RemoteArguments {
-  std::string address = "127.0.0.1:9000";
-  std::string token_file;
-  std::string timeout = "60";
-
   // The op or the model.
   std::string target;
+  std::optional<int64_t> version;
+
   std::vector<std::string> inputs;
   std::optional<std::string> weights;
-  std::optional<int64_t> version;
   std::vector<std::string> outputs;
   std::optional<std::string> out;
+
+  std::optional<std::string> pin;
+  std::vector<std::string> paths;
+  bool json = false;
   bool wait = false;
 };
 
-absl::Status RunOpCommand(const RemoteArguments& arguments);
-absl::Status RunInferCommand(const RemoteArguments& arguments);
-absl::Status RunModelsCommand(const RemoteArguments& arguments);
-absl::Status RunHealthCommand(const RemoteArguments& arguments);
+// In calls.cc.
+absl::Status RunOpCommand(const Client& client, const RemoteArguments& arguments);
+absl::Status RunInferCommand(const Client& client, const RemoteArguments& arguments);
+absl::Status RunHealthCommand(const Client& client, const RemoteArguments& arguments);
+
+// In models.cc.
+absl::Status RunModelsCommand(const Client& client, const RemoteArguments& arguments);
+absl::Status RunLoadCommand(const Client& client, const RemoteArguments& arguments);
+absl::Status RunUnloadCommand(const Client& client, const RemoteArguments& arguments);
+absl::Status RunUploadCommand(const Client& client, const RemoteArguments& arguments);
+absl::Status RunExportCommand(const Client& client, const RemoteArguments& arguments);
 
 }  // namespace kiln

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,11 +23,24 @@
 
 namespace kiln {
 
+// The certificates and the key are PEM text.
+struct TlsOptions {
+  // Who may vouch for the server. Default: the system's authorities.
+  std::string authorities = {};
+  // The client's own, for mutual TLS. Both or neither.
+  std::string certificate = {};
+  std::string key = {};
+  // The name that the server's certificate must have. Default: the host in the address.
+  std::string server_name = {};
+};
+
 struct ClientOptions {
   // How long a call without a deadline of its own may take.
   absl::Duration timeout = absl::InfiniteDuration();
   // Sent with every call as a bearer token, unless empty.
   std::string token = {};
+  // Default: plain text, which shows the token to the network.
+  std::optional<TlsOptions> tls = {};
 };
 
 // Each call reads the fields that apply to it.
@@ -75,7 +89,7 @@ struct CallResult {
 class Client {
  public:
   // `address` is HOST:PORT, unix:PATH or any other gRPC target. Does not wait for the server.
-  static absl::StatusOr<Client> Create(std::string_view address, ClientOptions options = {});
+  static absl::StatusOr<Client> Create(std::string_view address, const ClientOptions& options = {});
 
   // Runs one op. `op` is an op's own message, such as a v1::LayerNorm, or a v1::Op that holds one.
   absl::StatusOr<CallResult> Execute(const google::protobuf::Message& op,
@@ -95,6 +109,29 @@ class Client {
   // OK if the server is ready, UNAVAILABLE while it loads or drains. With `wait_for_ready`, waits
   // for it to become ready.
   absl::Status Health(const CallOptions& options = {}) const;
+
+  // The rest need the server's admin token.
+
+  // Makes what is served of a model match its folder, and returns its versions. `pin` replaces the
+  // choice of versions that is kept there; an empty one chooses the newest.
+  absl::StatusOr<std::vector<v1::ModelSummary>> Load(std::string_view model,
+                                                     const std::optional<v1::Pin>& pin = {},
+                                                     const CallOptions& options = {}) const;
+
+  // Stops serving a model. Its files stay.
+  absl::Status Unload(std::string_view model, const CallOptions& options = {}) const;
+
+  // Sends `files`, a record and perhaps a model.pbtxt, as the version in `options` or else the
+  // next.
+  absl::StatusOr<v1::UploadResponse> Upload(std::string_view model,
+                                            const std::vector<std::filesystem::path>& files,
+                                            const CallOptions& options = {}) const;
+
+  // Writes a version's files into `folder`, making it if need be, and returns their list. They
+  // appear only once all have arrived. A file that is there already is ALREADY_EXISTS.
+  absl::StatusOr<v1::VersionFiles> Export(std::string_view model,
+                                          const std::filesystem::path& folder,
+                                          const CallOptions& options = {}) const;
 
  private:
   class Connection;

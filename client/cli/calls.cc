@@ -1,0 +1,130 @@
+// kiln op, kiln infer and kiln health.
+
+#include <iostream>
+#include <span>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/inputs.h"
+#include "client/cli/op_argument.h"
+#include "client/cli/outputs.h"
+#include "client/cli/remote.h"
+#include "core/tensor/text.h"
+#include "kiln/client.h"
+
+namespace kiln {
+namespace {
+
+absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
+    std::span<const std::string> texts,
+    absl::FunctionRef<absl::StatusOr<DType>(std::string_view)> usual_type,
+    std::vector<std::string>& warnings) {
+  // All of them first: an array that the shell split at its spaces shows only in its later pieces.
+  std::vector<InputArgument> arguments;
+  for (const std::string& text : texts) {
+    ABSL_ASSIGN_OR_RETURN(arguments.emplace_back(), ParseInputArgument(text));
+  }
+  std::vector<v1::Tensor> inputs;
+  for (const InputArgument& argument : arguments) {
+    absl::StatusOr<DType> usual = DType::kFp32;
+    const absl::StatusOr<Tensor> tensor =
+        LoadInput(argument, [&] { return usual = usual_type(argument.name); }, warnings);
+    // That failure is not this input's.
+    ABSL_RETURN_IF_ERROR(usual.status());
+    ABSL_RETURN_IF_ERROR(About(argument.name, tensor.status()));
+    inputs.push_back(ViewTensor(argument.name, static_cast<v1::DataType>(tensor->dtype()),
+                                {tensor->shape().begin(), tensor->shape().end()}, tensor->bytes(),
+                                tensor->buffer()));
+  }
+  return inputs;
+}
+
+absl::Status Deliver(const CallResult& result, std::vector<std::string> warnings,
+                     const RemoteArguments& arguments) {
+  ABSL_RETURN_IF_ERROR(arguments.out ? SaveOutputs(result.outputs, *arguments.out)
+                                     : PrintOutputs(result.outputs, std::cout));
+  if (!std::cout.flush()) return absl::DataLossError("cannot write to standard output");
+  warnings.insert(warnings.end(), result.warnings.begin(), result.warnings.end());
+  for (const std::string& warning : warnings) {
+    std::cerr << "kiln: warning: " << Printable(warning) << '\n';
+  }
+  return absl::OkStatus();
+}
+
+bool NamesJsonFile(std::string_view argument) {
+  return absl::EndsWithIgnoreCase(argument, ".json") && !absl::StrContains(argument, '=');
+}
+
+// The op in `pieces`, each of which is text or names a file.
+absl::StatusOr<v1::Op> LoadOp(const std::vector<std::string>& pieces) {
+  std::string text;
+  for (const std::string& piece : pieces) {
+    ABSL_ASSIGN_OR_RETURN(const std::string part,
+                          NamesJsonFile(piece) ? ReadArgumentText(piece) : piece);
+    absl::StrAppend(&text, " ", part);
+  }
+  absl::StatusOr<v1::Op> op = ParseOpArgument(text);
+  if (op.ok() || !NamesJsonFile(pieces.back())) return op;
+  return About(pieces.back(), op.status());
+}
+
+absl::StatusOr<CallOptions::Weights> ParseWeights(const std::string& text) {
+  const size_t colon = text.find(':');
+  if (colon == std::string::npos || colon == 0 || colon + 1 == text.size()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--weights takes MODEL:PATH, or MODEL:. for the root, but got ", Quoted(text)));
+  }
+  return CallOptions::Weights{text.substr(0, colon), text.substr(colon + 1)};
+}
+
+}  // namespace
+
+absl::Status RunOpCommand(const Client& client, const RemoteArguments& arguments) {
+  std::vector<std::string> pieces = {arguments.target};
+  std::span<const std::string> texts = arguments.inputs;
+  if (!texts.empty() && (texts.front().starts_with('{') || NamesJsonFile(texts.front()))) {
+    // The attributes, as an argument of their own.
+    pieces.push_back(texts.front());
+    texts = texts.subspan(1);
+  }
+  ABSL_ASSIGN_OR_RETURN(const v1::Op op, LoadOp(pieces));
+  CallOptions options{.version = arguments.version, .outputs = arguments.outputs};
+  if (arguments.weights) {
+    ABSL_ASSIGN_OR_RETURN(options.weights, ParseWeights(*arguments.weights));
+  }
+  std::vector<std::string> warnings;
+  const auto usual_type = [&](std::string_view name) { return UsualInputType(op, name); };
+  ABSL_ASSIGN_OR_RETURN(std::vector<v1::Tensor> inputs, LoadInputs(texts, usual_type, warnings));
+  ABSL_ASSIGN_OR_RETURN(const CallResult result, client.Execute(op, std::move(inputs), options));
+  return Deliver(result, std::move(warnings), arguments);
+}
+
+absl::Status RunInferCommand(const Client& client, const RemoteArguments& arguments) {
+  const CallOptions options{.version = arguments.version, .outputs = arguments.outputs};
+  std::optional<v1::DescribeResponse> model;
+  const auto declared_type = [&](std::string_view name) -> absl::StatusOr<DType> {
+    if (!model) {
+      ABSL_ASSIGN_OR_RETURN(model, client.Describe(arguments.target, options));
+    }
+    for (const v1::TensorInfo& input : model->inputs()) {
+      if (input.name() == name) return DTypeFromNumber(input.dtype()).value_or(DType::kFp32);
+    }
+    // The server will say which inputs there are.
+    return DType::kFp32;
+  };
+  std::vector<std::string> warnings;
+  ABSL_ASSIGN_OR_RETURN(std::vector<v1::Tensor> inputs,
+                        LoadInputs(arguments.inputs, declared_type, warnings));
+  ABSL_ASSIGN_OR_RETURN(const CallResult result,
+                        client.Infer(arguments.target, std::move(inputs), options));
+  return Deliver(result, std::move(warnings), arguments);
+}
+
+absl::Status RunHealthCommand(const Client& client, const RemoteArguments& arguments) {
+  ABSL_RETURN_IF_ERROR(client.Health({.wait_for_ready = arguments.wait}));
+  std::cout << "ready\n";
+  return absl::OkStatus();
+}
+
+}  // namespace kiln

@@ -1,0 +1,207 @@
+// kiln models, and the commands that change or copy them.
+
+#include <algorithm>
+#include <filesystem>
+#include <iostream>
+#include <span>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "client/cli/remote.h"
+#include "core/tensor/text.h"
+#include "google/protobuf/json/json.h"
+#include "kiln/client.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+using Row = std::vector<std::string>;
+
+size_t Characters(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+void PrintTable(const std::vector<Row>& rows) {
+  std::vector<size_t> widths(rows.front().size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Characters(row[i]));
+  }
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      absl::StrAppend(&line, row[i], std::string(widths[i] - Characters(row[i]) + 2, ' '));
+    }
+    std::cout << absl::StripTrailingAsciiWhitespace(line) << '\n';
+  }
+}
+
+void PrintTensors(const char* heading,
+                  const google::protobuf::RepeatedPtrField<v1::TensorInfo>& tensors) {
+  if (tensors.empty()) return;
+  std::vector<Row> rows = {{heading, "TYPE", "SHAPE"}};
+  for (const v1::TensorInfo& tensor : tensors) {
+    std::vector<std::string> sizes;
+    for (int i = 0; i < tensor.shape_size(); ++i) {
+      const bool named = i < tensor.axes_size() && !tensor.axes(i).empty();
+      sizes.push_back(absl::StrCat(named ? Printable(tensor.axes(i)) + "=" : "", tensor.shape(i)));
+    }
+    rows.push_back({Printable(tensor.name()), std::string(v1::DataType_Name(tensor.dtype())),
+                    absl::StrCat("[", absl::StrJoin(sizes, ", "), "]")});
+  }
+  std::cout << '\n';
+  PrintTable(rows);
+}
+
+std::string FormatBytes(uint64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  double size = static_cast<double>(bytes) / 1024;
+  const char* prefix = "KMGTPE";
+  for (; size >= 1024; size /= 1024) ++prefix;
+  return absl::StrFormat("%.1f %ciB", size, *prefix);
+}
+
+void PrintSummaries(std::span<const v1::ModelSummary> models) {
+  const bool errors =
+      std::ranges::any_of(models, [](const auto& model) { return !model.error().empty(); });
+  std::vector<Row> rows = {{"NAME", "VERSION", "STATE", "OFFERS", "MEMORY", errors ? "ERROR" : ""}};
+  for (const v1::ModelSummary& model : models) {
+    std::vector<std::string> offers;
+    if (model.has_graph()) offers.emplace_back("graph");
+    if (model.exposes_modules()) offers.emplace_back("modules");
+    rows.push_back({Printable(model.name()), absl::StrCat(model.version()),
+                    std::string(v1::ModelSummary::State_Name(model.state())),
+                    offers.empty() ? "-" : absl::StrJoin(offers, ","),
+                    model.bytes() == 0 ? "-" : FormatBytes(model.bytes()),
+                    Printable(model.error())});
+  }
+  PrintTable(rows);
+}
+
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  google::protobuf::json::PrintOptions options;
+  options.add_whitespace = true;
+  options.always_print_fields_with_no_presence = true;
+  options.preserve_proto_field_names = true;
+  options.unquote_int64_if_possible = true;
+  std::string text;
+  ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(message, &text, options));
+  std::cout << text;
+  return absl::OkStatus();
+}
+
+absl::Status PrintModels(std::span<const v1::ModelSummary> models, bool json) {
+  if (!json) {
+    PrintSummaries(models);
+    return absl::OkStatus();
+  }
+  v1::ListResponse list;
+  list.mutable_models()->Assign(models.begin(), models.end());
+  return PrintJson(list);
+}
+
+absl::StatusOr<v1::Pin> ParsePin(std::string_view text) {
+  v1::Pin pin;
+  pin.set_all(text == "all");
+  if (text == "all" || text == "newest") return pin;
+  for (const std::string_view part : absl::StrSplit(text, ',')) {
+    int64_t version = 0;
+    if (!absl::SimpleAtoi(part, &version) || version < 1) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--pin takes newest, all, or versions such as 3 or 3,5, but got ", Quoted(text)));
+    }
+    pin.add_versions(version);
+  }
+  return pin;
+}
+
+// Appends `path` or, if it is a folder, the files directly in it that are not hidden.
+absl::Status AddFiles(const fs::path& path, std::vector<fs::path>& files) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) {
+    files.push_back(path);
+    return absl::OkStatus();
+  }
+  std::vector<fs::path> found;
+  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
+       entry.increment(error)) {
+    std::error_code dangling;  // Reading it will say so.
+    if (!entry->path().filename().native().starts_with('.') && !entry->is_directory(dangling)) {
+      found.push_back(entry->path());
+    }
+  }
+  if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + path.native());
+  if (found.empty()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        path.native(), " has no files directly in it; give the folder of one version"));
+  }
+  std::ranges::sort(found);
+  files.insert(files.end(), found.begin(), found.end());
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunModelsCommand(const Client& client, const RemoteArguments& arguments) {
+  if (arguments.target.empty()) {
+    ABSL_ASSIGN_OR_RETURN(const auto models, client.List());
+    return PrintModels(models, arguments.json);
+  }
+  ABSL_ASSIGN_OR_RETURN(const v1::DescribeResponse model,
+                        client.Describe(arguments.target, {.version = arguments.version}));
+  if (arguments.json) return PrintJson(model);
+  PrintSummaries({&model.summary(), 1});
+  PrintTensors("INPUT", model.inputs());
+  PrintTensors("OUTPUT", model.outputs());
+  PrintTensors("WEIGHT", model.weights());
+  return absl::OkStatus();
+}
+
+absl::Status RunLoadCommand(const Client& client, const RemoteArguments& arguments) {
+  std::optional<v1::Pin> pin;
+  if (arguments.pin) {
+    ABSL_ASSIGN_OR_RETURN(pin, ParsePin(*arguments.pin));
+  }
+  ABSL_ASSIGN_OR_RETURN(const auto models, client.Load(arguments.target, pin));
+  return PrintModels(models, arguments.json);
+}
+
+absl::Status RunUnloadCommand(const Client& client, const RemoteArguments& arguments) {
+  ABSL_RETURN_IF_ERROR(client.Unload(arguments.target));
+  std::cout << "unloaded " << Printable(arguments.target) << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status RunUploadCommand(const Client& client, const RemoteArguments& arguments) {
+  std::vector<fs::path> files;
+  for (const std::string& path : arguments.paths) ABSL_RETURN_IF_ERROR(AddFiles(path, files));
+  ABSL_ASSIGN_OR_RETURN(const v1::UploadResponse response,
+                        client.Upload(arguments.target, files, {.version = arguments.version}));
+  if (!response.serving()) {
+    std::cerr << "kiln: warning: a pin or a newer version keeps it from serving; see kiln load "
+                 "--pin\n";
+  }
+  if (arguments.json) return PrintJson(response);
+  std::cout << "uploaded " << Printable(arguments.target) << " version " << response.version()
+            << '\n';
+  return absl::OkStatus();
+}
+
+absl::Status RunExportCommand(const Client& client, const RemoteArguments& arguments) {
+  const fs::path folder = arguments.out.value_or("");
+  ABSL_ASSIGN_OR_RETURN(const v1::VersionFiles exported,
+                        client.Export(arguments.target, folder, {.version = arguments.version}));
+  std::cout << "exported " << Printable(arguments.target) << " version " << exported.version()
+            << '\n';
+  for (const v1::VersionFiles::File& file : exported.files()) {
+    std::cout << Printable((folder / file.name()).native()) << '\n';
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln

@@ -1,0 +1,199 @@
+// Client::Upload and Client::Export: a version's files, streamed a piece at a time.
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "kiln/connection.h"
+#include "kiln/v1/models.grpc.pb.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+using File = std::unique_ptr<FILE, int (*)(FILE*)>;
+
+constexpr uint64_t kPieceBytes = 1 << 20;
+
+absl::Status Cannot(std::string_view verb, const fs::path& path, int error = errno) {
+  return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.native()));
+}
+
+absl::Status AddFile(const fs::path& path, v1::VersionFiles& header) {
+  std::error_code error;
+  const uint64_t size = fs::file_size(path, error);
+  if (error) return Cannot("read", path, error.value());
+  v1::VersionFiles::File& file = *header.add_files();
+  file.set_name(path.filename().native());
+  file.set_size(size);
+  return absl::OkStatus();
+}
+
+// OK also if the server stops listening, since the call's status then says why.
+absl::Status SendFile(const fs::path& path, uint64_t size,
+                      grpc::ClientWriter<v1::UploadRequest>& writer) {
+  const File file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (file == nullptr) return Cannot("read", path);
+  while (size > 0) {
+    std::string piece(std::min(size, kPieceBytes), '\0');
+    if (std::fread(piece.data(), piece.size(), 1, file.get()) != 1) break;
+    size -= piece.size();
+    v1::UploadRequest request;
+    request.set_data(std::move(piece));
+    if (!writer.Write(request)) return absl::OkStatus();
+  }
+  if (std::ferror(file.get()) != 0) return Cannot("read", path);
+  if (size > 0 || std::fgetc(file.get()) != EOF) {
+    return absl::AbortedError(absl::StrCat(path.native(), " changed while it was being sent"));
+  }
+  return absl::OkStatus();
+}
+
+// An export's bytes, however they were cut into messages.
+class Download {
+ public:
+  explicit Download(grpc::ClientReader<v1::ExportResponse>& reader) : reader_(reader) {
+    if (Read()) header_ = message_.header();
+  }
+
+  const v1::VersionFiles& header() const { return header_; }
+
+  // Up to `most` of the next bytes; none at the end of the stream.
+  std::string_view Next(uint64_t most) {
+    while (rest_.empty() && Read()) continue;
+    const std::string_view piece = rest_.substr(0, most);
+    rest_.remove_prefix(piece.size());
+    return piece;
+  }
+
+  bool ended() const { return ended_; }
+
+ private:
+  bool Read() {
+    ended_ = ended_ || !reader_.Read(&message_);
+    rest_ = ended_ ? std::string_view() : message_.data();
+    return !ended_;
+  }
+
+  grpc::ClientReader<v1::ExportResponse>& reader_;
+  v1::ExportResponse message_;
+  v1::VersionFiles header_;
+  std::string_view rest_;
+  bool ended_ = false;
+};
+
+absl::Status CheckNames(const v1::VersionFiles& header, const fs::path& folder) {
+  if (header.files().empty()) return absl::DataLossError("the server sent no files");
+  for (const v1::VersionFiles::File& file : header.files()) {
+    const std::string& name = file.name();
+    if (name.empty() || name == "." || name == ".." || absl::StrContains(name, '/') ||
+        absl::StrContains(name, '\0')) {
+      return absl::DataLossError(
+          absl::StrCat("the server sent \"", name, "\", which is not a file's name"));
+    }
+    if (std::error_code absent; fs::exists(fs::symlink_status(folder / name, absent))) {
+      return absl::AlreadyExistsError(absl::StrCat((folder / name).native(), " exists already"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReceiveFile(Download& download, uint64_t size, const fs::path& path) {
+  const File file(std::fopen(path.c_str(), "wbx"), std::fclose);
+  if (file == nullptr) return Cannot("write", path);
+  while (size > 0) {
+    const std::string_view piece = download.Next(size);
+    if (piece.empty()) {
+      return absl::DataLossError(absl::StrCat("the server left out the last ", size, " bytes of ",
+                                              path.filename().native()));
+    }
+    if (std::fwrite(piece.data(), piece.size(), 1, file.get()) != 1) return Cannot("write", path);
+    size -= piece.size();
+  }
+  if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) return Cannot("write", path);
+  return absl::OkStatus();
+}
+
+absl::Status ReceiveFiles(Download& download, const fs::path& folder, const fs::path& staging) {
+  ABSL_RETURN_IF_ERROR(CheckNames(download.header(), folder));
+  for (const v1::VersionFiles::File& file : download.header().files()) {
+    ABSL_RETURN_IF_ERROR(ReceiveFile(download, file.size(), staging / file.name()));
+  }
+  if (download.Next(1).empty()) return absl::OkStatus();
+  return absl::DataLossError("the server sent more bytes than its files have");
+}
+
+}  // namespace
+
+absl::StatusOr<v1::UploadResponse> Client::Upload(std::string_view model,
+                                                  const std::vector<fs::path>& files,
+                                                  const CallOptions& options) const {
+  v1::UploadRequest first;
+  v1::VersionFiles& header = *first.mutable_header();
+  header.set_model(model);
+  if (options.version) header.set_version(*options.version);
+  for (const fs::path& path : files) ABSL_RETURN_IF_ERROR(AddFile(path, header));
+
+  grpc::ClientContext context;
+  connection_->Prepare(options, context);
+  v1::UploadResponse response;
+  const auto writer = v1::Models::Stub(connection_->channel()).Upload(&context, &response);
+  absl::Status sent;
+  if (writer->Write(first)) {
+    for (int i = 0; i < header.files_size() && sent.ok(); ++i) {
+      sent = SendFile(files[i], header.files(i).size(), *writer);
+    }
+  }
+  if (sent.ok()) {
+    writer->WritesDone();
+  } else {
+    context.TryCancel();
+  }
+  sent.Update(FromGrpc(writer->Finish()));
+  if (!sent.ok()) return sent;
+  return response;
+}
+
+absl::StatusOr<v1::VersionFiles> Client::Export(std::string_view model, const fs::path& folder,
+                                                const CallOptions& options) const {
+  std::error_code error;
+  const bool made = fs::create_directories(folder, error);
+  if (error) return Cannot("make the folder", folder, error.value());
+  // Hidden, so that a server that watches the folder passes over it.
+  std::string staging = folder / ".export-XXXXXX";
+  if (mkdtemp(staging.data()) == nullptr) return Cannot("write in", folder);
+  const absl::Cleanup tidy = [&] {
+    fs::remove_all(staging, error);
+    if (made) fs::remove(folder, error);  // Only if it is empty.
+  };
+
+  v1::ExportRequest request;
+  request.set_model(model);
+  if (options.version) request.set_version(*options.version);
+  grpc::ClientContext context;
+  connection_->Prepare(options, context);
+  const auto reader = v1::Models::Stub(connection_->channel()).Export(&context, request);
+  Download download(*reader);
+  const absl::Status received = ReceiveFiles(download, folder, staging);
+  if (!download.ended()) context.TryCancel();
+  const absl::Status finished = FromGrpc(reader->Finish());
+  // The server's reason for ending early says more than what is missing as a result.
+  if (download.ended() && !finished.ok()) return finished;
+  ABSL_RETURN_IF_ERROR(received);
+
+  for (const v1::VersionFiles::File& file : download.header().files()) {
+    fs::rename(fs::path(staging) / file.name(), folder / file.name(), error);
+    if (error) return Cannot("write", folder / file.name(), error.value());
+  }
+  return download.header();
+}
+
+}  // namespace kiln

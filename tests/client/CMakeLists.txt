@@ -1,0 +1,1 @@
+kiln_test(client_test kiln_client kiln_services)

@@ -1,0 +1,276 @@
+// kiln::Client against a scripted server. tests/e2e runs it, in the kiln command, on the real one.
+
+#include "kiln/client.h"
+
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/health_check_service_interface.h>
+
+#include <future>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+#include "kiln/v1/inference.grpc.pb.h"
+#include "kiln/v1/models.grpc.pb.h"
+#include "tests/support/files.h"
+#include "tests/support/status.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+using absl::StatusCode;
+using test::Fails;
+using test::IsInvalid;
+using test::IsOk;
+using test::Must;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::Pair;
+
+// Answers with the inputs, and with the rest of the request as warnings.
+class Echo final : public v1::Inference::Service {
+ public:
+  grpc::Status Execute(grpc::ServerContext* context, const v1::ExecuteRequest* request,
+                       v1::ExecuteResponse* response) override {
+    response->set_id(request->id());
+    response->set_version(request->weights().version());
+    *response->mutable_outputs() = request->inputs();
+    response->add_warnings(absl::StrCat("epsilon ", request->op().layer_norm().epsilon()));
+    response->add_warnings(request->weights().model() + ":" + request->weights().path());
+    for (const auto& [key, value] : context->client_metadata()) {
+      if (key == "authorization") response->add_warnings(std::string(value.begin(), value.end()));
+    }
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Infer(grpc::ServerContext* /*context*/, const v1::InferRequest* request,
+                     v1::InferResponse* /*response*/) override {
+    if (request->model() == "slow") released.WaitForNotification();
+    return {grpc::StatusCode::NOT_FOUND, "no " + request->model()};
+  }
+
+  absl::Notification released;
+};
+
+class Store final : public v1::Models::Service {
+ public:
+  grpc::Status Upload(grpc::ServerContext* /*context*/,
+                      grpc::ServerReader<v1::UploadRequest>* reader,
+                      v1::UploadResponse* response) override {
+    v1::UploadRequest request;
+    reader->Read(&request);
+    header = request.header();
+    if (!ending.ok()) return ending;
+    while (reader->Read(&request)) pieces.emplace_back(request.data());
+    response->set_version(header.version());
+    return grpc::Status::OK;
+  }
+
+  grpc::Status Export(grpc::ServerContext* /*context*/, const v1::ExportRequest* /*request*/,
+                      grpc::ServerWriter<v1::ExportResponse>* writer) override {
+    v1::ExportResponse response;
+    *response.mutable_header() = header;
+    for (const std::string& piece : pieces) {
+      response.set_data(piece);
+      writer->Write(response);
+      response.Clear();
+    }
+    return ending;
+  }
+
+  void Offer(const std::vector<std::pair<std::string, uint64_t>>& files,
+             std::vector<std::string> data) {
+    header.Clear();
+    for (const auto& [name, size] : files) {
+      v1::VersionFiles::File& file = *header.add_files();
+      file.set_name(name);
+      file.set_size(size);
+    }
+    pieces = std::move(data);
+  }
+
+  v1::VersionFiles header;
+  std::vector<std::string> pieces;
+  grpc::Status ending;
+};
+
+// Everything under `folder`, by its path from there.
+std::map<std::string, std::string> Contents(const fs::path& folder) {
+  std::map<std::string, std::string> files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    files[entry.path().lexically_relative(folder)] =
+        entry.is_directory() ? "folder" : test::ReadBytes(entry);
+  }
+  return files;
+}
+
+class ClientTest : public testing::Test {
+ protected:
+  ClientTest() {
+    grpc::EnableDefaultHealthCheckService(true);
+    server = grpc::ServerBuilder()
+                 .AddListeningPort(address, grpc::InsecureServerCredentials())
+                 .SetMaxReceiveMessageSize(-1)
+                 .RegisterService(&echo)
+                 .RegisterService(&store)
+                 .BuildAndStart();
+  }
+  ~ClientTest() override { echo.released.Notify(); }
+
+  const test::TemporaryFolder sockets;
+  const test::TemporaryFolder folder;
+  const std::string address = "unix:" + (sockets.path() / "socket").native();
+  Echo echo;
+  Store store;
+  std::unique_ptr<grpc::Server> server;
+  const Client client = Must(Client::Create(address));
+};
+
+TEST_F(ClientTest, SendsATypedOpWithItsOptions) {
+  v1::LayerNorm norm;
+  norm.set_epsilon(0.5);
+  const CallResult result = Must(
+      client.Execute(norm, {MakeTensor<float>("x", {1, 2}, {3, 4}), MakeScalar("n", int8_t{-7})},
+                     {.weights = {{"encoder", "layers.0"}}, .version = 9, .id = "first"}));
+  EXPECT_THAT(result.warnings, ElementsAre("epsilon 0.5", "encoder:layers.0"));
+  EXPECT_EQ(result.id, "first");
+  EXPECT_EQ(result.version, 9);
+  EXPECT_THAT(Must(result.Values<float>("x")), ElementsAre(3, 4));
+  EXPECT_THAT(Must(result.Output("x")).shape(), ElementsAre(1, 2));
+  EXPECT_THAT(Must(result.Values<int8_t>("n")), ElementsAre(-7));
+  EXPECT_THAT(result.Values<int32_t>("x"), IsInvalid("FP32", "INT32"));
+  EXPECT_THAT(result.Output("y"), Fails(StatusCode::kNotFound, "y", "x, n"));
+
+  v1::Op wrapped;
+  *wrapped.mutable_layer_norm() = norm;
+  EXPECT_THAT(Must(client.Execute(wrapped, {})).warnings, ElementsAre("epsilon 0.5", ":"));
+}
+
+TEST_F(ClientTest, RefusesOptionsThatItWouldHaveToIgnore) {
+  EXPECT_THAT(client.Execute(v1::Tensor(), {}), IsInvalid("kiln.v1.Tensor is not an op"));
+  EXPECT_THAT(client.Execute(v1::LayerNorm(), {}, {.version = 2}), IsInvalid("version"));
+  EXPECT_THAT(client.Infer("m", {}, {.weights = {{"m", "."}}}), IsInvalid("weights"));
+}
+
+TEST_F(ClientTest, TakesRepliesPastGrpcsDefaultLimit) {
+  const std::vector<float> values(2 << 20, 1.5);
+  const CallResult result =
+      Must(client.Execute(v1::LayerNorm(), {MakeTensor("x", {2 << 20}, values)}));
+  EXPECT_TRUE(Must(result.Values<float>("x")) == values);
+}
+
+TEST_F(ClientTest, KeepsTheServersCodeAndMessage) {
+  EXPECT_THAT(client.Infer("modèle", {}), Fails(StatusCode::kNotFound, "no modèle"));
+}
+
+TEST_F(ClientTest, GivesUpAtTheDeadline) {
+  const auto too_late = Fails(StatusCode::kDeadlineExceeded);
+  EXPECT_THAT(client.Infer("slow", {}, {.deadline = absl::Now() + absl::Milliseconds(20)}),
+              too_late);
+  EXPECT_THAT(client.Infer("slow", {}, {.deadline = absl::InfinitePast()}), too_late);
+  const Client hasty = Must(Client::Create(address, {.timeout = absl::Milliseconds(20)}));
+  EXPECT_THAT(hasty.Infer("slow", {}), too_late);
+}
+
+TEST_F(ClientTest, SendsItsTokenAsABearer) {
+  const Client admin = Must(Client::Create(address, {.token = "s3cret"}));
+  EXPECT_EQ(Must(admin.Execute(v1::LayerNorm(), {})).warnings.back(), "Bearer s3cret");
+}
+
+TEST_F(ClientTest, HealthIsReadinessAndCanBeWaitedFor) {
+  EXPECT_THAT(client.Health(), IsOk());
+  server->GetHealthCheckService()->SetServingStatus(false);
+  EXPECT_THAT(client.Health(), Fails(StatusCode::kUnavailable, "not ready"));
+  auto waited =
+      std::async(std::launch::async, [&] { return client.Health({.wait_for_ready = true}); });
+  EXPECT_EQ(waited.wait_for(std::chrono::milliseconds(100)), std::future_status::timeout);
+  server->GetHealthCheckService()->SetServingStatus(true);
+  EXPECT_THAT(waited.get(), IsOk());
+}
+
+TEST_F(ClientTest, UploadedFilesComeBackFromAnExport) {
+  std::string record((5 << 20) + 3, '\0');
+  for (size_t i = 0; i < record.size(); ++i) record[i] = static_cast<char>(i % 251);
+  const std::vector<fs::path> files = {folder.Write("in/model.mpk", record),
+                                       folder.Write("in/empty", ""),
+                                       folder.Write("in/model.pbtxt", "format: 1")};
+  EXPECT_EQ(Must(client.Upload("m", files, {.version = 4})).version(), 4);
+  EXPECT_EQ(Must(client.Export("m", folder.path() / "a/b")).files_size(), 3);
+  EXPECT_TRUE(Contents(folder.path() / "a/b") == Contents(folder.path() / "in"));
+}
+
+TEST_F(ClientTest, AFailedUploadHasTheFirstCause) {
+  EXPECT_THAT(client.Upload("m", {folder.path() / "absent"}),
+              Fails(StatusCode::kNotFound, "absent"));
+  store.ending = {grpc::StatusCode::PERMISSION_DENIED, "admins only"};
+  EXPECT_THAT(client.Upload("m", {folder.Write("large", std::string(20 << 20, 'x'))}),
+              Fails(StatusCode::kPermissionDenied, "admins only"));
+}
+
+TEST_F(ClientTest, AnUploadFailsIfAFileOutgrowsItsSize) {
+  // Its size is 0, and yet it has content.
+  EXPECT_THAT(client.Upload("m", {"/proc/self/status"}), Fails(StatusCode::kAborted, "changed"));
+}
+
+TEST_F(ClientTest, AnExportMayBeCutIntoMessagesAnywhere) {
+  store.Offer({{"a", 3}, {"b", 4}}, {"1", "", "2345", "67"});
+  EXPECT_THAT(client.Export("m", folder.path()), IsOk());
+  EXPECT_THAT(Contents(folder.path()), ElementsAre(Pair("a", "123"), Pair("b", "4567")));
+}
+
+TEST_F(ClientTest, AFailedExportLeavesNothing) {
+  const auto fails = [&](StatusCode code, const char* message) {
+    EXPECT_THAT(client.Export("m", folder.path() / "out"), Fails(code, message));
+    EXPECT_THAT(Contents(folder.path()), IsEmpty()) << message;
+  };
+  fails(StatusCode::kDataLoss, "no files");
+  store.Offer({{"a", 1}, {"b", 3}}, {"12"});
+  fails(StatusCode::kDataLoss, "the last 2 bytes of b");
+  store.Offer({{"a", 1}}, {"1", "2"});
+  fails(StatusCode::kDataLoss, "more bytes");
+  for (const std::string& name : {std::string("../../a"), (folder.path() / "a").native()}) {
+    store.Offer({{name, 1}}, {"1"});
+    fails(StatusCode::kDataLoss, "not a file's name");
+  }
+  store.ending = {grpc::StatusCode::ABORTED, "the files have changed"};
+  for (const char* data : {"1", "12"}) {
+    store.Offer({{"a", 2}}, {data});
+    fails(StatusCode::kAborted, "the files have changed");
+  }
+}
+
+TEST_F(ClientTest, AnExportReplacesNoFile) {
+  folder.Write("b", "precious");
+  store.Offer({{"a", 1}, {"b", 1}}, {"12"});
+  EXPECT_THAT(client.Export("m", folder.path()), Fails(StatusCode::kAlreadyExists, "/b"));
+  EXPECT_THAT(Contents(folder.path()), ElementsAre(Pair("b", "precious")));
+}
+
+TEST_F(ClientTest, CreateRefusesWhatCouldNeverWork) {
+  for (const char* bad : {"", "9000", ":9000", "http://127.0.0.1:1"}) {
+    EXPECT_THAT(Client::Create(bad), IsInvalid("HOST:PORT")) << bad;
+  }
+  EXPECT_THAT(Client::Create(address, {.token = "a\nb"}), IsInvalid("token"));
+  EXPECT_THAT(Client::Create(address, {.tls = TlsOptions{.authorities = "ca.pem"}}),
+              IsInvalid("PEM"));
+  EXPECT_THAT(Client::Create(address, {.tls = TlsOptions{.key = "k"}}), IsInvalid("together"));
+}
+
+TEST(TensorsTest, AViewSharesTheBytesAndHoldsTheirOwner) {
+  auto values = std::make_shared<std::vector<float>>(1000, 2);
+  const std::weak_ptr<void> owner = values;
+  const void* bytes = values->data();
+  v1::Tensor tensor = ViewTensor("x", {1000}, *values, values);
+  values = nullptr;
+  EXPECT_EQ(tensor.data().TryFlat()->data(), bytes);
+  EXPECT_FALSE(owner.expired());
+  std::vector<float> too_few(999);
+  EXPECT_THAT(ReadTensor(tensor, too_few), IsInvalid("4000", "3996"));
+  tensor.Clear();
+  EXPECT_TRUE(owner.expired());
+}
+
+}  // namespace
+}  // namespace kiln
