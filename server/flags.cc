@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <iostream>
 #include <limits>
 #include <string>
@@ -166,6 +167,19 @@ void AddLimits(CLI::App& app, Settings& settings) {
                 "Let gRPC widen the look-ahead on slow links, at the cost of bounded memory");
 }
 
+// CLI11 passes over a variable whose value it would refuse of a flag.
+void RefuseBadVariables(CLI::App& app) {
+  for (CLI::Option* option : app.get_options()) {
+    const char* value = std::getenv(option->get_envname().c_str());
+    if (option->count() > 0 || value == nullptr || *value == '\0') continue;
+    try {
+      option->add_result(std::string(value))->run_callback();
+    } catch (const CLI::ParseError& error) {
+      throw CLI::ValidationError(option->get_envname(), error.what());
+    }
+  }
+}
+
 }  // namespace
 
 std::variant<Settings, int> ParseFlags(int argc, const char* const* argv, const Machine& machine) {
@@ -176,6 +190,7 @@ std::variant<Settings, int> ParseFlags(int argc, const char* const* argv, const 
   AddLimits(app, settings);
   try {
     app.parse(argc, argv);
+    RefuseBadVariables(app);
     if (settings.threads.per_request > settings.threads.total) {
       throw CLI::ValidationError(absl::StrCat("--threads-per-request is ",
                                               settings.threads.per_request, ", but --threads is ",
