@@ -31,4 +31,11 @@ if(KILN_BUILD_PROGRAMS)
   generate_stubs(kiln_open_inference inference/open_inference.proto)
   target_include_directories(kiln_open_inference SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
   add_dependencies(kiln_generated kiln_services kiln_open_inference)
+
+  # Objects, since nothing refers to them: linking them is what tells reflection of the service.
+  add_library(kiln_health OBJECT)
+  protobuf_generate(TARGET kiln_health PROTOS health/health.proto
+    IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(kiln_health SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(kiln_health PRIVATE protobuf::libprotobuf)
 endif()

@@ -7,6 +7,7 @@ lint:
     - ENUM_VALUE_PREFIX
     - ENUM_ZERO_VALUE_SUFFIX
     - SERVICE_SUFFIX
-  # Its names are the protocol's.
+  # Their names are the protocols'.
   ignore:
+    - health
     - inference

@@ -10,4 +10,4 @@ target_compile_definitions(kiln_server PRIVATE KILN_VERSION="${PROJECT_VERSION}"
 
 add_executable(kiln-server main.cc)
 kiln_configure(kiln-server)
-target_link_libraries(kiln-server PRIVATE kiln_server)
+target_link_libraries(kiln-server PRIVATE kiln_server kiln_health)

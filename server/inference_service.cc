@@ -1,12 +1,14 @@
 #include "server/inference_service.h"
 
+#include <grpcpp/support/method_handler.h>
+
 #include <array>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/tensor/text.h"
-#include "kiln/v1/inference.grpc.pb.h"
+#include "kiln/v1/inference.pb.h"
 #include "server/wire.h"
 
 namespace kiln {
@@ -100,14 +102,22 @@ constexpr std::array<Method, 3> kMethods = {{
     {"/kiln.v1.Inference/Stream", true, Decode<v1::StreamRequest>, Encode<v1::StreamResponse>},
 }};
 
+// Reflection lists only services with a method that is not generic, so this has one with no name.
+class ListedInference final : public grpc::Service {
+ public:
+  ListedInference() {
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        "/kiln.v1.Inference/", grpc::internal::RpcMethod::BIDI_STREAMING,
+        new grpc::internal::UnknownMethodHandler("the call names no method")));
+  }
+};
+
 }  // namespace
 
 std::span<const Method> InferenceMethods() { return kMethods; }
 
 std::unique_ptr<grpc::Service> MakeInferenceService() {
-  using Stubs = v1::Inference;
-  return std::make_unique<Stubs::WithGenericMethod_Execute<
-      Stubs::WithGenericMethod_Infer<Stubs::WithGenericMethod_Stream<Stubs::Service>>>>();
+  return std::make_unique<ListedInference>();
 }
 
 }  // namespace kiln
