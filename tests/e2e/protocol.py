@@ -1,4 +1,4 @@
-"""Kiln's messages and stubs, generated as a user would generate them, and NumPy to and from them."""
+"""Kiln's messages and stubs, generated as a user would, and NumPy to and from them."""
 
 import importlib
 import shutil
