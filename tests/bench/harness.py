@@ -1,5 +1,6 @@
 """What every benchmark is made of: cases, the figures they give, and interleaved timing."""
 
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -61,6 +62,11 @@ class Times(dict[str, float]):
 
     def describe(self, *names: str) -> str:
         return ", ".join(f"{name} {format_seconds(self[name])}" for name in names)
+
+
+def duration(seconds: float) -> float:
+    """The length of a long trial. BENCH_SECONDS replaces it, for a quick look."""
+    return float(os.environ.get("BENCH_SECONDS", seconds))
 
 
 def format_seconds(seconds: float) -> str:

@@ -15,6 +15,7 @@ The cases of the benchmark NAME are in the files NAME_*.py here, each with a fun
         yield times.cost("memcpy", at_most=2.2)
 
 harness.py has the timing, runner.py runs any of Kiln's ops, and peers.py sets up the frameworks.
+servers.py starts servers and loads them. The modules of tests/e2e can be imported too.
 """
 
 import argparse
@@ -23,9 +24,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import Case, Figure
+from harness import ROOT, Case, Figure
 
-BENCHMARKS = ("kernels", "wire", "records")
+BENCHMARKS = ("kernels", "wire", "records", "serving", "soak")
 
 
 def find_cases(benchmark: str) -> Iterator[Case]:
@@ -42,6 +43,7 @@ def format_row(figure: Figure) -> str:
 
 
 def main() -> int:
+    sys.path.append(str(ROOT / "tests/e2e"))
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__.partition("\n")[0])
     parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="default: all of them")
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")

@@ -12,7 +12,6 @@ from typing import Any
 
 import grpc
 import numpy as np
-import pytest
 from google.protobuf import text_format
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -88,9 +87,11 @@ def infer_request(model: str, inputs: Tensors, **fields: Any) -> Any:
 @contextmanager
 def refused(code: str, *parts: str) -> Iterator[None]:
     """Expects a call to fail with the status `code` and a message that has each of `parts`."""
-    with pytest.raises(grpc.RpcError) as caught:
+    try:
         yield
-    message = caught.value.details()
-    assert caught.value.code().name == code, message
-    for part in parts:
-        assert part in message
+    except grpc.RpcError as error:
+        assert error.code().name == code, error.details()
+        for part in parts:
+            assert part in error.details()
+    else:
+        raise AssertionError(f"the call succeeded, where {code} was expected")

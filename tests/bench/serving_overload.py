@@ -1,0 +1,149 @@
+"""What the server gets done under far more load than it can take, beside its peak.
+
+The server has half of the CPUs and its callers the other half, as if they were on other machines.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import protocol
+import reference
+from harness import MIB, Case, Figure, duration, normal
+from hosted import INFER, LayerNorm
+from servers import Callers, Load, Round, Server, load, serve_kiln
+
+MEMORY_LIMIT = 512 * MIB
+
+# Little to send and much to compute, so that the callers can offer ten times the capacity.
+WIDTH, TAPS, FRAMES, LAYERS = 128, 9, 512, 8
+SLOW_MANIFEST = f"""\
+format: 1
+record: "model.safetensors"
+input {{ name: "x" dtype: FP32 shape: [1, 1, {FRAMES}] }}
+output {{ name: "y" }}
+"""
+
+
+def cases() -> Iterator[Case]:
+    yield Case("serving: overload, ten times the capacity", many)
+    yield Case("serving: overload, 64 connections of 16 MiB", large)
+
+
+def many() -> Iterator[Figure]:
+    request = protocol.infer_request("slow", {"x": normal(1, 1, FRAMES)}).SerializeToString()
+
+    # Every call ends by its deadline, so that each caller makes one a second whatever happens.
+    def flood(peak: float) -> Callers:
+        return Callers(INFER, round(10 * peak), connections=16, period=1, deadline=1)
+
+    with slow_repository() as models:
+        yield from trial(models, request, flood, lambda reply: None)
+
+
+def large() -> Iterator[Figure]:
+    work = LayerNorm(4096, 1024)
+
+    def flood(peak: float) -> Callers:
+        return Callers(INFER, 64, connections=64, period=64 / (10 * peak), deadline=10)
+
+    with work.repository() as models:
+        yield from trial(
+            models, work.request(INFER), flood, lambda reply: work.check_reply(INFER, reply)
+        )
+
+
+def trial(
+    models: Path, request: bytes, flood: Callable[[float], Callers], check: Callable[[bytes], None]
+) -> Iterator[Figure]:
+    """`flood` gives the callers for a peak of so many requests a second."""
+    cpus = sorted(os.sched_getaffinity(0))
+    own, others = cpus[: len(cpus) // 2 or 1], cpus[len(cpus) // 2 :]
+    seconds = duration(60)
+    with ExitStack() as stack:
+
+        def call(server: Server, callers: Callers) -> Load:
+            return stack.enter_context(load(server, request, callers, pinned(others)))
+
+        limited, flags, how = stack.enter_context(memory_limit())
+        server = stack.enter_context(serve_kiln(models, *flags, under=[*limited, *pinned(own)]))
+        # The peak is the best of these, which keep the workers busy and are all admitted.
+        steady = [call(server, Callers(INFER, count, count)) for count in (1, 2, 3)]
+        steady[0].run(0.5)
+        before = [each.run(seconds / 30) for each in steady]
+        overload = call(server, flood(max(map(useful, before))))
+        flooded = overload.run(seconds)
+        after = [each.run(seconds / 30) for each in steady]
+        resident = server.peak_resident_bytes()
+        if overload.reply() != steady[0].reply():
+            raise AssertionError("the reply under overload differs from the one without")
+        check(overload.reply())
+
+    # Measured on both sides of the flood, since a machine's speed drifts.
+    peak = max((useful(a) + useful(b)) / 2 for a, b in zip(before, after, strict=True))
+    ends = ", ".join(f"{count} {code}" for code, count in flooded.calls.most_common())
+    yield Figure("offered / peak", flooded.calls.total() / flooded.seconds / peak, detail=ends)
+    yield Figure(
+        "useful throughput / peak",
+        useful(flooded) / peak,
+        at_least=0.9,
+        detail=f"{useful(flooded):.1f} and {peak:.1f} requests a second",
+    )
+    yield Figure("peak resident memory", resident / MIB, "MiB", at_most=300, detail=how)
+    yield Figure("calls UNAVAILABLE", flooded.calls["UNAVAILABLE"], "", at_most=0)
+
+
+def useful(spell: Round) -> float:
+    """Requests a second that were answered, rightly and by their deadline."""
+    return spell.calls["OK"] / spell.seconds
+
+
+def pinned(cpus: Sequence[int]) -> list[str]:
+    return ["taskset", "--cpu-list", ",".join(map(str, cpus))]
+
+
+@contextmanager
+def memory_limit() -> Iterator[tuple[list[object], list[object], str]]:
+    """What to run the server under, the flags to give it, and a description of the two.
+
+    The cgroup is a child of this process's. Under cgroup v2 a group that holds processes cannot
+    give its children a memory limit, so there, as without root, the flags stand in for it.
+    """
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    own = next((path for _, controller, path in lines if controller == "memory"), None)
+    parent = Path(f"/sys/fs/cgroup/memory{own}")
+    if own is None or not os.access(parent, os.W_OK):
+        shares = {"max-request": 8, "max-output": 8, "max-admitted": 3, "max-model": 2}
+        shares |= {"idle-buffer": 16, "primitive-cache": 16, "module-cache": 16}
+        flags: list[object] = [f"--{name}-bytes={MEMORY_LIMIT // n}" for name, n in shares.items()]
+        yield [], flags, "with the flags that a limit of 512 MiB gives, but no cgroup"
+        return
+    group = parent / f"kiln-bench-{os.getpid()}"
+    group.mkdir()
+    try:
+        (group / "memory.limit_in_bytes").write_text(str(MEMORY_LIMIT))
+        enter = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
+        yield enter, [], "in a cgroup of 512 MiB"
+    finally:
+        group.rmdir()
+
+
+@contextmanager
+def slow_repository() -> Iterator[Path]:
+    """The model `slow`: a chain of transposed convolutions, from one channel back to one."""
+    widths = [1, *[WIDTH] * (LAYERS + 1), 1]
+    weights, manifest = {}, SLOW_MANIFEST
+    for i, (source, target) in enumerate(pairwise(widths)):
+        scale = np.float32(source * TAPS) ** -0.5
+        weights[f"layer{i}.weight"] = normal(source, target, TAPS, seed=i) * scale
+        name = "y" if target == 1 else f"layer{i}"
+        op = f"conv_transpose1d {{ padding: {TAPS // 2} }}"
+        manifest += f'node {{ name: "{name}" weights: "layer{i}" op {{ {op} }} }}\n'
+    with TemporaryDirectory() as folder:
+        reference.write_safetensors(Path(folder, "slow/1/model.safetensors"), weights)
+        Path(folder, "slow/1/model.pbtxt").write_text(manifest)
+        yield Path(folder)
