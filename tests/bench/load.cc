@@ -114,7 +114,8 @@ class GrpcLoad {
       if (!due.empty() && due.begin()->first <= Clock::now()) {
         Start(due.extract(due.begin()).mapped());
         ++in_flight;
-      } else if (const Call* call = Next(due.empty() ? Clock::time_point::max() : due.begin()->first)) {
+      } else if (const Call* call =
+                     Next(due.empty() ? Clock::time_point::max() : due.begin()->first)) {
         --in_flight;
         ++counts.at(call->status.error_code());
         if (call->status.ok()) Check(call->reply, replies);

@@ -6,27 +6,13 @@ The server has half of the CPUs and its callers the other half, as if they were 
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import numpy as np
-import protocol
-import reference
-from harness import MIB, Case, Figure, duration, normal
-from hosted import INFER, LayerNorm
+from harness import MIB, Case, Figure, duration
+from hosted import INFER, LayerNorm, slow_repository, slow_request
 from servers import Callers, Load, Round, Server, load, serve_kiln
 
 MEMORY_LIMIT = 512 * MIB
-
-# Little to send and much to compute, so that the callers can offer ten times the capacity.
-WIDTH, TAPS, FRAMES, LAYERS = 128, 9, 512, 8
-SLOW_MANIFEST = f"""\
-format: 1
-record: "model.safetensors"
-input {{ name: "x" dtype: FP32 shape: [1, 1, {FRAMES}] }}
-output {{ name: "y" }}
-"""
 
 
 def cases() -> Iterator[Case]:
@@ -35,7 +21,7 @@ def cases() -> Iterator[Case]:
 
 
 def many() -> Iterator[Figure]:
-    request = protocol.infer_request("slow", {"x": normal(1, 1, FRAMES)}).SerializeToString()
+    request = slow_request().SerializeToString()
 
     # Every call ends by its deadline, so that each caller makes one a second whatever happens.
     def flood(peak: float) -> Callers:
@@ -130,20 +116,3 @@ def memory_limit() -> Iterator[tuple[list[object], list[object], str]]:
         yield enter, [], "in a cgroup of 512 MiB"
     finally:
         group.rmdir()
-
-
-@contextmanager
-def slow_repository() -> Iterator[Path]:
-    """The model `slow`: a chain of transposed convolutions, from one channel back to one."""
-    widths = [1, *[WIDTH] * (LAYERS + 1), 1]
-    weights, manifest = {}, SLOW_MANIFEST
-    for i, (source, target) in enumerate(pairwise(widths)):
-        scale = np.float32(source * TAPS) ** -0.5
-        weights[f"layer{i}.weight"] = normal(source, target, TAPS, seed=i) * scale
-        name = "y" if target == 1 else f"layer{i}"
-        op = f"conv_transpose1d {{ padding: {TAPS // 2} }}"
-        manifest += f'node {{ name: "{name}" weights: "layer{i}" op {{ {op} }} }}\n'
-    with TemporaryDirectory() as folder:
-        reference.write_safetensors(Path(folder, "slow/1/model.safetensors"), weights)
-        Path(folder, "slow/1/model.pbtxt").write_text(manifest)
-        yield Path(folder)

@@ -1,0 +1,13 @@
+# The inference servers that Kiln is timed beside. `./dev bench serving` installs them into
+# .deps/servers, apart from the other peers, since they need an older Python and protobuf.
+name: kiln-servers
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  - pip:
+      # It holds the real tritonserver, with the Python backend.
+      - nvidia-pytriton==0.7.0
+      - mlserver==1.7.1
