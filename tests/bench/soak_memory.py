@@ -16,7 +16,7 @@ from operated import call_shift, calling, operate
 from programs import PATIENCE
 
 CALLERS = 4
-PAUSE_SECONDS = 0.02
+PAUSE_SECONDS = 0.05
 # The run is cut into this many windows. The first two are the warm-up.
 WINDOWS, WARM_UP = 10, 2
 NOISE = normal(MIB)
