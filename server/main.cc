@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
@@ -28,9 +29,13 @@ void StopSpinningIfThrottled(const kiln::Settings& settings, char** argv) {
 
 // gRPC allocates its buffers afresh for each request. By default malloc would hand them back to the
 // system each time, and the page faults would cost more than the op.
-void KeepFreedMemory() {
+void KeepFreedMemory(const kiln::Machine& machine) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
+  // What one arena keeps is of no use to another, and gRPC reads on any of its threads. So there
+  // are only as many as spare the cores a wait for each other, and as the memory can afford.
+  const size_t arenas = std::min<size_t>(machine.cpus / 2, machine.memory >> 29);
+  mallopt(M_ARENA_MAX, std::max(1, static_cast<int>(arenas)));
 }
 
 }  // namespace
@@ -40,7 +45,7 @@ int main(int argc, char** argv) {
   if (const int* code = std::get_if<int>(&parsed)) return *code;
   const auto& settings = std::get<kiln::Settings>(parsed);
   StopSpinningIfThrottled(settings, argv);
-  KeepFreedMemory();
+  KeepFreedMemory(settings.machine);
   kiln::StartLogging(settings.log_format);
 
   std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.

@@ -73,10 +73,11 @@ absl::Status NotA(const google::protobuf::Message& message) {
 
 grpc::ByteBuffer Serialize(const google::protobuf::Message& message) {
   grpc::ByteBuffer bytes;
-  bool owned = false;
+  // Tensors' data is shared, not written, so gRPC's own blocks of up to 1 MiB would go to waste.
+  constexpr int kBlockBytes = 1000;
+  grpc::ProtoBufferWriter writer(&bytes, kBlockBytes, static_cast<int>(message.ByteSizeLong()));
   // It fails only past 2 GiB, which the flags' ranges rule out.
-  grpc::GenericSerialize<grpc::ProtoBufferWriter, google::protobuf::Message>(message, &bytes,
-                                                                             &owned);
+  (void)message.SerializeToZeroCopyStream(&writer);
   return bytes;
 }
 

@@ -17,8 +17,9 @@
 namespace kiln {
 namespace {
 
-// A hand-off costs two thread switches. Running in place holds up the thread's other calls instead.
-constexpr std::chrono::microseconds kCheap(100);
+// A hand-off costs two thread switches, and takes the data to another core's cache. Running in
+// place holds up the thread's other calls instead.
+constexpr std::chrono::microseconds kCheap(500);
 
 // What a cached module takes besides its packed weights.
 constexpr size_t kModuleOverhead = 2048;
@@ -176,7 +177,8 @@ void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
     return;
   }
   const Clock::time_point now = Clock::now();
-  if (run_times_.Latest(*fingerprint).value_or(kCheap) < kCheap &&
+  // Here it would have one thread, whereas the time may be that of several.
+  if (run_times_.Latest(*fingerprint).value_or(kCheap) * threads_per_request_ < kCheap &&
       scheduler_.TryRunHere([&] { Run(job, *fingerprint, 1, now); })) {
     std::move(done)();
     return;
