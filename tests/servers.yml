@@ -5,6 +5,8 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
+  # The models call oneDNN, which needs a newer one than many systems have.
+  - libstdcxx
   - python=3.12
   - pip
   - pip:

@@ -45,6 +45,7 @@ def triton(work: LayerNorm, instances: int, batching: bool) -> Iterator[Server]:
         model = folder / "models/norm"
         (model / "1").mkdir(parents=True)
         shutil.copy(MODELS / "triton_model.py", model / "1/model.py")
+        shutil.copy(MODELS / "kernel.py", model / "1")
         config = TRITON_CONFIG.format(shape=list(work.x.shape), instances=instances)
         (model / "config.pbtxt").write_text(config + ("dynamic_batching {}" if batching else ""))
         (port,) = free_ports(1)

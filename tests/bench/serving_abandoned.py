@@ -71,10 +71,10 @@ def abandon(server: Server, method: str, step: str, ending: str) -> bool:
     opening = open_call(method) + frame(DATA, message[:sent], flags=whole and method == INFER)
 
     def held() -> float:
-        return server.metric("kiln_admitted_requests")
+        return float(server.metric("kiln_admitted_requests"))
 
     def answered() -> float:
-        return server.metric("kiln_requests_total")
+        return float(server.metric("kiln_requests_total"))
 
     host, port = server.address.rsplit(":", 1)
     goal = answered() + CALLERS

@@ -66,7 +66,7 @@ def reloads() -> Iterator[Figure]:
             misjudged += loaded != (corruption is None)
             # Some of the calls that end from here on began after the load.
             goal = len(matches) + len(failures) + 2 * CALLERS
-            eventually(lambda goal=goal: len(matches) + len(failures) >= goal)  # type: ignore[misc]
+            eventually(lambda goal=goal: len(matches) + len(failures) >= goal)
 
     detail = f"of {len(matches) + len(failures)} {' '.join(failures[:1])}"
     yield Figure("failed requests", len(failures), "", at_most=0, detail=detail)

@@ -51,7 +51,7 @@ def soak() -> Iterator[Figure]:
         time.sleep(PAUSE_SECONDS)
         return True
 
-    resident = []
+    resident, cached = [], []
     with TemporaryDirectory() as folder:
         write_record(Path(folder))
         with operate(Path(folder)) as kiln, calling(kiln.server, CALLERS, call):
@@ -59,21 +59,23 @@ def soak() -> Iterator[Figure]:
             while time.monotonic() < end:
                 time.sleep(1)
                 resident.append(resident_bytes(kiln.server.process.pid) / MIB)
+                cached.append(kiln.server.metric("kiln_cache_bytes") / MIB)
                 write_record(Path(folder))
                 kiln.start_load("record").result()
                 if not kiln.publish(len(resident) + 1):
                     raise AssertionError("a sound version did not load")
 
-    levels = [float(np.median(window)) for window in np.array_split(resident, WINDOWS)]
-    settled = levels[WARM_UP:]
     yield Figure("requests", next(requests), "", detail=f"and {2 * len(resident)} reloads")
-    yield Figure(
-        "spread of resident memory",
-        100 * (max(settled) / min(settled) - 1),
-        "%",
-        at_most=5,
-        detail=f"MiB, by window: {' '.join(f'{level:.1f}' for level in levels)}",
-    )
+    yield spread("resident memory", resident, at_most=5)
+    yield spread("the caches in it", cached)
+
+
+def spread(name: str, samples: list[float], at_most: float | None = None) -> Figure:
+    """How far the highest window's median is above the lowest's, after the warm-up."""
+    levels = [float(np.median(window)) for window in np.array_split(samples, WINDOWS)]
+    percent = 100 * (max(levels[WARM_UP:]) / min(levels[WARM_UP:]) - 1)
+    detail = f"MiB, by window: {' '.join(f'{level:.1f}' for level in levels)}"
+    return Figure(f"spread of {name}", percent, "%", at_most=at_most, detail=detail)
 
 
 def write_record(models: Path) -> None:
