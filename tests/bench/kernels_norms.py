@@ -1,7 +1,7 @@
 """The norms, beside a memcpy, PyTorch and ONNX Runtime."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -87,7 +87,7 @@ NORMS = {
 
 
 def cases() -> Iterator[Case]:
-    shapes = {
+    shapes: dict[str, Sequence[Shape]] = {
         "layer_norm": ROWS,
         "rms_norm": ROWS,
         "batch_norm": IMAGES,

@@ -95,7 +95,8 @@ class Rows {
         x += length_;
         dy += length_;
         dx += length_;
-        if (++rows_done % kMostRowsSummed == 0 || rows_done == end_ - begin_) {
+        ++rows_done;
+        if (rows_done % kMostRowsSummed == 0 || rows_done == end_ - begin_) {
           Drain(diff_beta, sums.first);
           Drain(diff_gamma, sums.second);
         }

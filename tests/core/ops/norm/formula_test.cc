@@ -284,7 +284,7 @@ TEST(Norms, ARowGivesTheSameBitsWhereverItIsInABatch) {
 }
 
 TEST(Norms, CompileNothingForANewBatchSizeOrLength) {
-  const auto zeros = [](Shape shape) { return RandomTensor(DType::kFp32, shape, 1, 0, 0); };
+  const auto zeros = [](const Shape& shape) { return RandomTensor(DType::kFp32, shape, 1, 0, 0); };
   OpRunner runner;
   const auto run_all = [&](int64_t size) {
     Must(runner.Run("layer_norm {}", {{"x", zeros({size, 16})}}));
