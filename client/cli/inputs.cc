@@ -179,7 +179,7 @@ absl::StatusOr<Tensor> LoadInput(const InputArgument& argument,
 }
 
 absl::StatusOr<std::string> ReadArgumentFile(const std::string& path) {
-  const absl::Status too_large = absl::ResourceExhaustedError(
+  absl::Status too_large = absl::ResourceExhaustedError(
       absl::StrCat(path, " is larger than the ", kMaxFileBytes, " bytes that a request can hold"));
   std::string content;
   std::error_code not_regular;

@@ -124,7 +124,7 @@ absl::StatusOr<std::string_view> TakeHeader(std::string_view& file) {
         absl::StrCat("expected a .npy file, but this ",
                      file.empty() ? "is empty" : "starts with " + Quoted(file.substr(0, 16))));
   }
-  const absl::Status truncated = absl::InvalidArgumentError("the file is truncated in its header");
+  absl::Status truncated = absl::InvalidArgumentError("the file is truncated in its header");
   if (file.size() < 2) return truncated;
   const int major = static_cast<uint8_t>(file[0]);
   const int minor = static_cast<uint8_t>(file[1]);
@@ -209,8 +209,8 @@ absl::StatusOr<Tensor> ParseNpy(std::string_view file) {
         file.size() < bytes ? "the file is truncated: " : "the file holds more than one array: ",
         spec, " takes ", bytes, " bytes, but ", file.size(), " follow the header"));
   }
-  Tensor tensor = *header->fortran_order ? FromColumnMajor(spec, file.data())
-                                         : Tensor::CopyOf(spec, file.data());
+  const char* data = file.data();
+  Tensor tensor = *header->fortran_order ? FromColumnMajor(spec, data) : Tensor::CopyOf(spec, data);
   if (header->descr->starts_with('>')) SwapByteOrder(tensor);
   return tensor;
 }

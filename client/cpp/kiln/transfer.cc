@@ -184,7 +184,7 @@ absl::StatusOr<v1::VersionFiles> Client::Export(std::string_view model, const fs
   Download download(*reader);
   const absl::Status received = ReceiveFiles(download, folder, staging);
   if (!download.ended()) context.TryCancel();
-  const absl::Status finished = FromGrpc(reader->Finish());
+  absl::Status finished = FromGrpc(reader->Finish());
   // The server's reason for ending early says more than what is missing as a result.
   if (download.ended() && !finished.ok()) return finished;
   ABSL_RETURN_IF_ERROR(received);
