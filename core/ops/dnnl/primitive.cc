@@ -2,9 +2,17 @@
 
 #include <omp.h>
 
+#include <algorithm>
+
 #include "absl/base/no_destructor.h"
 
 namespace kiln {
+namespace {
+
+// Each is a few KiB, which the cache does not count.
+constexpr size_t kMostSpareSets = 4;
+
+}  // namespace
 
 const dnnl::engine& CpuEngine() {
   static const absl::NoDestructor<dnnl::engine> engine(dnnl::engine::kind::cpu, 0);
@@ -38,15 +46,35 @@ dnnl::memory::data_type DnnlType(DType dtype) {
 }
 
 Primitive::Primitive(const dnnl::primitive_desc_base& descriptor, size_t bytes)
-    : descriptor_(descriptor), primitive_(descriptor.get()), bytes_(bytes) {}
+    : descriptor_(descriptor),
+      primitive_(descriptor.get()),
+      bytes_(bytes),
+      spares_(std::make_unique<Spares>()) {
+  // So that ~Execution() never allocates.
+  spares_->sets.reserve(kMostSpareSets);
+}
 
 Execution::Execution(const Primitive& primitive, BufferPool& buffers) : primitive_(primitive) {
+  {
+    Primitive::Spares& spares = *primitive.spares_;
+    absl::MutexLock lock(spares.mutex);
+    if (!spares.sets.empty()) {
+      memories_ = std::move(spares.sets.back());
+      spares.sets.pop_back();
+    }
+  }
   const auto* layout =
       dnnl_primitive_desc_query_md(primitive.descriptor_.get(), dnnl_query_scratchpad_md, 0);
   if (const size_t bytes = dnnl_memory_desc_get_size(layout); bytes > 0) {
     scratchpad_ = buffers.Allocate(bytes);
-    Add(DNNL_ARG_SCRATCHPAD, layout, scratchpad_.get());
+    Bind(DNNL_ARG_SCRATCHPAD, scratchpad_.get());
   }
+}
+
+Execution::~Execution() {
+  Primitive::Spares& spares = *primitive_.spares_;
+  absl::MutexLock lock(spares.mutex);
+  if (spares.sets.size() < kMostSpareSets) spares.sets.push_back(std::move(memories_));
 }
 
 Execution& Execution::Bind(int argument, const void* data) {
@@ -66,12 +94,14 @@ Execution& Execution::Bind(int argument, const dnnl::memory::desc& layout, const
 }
 
 bool Execution::Rebind(int argument, const void* data) {
-  for (size_t i = 0; i < arguments_.size(); ++i) {
-    if (arguments_[i].arg != argument) continue;
-    memories_[i].set_data_handle(const_cast<void*>(data));
-    return true;
+  const auto found =
+      std::ranges::find(memories_, argument, &Primitive::Memories::value_type::first);
+  if (found == memories_.end()) return false;
+  found->second.set_data_handle(const_cast<void*>(data));
+  if (std::ranges::count(arguments_, argument, &dnnl_exec_arg_t::arg) == 0) {
+    arguments_.push_back({argument, found->second.get()});
   }
-  return false;
+  return true;
 }
 
 void Execution::Add(int argument, const_dnnl_memory_desc_t layout, const void* data) {
@@ -79,7 +109,7 @@ void Execution::Add(int argument, const_dnnl_memory_desc_t layout, const void* d
   dnnl::error::wrap_c_api(
       dnnl_memory_create(&memory, layout, CpuEngine().get(), const_cast<void*>(data)),
       "could not bind an argument");
-  memories_.emplace_back(memory);
+  memories_.emplace_back(argument, dnnl::memory(memory));
   arguments_.push_back({argument, memory});
 }
 

@@ -3,9 +3,14 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <oneapi/dnnl/dnnl.hpp>
+#include <utility>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/inlined_vector.h"
+#include "absl/synchronization/mutex.h"
 #include "core/tensor/buffer_pool.h"
 
 namespace kiln {
@@ -32,9 +37,18 @@ class Primitive {
  private:
   friend class Execution;
 
+  // oneDNN's wrappers of addresses, by argument. Making a set costs more than a small run, so each
+  // Execution leaves its own for the next.
+  using Memories = std::vector<std::pair<int, dnnl::memory>>;
+  struct Spares {
+    absl::Mutex mutex;
+    std::vector<Memories> sets ABSL_GUARDED_BY(mutex);
+  };
+
   dnnl::primitive_desc_base descriptor_;
   dnnl::primitive primitive_;
   size_t bytes_;
+  std::unique_ptr<Spares> spares_;
 };
 
 // One thread's arguments and scratchpad for a primitive, which must outlive it. Binding an argument
@@ -42,10 +56,14 @@ class Primitive {
 class Execution {
  public:
   Execution(const Primitive& primitive, BufferPool& buffers);
+  Execution(const Execution&) = delete;
+  Execution& operator=(const Execution&) = delete;
+  ~Execution();
 
   // `argument` is a DNNL_ARG_*, laid out as the descriptor says.
   Execution& Bind(int argument, const void* data);
-  // For an argument that the descriptor does not describe, such as scales.
+  // For an argument that the descriptor does not describe, such as scales. Every Execution of
+  // a primitive must give it the same layout.
   Execution& Bind(int argument, const dnnl::memory::desc& layout, const void* data);
 
   // On the calling thread alone.
@@ -57,7 +75,8 @@ class Execution {
 
   const Primitive& primitive_;
   Buffer scratchpad_;
-  absl::InlinedVector<dnnl::memory, 8> memories_;
+  Primitive::Memories memories_;
+  // Only those that this Execution has bound.
   absl::InlinedVector<dnnl_exec_arg_t, 8> arguments_;
 };
 
