@@ -131,7 +131,13 @@ def two_threads() -> Iterator[Figure]:
         x = normal(1, layer.inputs, 256 * layer.upsampled)
         with layer.kiln(x) as one, layer.kiln(x, threads=2) as two:
             require_close("one thread", one.outputs()["y"], two.outputs()["y"])
-            times = race({"one": one.run, "two": two.run}, seconds=0.05)
+            # A shared machine's cores change speed one by one, so the best times of one thread
+            # and of two come from different moments. Neighbouring turns are compared instead.
+            turns = [
+                Times(one=statistics.median(one.run(0.03)), two=statistics.median(two.run(0.03)))
+                for _ in range(15)
+            ]
+        times = sorted(turns, key=lambda turn: turn["one"] / turn["two"])[len(turns) // 2]
         yield ratio_of(f"{layer}, speed / one thread", times, "one", "two", at_least=1.7)
 
 

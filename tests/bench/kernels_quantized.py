@@ -28,6 +28,7 @@ def cases() -> Iterator[Case]:
         yield Case(name, partial(batch_norm, shape, targets, {}))
         avx2 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
         yield Case(f"{name} without AVX-512", partial(batch_norm, shape, AVX2_TARGETS, avx2))
+    yield Case("quantized_batch_norm new shapes", new_shapes)
 
 
 def decode(outputs: dict[str, Array]) -> Array:
@@ -37,9 +38,7 @@ def decode(outputs: dict[str, Array]) -> Array:
     )
 
 
-def batch_norm(
-    shape: tuple[int, ...], targets: tuple[int, ...], environment: dict[str, str]
-) -> Iterator[Figure]:
+def inputs_and_weights(shape: tuple[int, ...]) -> tuple[dict[str, Array], dict[str, Array]]:
     random = np.random.default_rng(0)
     inputs: dict[str, Array] = {}
     weights: dict[str, Array] = {}
@@ -48,7 +47,18 @@ def batch_norm(
         tensors[name] = random.integers(0, 256, size, np.uint8)
         tensors[f"{name}_min"] = np.array(low, np.float32)
         tensors[f"{name}_max"] = np.array(high, np.float32)
+    return inputs, weights
 
+
+def op(variant: str) -> str:
+    required = f"variance_epsilon: {EPSILON} scale_after_normalization: true"
+    return f"quantized_batch_norm {{ {required} {VARIANTS[variant]} }}"
+
+
+def batch_norm(
+    shape: tuple[int, ...], targets: tuple[int, ...], environment: dict[str, str]
+) -> Iterator[Figure]:
+    inputs, weights = inputs_and_weights(shape)
     tf = peers.tensorflow()
     tensorflow = partial(
         tf.raw_ops.QuantizedBatchNormWithGlobalNormalization,
@@ -63,12 +73,14 @@ def batch_norm(
     expected = tf.bitcast(tensorflow().result, tf.int32).numpy()
 
     with ExitStack() as stack:
-        contenders = {"TensorFlow": timed(tensorflow)}
-        for variant, attribute in VARIANTS.items():
-            op = f"variance_epsilon: {EPSILON} scale_after_normalization: true {attribute}"
-            kiln = stack.enter_context(
-                Kiln(f"quantized_batch_norm {{ {op} }}", inputs, weights, environment=environment)
-            )
+        contenders = {
+            "TensorFlow": timed(tensorflow),
+            # What the memory allows any kernel, by the width of its result.
+            "32-bit memset": timed(partial(np.empty(expected.nbytes, np.uint8).fill, 1)),
+            "8-bit memcpy": timed(partial(np.copyto, np.empty_like(inputs["t"]), inputs["t"])),
+        }
+        for variant in VARIANTS:
+            kiln = stack.enter_context(Kiln(op(variant), inputs, weights, environment=environment))
             if variant == "TENSORFLOW":
                 require_close("TensorFlow", expected, kiln.outputs()["result"], tolerance=0)
             else:
@@ -79,3 +91,17 @@ def batch_norm(
         speedup = times["TensorFlow"] / times[variant]
         detail = times.describe(variant, "TensorFlow")
         yield Figure(f"{variant} speed / TF", speedup, at_least=target, detail=detail)
+    for limit in ("32-bit memset", "8-bit memcpy"):
+        speedup = times["TensorFlow"] / times[limit]
+        yield Figure(f"{limit} speed / TF", speedup, detail=times.describe(limit))
+
+
+def new_shapes() -> Iterator[Figure]:
+    batches = np.random.default_rng(0).permutation(160) + 1
+    for variant in ("TENSORFLOW", "ACCURATE qint32"):
+        with Kiln(op(variant), *inputs_and_weights((160, 7, 7, 64))) as kiln:
+            times = kiln.new_and_repeated([{"t": (n, 7, 7, 64)} for n in batches])
+        ratio = times["new"] / times["repeated"]
+        yield Figure(
+            f"{variant}, new / repeated", ratio, at_most=1.25, detail=times.describe(*times)
+        )

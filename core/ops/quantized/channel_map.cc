@@ -20,10 +20,16 @@ using Type = dnnl::memory::data_type;
 // Every weight of the convolution. Not 1, which oneDNN may halve for INT8 input without VNNI.
 constexpr int8_t kWeight = 2;
 
-// A block is at least what repays a call's half microsecond, and at most what stays in the L2 cache
-// while oneDNN passes over it for one group of channels after another.
-constexpr int64_t kLeastBlockElements = 1 << 16;
+// What oneDNN could have mapped in the time that it takes to begin a call.
+constexpr int64_t kCallElements = 1 << 13;
+// A block stays in the L2 cache while oneDNN passes over it for one group of channels after
+// another.
 constexpr int64_t kMostBlockBytes = 640 << 10;
+// A pass takes at most this many channels. The CPU's prefetcher does badly with the gaps that
+// several passes leave, so the blocks of a run too large for the caches are fetched beforehand.
+constexpr int64_t kPassChannels = 64;
+constexpr int64_t kUncachedBytes = 8 << 20;
+constexpr int64_t kLineBytes = 64;
 constexpr int64_t kTaskElements = 1 << 18;
 constexpr size_t kPrimitiveBytes = 64 << 10;
 
@@ -176,26 +182,36 @@ void ChannelMap::RunBlocks(const Coefficients& coefficients, const std::byte* in
     execution.Bind(DNNL_ARG_ATTR_SCALES | DNNL_ARG_WEIGHTS, vector_layout_, coefficients.scale)
         .Bind(DNNL_ARG_BIAS, coefficients.offset);
   }
-  for (int64_t block = 0; block < blocks; ++block) {
-    const int64_t start = block * rows * width_;
-    execution.Bind(DNNL_ARG_SRC, in + start)
-        .Bind(DNNL_ARG_DST, out + start * ElementSize(to_))
-        .Run();
+  const int64_t in_bytes = rows * width_;
+  const int64_t out_bytes = in_bytes * ElementSize(to_);
+  const bool fetch = width_ > kPassChannels && blocks * (in_bytes + out_bytes) >= kUncachedBytes;
+  for (; blocks > 0; --blocks, in += in_bytes, out += out_bytes) {
+    if (fetch) {
+      // For reading, into the L2 cache.
+      for (int64_t i = 0; i < in_bytes; i += kLineBytes) __builtin_prefetch(in + i, 0, 2);
+      for (int64_t i = 0; i < out_bytes; i += kLineBytes) __builtin_prefetch(out + i, 0, 2);
+    }
+    execution.Bind(DNNL_ARG_SRC, in).Bind(DNNL_ARG_DST, out).Run();
   }
 }
 
-// Setting up a block of another size costs as much as 30,000 elements. So what whole blocks leave
-// over is done as one more power of two, which goes over some rows again.
+// Blocks are falling powers of two. The last goes over some rows again if that saves calls.
 void ChannelMap::RunRows(const Coefficients& coefficients, const std::byte* in, std::byte* out,
                          int64_t rows, Context& context) const {
-  const int64_t most = kMostBlockBytes / (1 + ElementSize(to_));
-  const int64_t elements = std::clamp(rows * width_ / 8, kLeastBlockElements, most);
-  const int64_t block = std::bit_floor<uint64_t>(std::clamp<int64_t>(elements / width_, 1, rows));
-  RunBlocks(coefficients, in, out, block, rows / block, context);
-  if (rows % block == 0) return;
-  const int64_t last = std::bit_ceil<uint64_t>(rows % block);
-  const int64_t start = (rows - last) * width_;
-  RunBlocks(coefficients, in + start, out + start * ElementSize(to_), last, 1, context);
+  const int64_t most = std::max<int64_t>(kMostBlockBytes / (1 + ElementSize(to_)) / width_, 1);
+  for (int64_t row = 0; row < rows;) {
+    const int64_t left = rows - row;
+    int64_t block = std::bit_ceil<uint64_t>(left);
+    if (block <= std::min(rows, most) && (block - left) * width_ <= kCallElements) {
+      row = rows - block;
+    } else {
+      block = std::bit_floor<uint64_t>(std::min(left, most));
+    }
+    const int64_t blocks = (rows - row) / block;
+    const int64_t start = row * width_;
+    RunBlocks(coefficients, in + start, out + start * ElementSize(to_), block, blocks, context);
+    row += blocks * block;
+  }
 }
 
 void ChannelMap::Run(absl::FunctionRef<Line(int64_t channel)> line, const Tensor& in, Tensor& out,

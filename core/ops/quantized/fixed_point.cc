@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -19,14 +20,16 @@ constexpr Range kFixedPointRange = {-0x1p20, 0x1p20};
 constexpr double kOne = 1 << kFractionBits;
 constexpr int64_t kFixedPointTask = 1 << 18;
 
-// `value` in fixed point, before it is held to 32 bits. The result's range is cut into 2^32 - 1
-// steps, so the factor falls just short of kOne and ties go toward zero.
-double Unbounded(float value) {
+// `value` in fixed point, short of the truncation that completes its rounding. The result's range
+// is cut into 2^32 - 1 steps, so the factor falls just short of kOne and ties go toward zero.
+double Untruncated(float value) {
   const double scaled = value * (kOne - 0x1p-21);
-  // std::round(), without the library call that every run would make 256 times.
-  if (!(std::abs(scaled) < 0x1p52)) return scaled;
-  return static_cast<int64_t>(scaled + std::copysign(0x1.fffffffffffffp-2, scaled));
+  // Adding a whole half would carry the double just below a half up to 1.
+  return scaled + std::copysign(0x1.fffffffffffffp-2, scaled);
 }
+
+// `value` in fixed point, before it is held to 32 bits.
+double Unbounded(float value) { return std::trunc(Untruncated(value)); }
 
 // TensorFlow passes through a 64-bit integer, and what overflows that comes out lowest.
 int32_t Saturate(double fixed) {
@@ -48,8 +51,23 @@ struct FixedChannel {
   double offset;
 };
 
-// Unbounded() of what each code of t stands for. It never falls as the code rises.
-using Inputs = std::array<double, 256>;
+// Unbounded() of what a code of t stands for. It never falls as the code rises.
+double FixedInput(const Grid& grid, int code) {
+  return Unbounded(static_cast<float>(grid.Value(code)));
+}
+
+// Every run does this, so the usual case is a loop that the compiler vectorizes.
+std::array<int32_t, 256> TabulateInputs(const Grid& grid) {
+  std::array<int32_t, 256> inputs;
+  if (FitsInt32(FixedInput(grid, 0)) && FitsInt32(FixedInput(grid, 255))) {
+    for (int code = 0; code < 256; ++code) {
+      inputs[code] = static_cast<int32_t>(Untruncated(static_cast<float>(grid.Value(code))));
+    }
+  } else {
+    for (int code = 0; code < 256; ++code) inputs[code] = Saturate(FixedInput(grid, code));
+  }
+  return inputs;
+}
 
 // A multiple of `depth` that is long enough to scan by vectors.
 int64_t ScanWidth(int64_t depth) { return depth * (1 + 1023 / std::max<int64_t>(depth, 1)); }
@@ -75,6 +93,10 @@ class FixedPointKernel final : public Kernel {
       scales_[c] = scales_[c - depth_];
       offsets_[c] = offsets_[c - depth_];
     }
+    if (std::ranges::all_of(scales_, [](int32_t scale) { return std::in_range<int16_t>(scale); })) {
+      short_scales_ = scales_;
+      for (int32_t& scale : short_scales_) scale &= 0xFFFF;
+    }
   }
 
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
@@ -85,13 +107,13 @@ class FixedPointKernel final : public Kernel {
     if (t.empty()) return absl::OkStatus();
 
     const Grid grid(t_range, DType::kUint8);
-    Inputs unbounded;
-    FixedPointTables tables{
-        .grid = grid, .scales = scales_.data(), .offsets = offsets_.data(), .depth = depth_};
-    for (int code = 0; code < 256; ++code) {
-      unbounded[code] = Unbounded(static_cast<float>(grid.Value(code)));
-      tables.inputs[code] = Saturate(unbounded[code]);
-    }
+    const FixedPointTables tables = {
+        .grid = grid,
+        .inputs = TabulateInputs(grid),
+        .scales = scales_.data(),
+        .offsets = offsets_.data(),
+        .short_scales = short_scales_.empty() ? nullptr : short_scales_.data(),
+        .depth = depth_};
     int32_t* result = outputs.at("result").mutable_values<int32_t>().data();
     const int64_t count = std::ssize(t);
     const int64_t tasks = (count + kFixedPointTask - 1) / kFixedPointTask;
@@ -99,16 +121,18 @@ class FixedPointKernel final : public Kernel {
       FixedPointBatchNorm(tables, t.data(), result, begin * kFixedPointTask,
                           std::min(end * kFixedPointTask, count));
     });
-    WarnOfOverflow(unbounded, t, context);
+    WarnOfOverflow(grid, t, context);
     return absl::OkStatus();
   }
 
  private:
   // A channel overflows at its lowest or highest code if at any. The data is read again only when
   // the parameters leave that possible.
-  void WarnOfOverflow(const Inputs& inputs, std::span<const uint8_t> t, Context& context) const {
+  void WarnOfOverflow(const Grid& grid, std::span<const uint8_t> t, Context& context) const {
+    const double least = FixedInput(grid, 0);
+    const double most = FixedInput(grid, 255);
     if (std::ranges::none_of(channels_, [&](const FixedChannel& channel) {
-          return channel.Overflows(inputs.front()) || channel.Overflows(inputs.back());
+          return channel.Overflows(least) || channel.Overflows(most);
         })) {
       return;
     }
@@ -119,7 +143,7 @@ class FixedPointKernel final : public Kernel {
     ColumnExtremes(t, width, lowest, highest);
     for (int64_t column = 0; column < width; ++column) {
       const FixedChannel& channel = channels_[column % depth_];
-      for (const double x : {inputs[lowest[column]], inputs[highest[column]]}) {
+      for (const double x : {FixedInput(grid, lowest[column]), FixedInput(grid, highest[column])}) {
         if (!channel.Overflows(x)) continue;
         context.warnings.push_back(
             {"wrapped",
@@ -137,6 +161,7 @@ class FixedPointKernel final : public Kernel {
   std::vector<FixedChannel> channels_;
   std::vector<int32_t> scales_;
   std::vector<int32_t> offsets_;
+  std::vector<int32_t> short_scales_;
 };
 
 }  // namespace
@@ -147,7 +172,7 @@ std::unique_ptr<Kernel> MakeFixedPointKernel(const QuantizedWeights& weights) {
 
 void OutlineFixedPointMemory(int64_t depth, Outline& outline) {
   outline.prepared_bytes +=
-      depth * sizeof(FixedChannel) + (depth + kFixedPointStride) * 2 * sizeof(int32_t);
+      depth * sizeof(FixedChannel) + (depth + kFixedPointStride) * 3 * sizeof(int32_t);
   outline.scratch_bytes += 2 * ScanWidth(depth);
 }
 

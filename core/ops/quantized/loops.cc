@@ -27,25 +27,40 @@ using Ints = hn::Vec<decltype(kInts)>;
 using Floats = hn::Vec<decltype(kFloats)>;
 
 // Output beyond this size will not stay in the caches, so it is written past them, which saves
-// reading each line before it is overwritten.
-constexpr size_t kStreamedBytes = 8 << 20;
+// reading each line before it is overwritten. Skylake and Cascade Lake, which are what HWY_AVX3
+// stands for, stream more slowly than they fetch and store.
+constexpr size_t kStreamedBytes = HWY_TARGET == HWY_AVX3 ? SIZE_MAX : 8 << 20;
 
-// The two ways from codes to FixedPointTables::inputs. This one always works.
+// The CPU's own prefetcher stops at each page, so the loop asks for its data this many elements
+// early.
+constexpr int64_t kLookAhead = 1024;
+constexpr int64_t kIntsPerLine = 16;
+
+// A sum with this has no fraction, and holds the integer in its low bits.
+constexpr float kRounder = 0x1.8p23F;
+
+// What counting codes from the one nearest 0 adds to them.
+double Origin(const Grid& grid) {
+  return grid.step == 0 ? 0 : std::round(std::clamp(grid.base / grid.step, -0x1p22, 0x1p22));
+}
+
+// Three ways to multiply the FixedPointTables::inputs of codes by scales, each faster than the one
+// before. This one always works, and the others if Reproduces() says so.
 struct Gather {
-  HWY_INLINE Ints operator()(Ints codes) const { return hn::GatherIndex(kInts, table, codes); }
+  HWY_INLINE Ints operator()(Ints codes, Ints scales) const {
+    return hn::Mul(hn::GatherIndex(kInts, table, codes), scales);
+  }
 
   const int32_t* table;
 };
 
-// Several times faster, and right if Reproduces() says so: that is, nearly always for values within
-// 2048, on a CPU that fuses a multiply and an add.
+// Nearly always right for values within 2048, on a CPU that fuses a multiply and an add.
 class Evaluate {
  public:
-  // Counts codes from the one nearest 0, so that all but the last term are small, and splits the
-  // step in two. Only the last sum then rounds by much, as TensorFlow's narrowing does.
+  // From the origin, and with the step split in two, all but the last term are small. Only the last
+  // sum then rounds by much, as TensorFlow's narrowing does.
   explicit Evaluate(const Grid& grid) {
-    const double origin =
-        grid.step == 0 ? 0 : std::round(std::clamp(grid.base / grid.step, -0x1p22, 0x1p22));
+    const double origin = Origin(grid);
     const auto step = static_cast<float>(grid.step);
     origin_ = hn::Set(kInts, static_cast<int32_t>(origin));
     step_ = hn::Set(kFloats, step);
@@ -53,22 +68,13 @@ class Evaluate {
     base_rest_ = hn::Set(kFloats, static_cast<float>(grid.Value(-origin)));
   }
 
-  HWY_INLINE Ints operator()(Ints codes) const {
+  HWY_INLINE Ints operator()(Ints codes, Ints scales) const {
     const Floats steps = hn::ConvertTo(kFloats, hn::Add(codes, origin_));
     const Floats value = hn::MulAdd(steps, step_, hn::MulAdd(steps, step_rest_, base_rest_));
-    // A sum with `rounder` has no fraction, and the integer in its low bits. The factor is the
-    // float below 2^kFractionBits, which sends ties toward 0.
-    const Floats rounder = hn::Set(kFloats, 0x1.8p23F);
+    // The factor is the float below 2^kFractionBits, which sends ties toward 0.
+    const Floats rounder = hn::Set(kFloats, kRounder);
     const Floats sum = hn::MulAdd(value, hn::Set(kFloats, 0x1.fffffep10F), rounder);
-    return hn::Sub(hn::BitCast(kInts, sum), hn::BitCast(kInts, rounder));
-  }
-
-  HWY_INLINE bool Reproduces(const std::array<int32_t, 256>& table) const {
-    for (size_t code = 0; code < table.size(); code += kLanes) {
-      const Ints values = (*this)(hn::Iota(kInts, code));
-      if (!hn::AllTrue(kInts, hn::Eq(values, hn::LoadU(kInts, &table[code])))) return false;
-    }
-    return true;
+    return hn::Mul(hn::Sub(hn::BitCast(kInts, sum), hn::BitCast(kInts, rounder)), scales);
   }
 
  private:
@@ -78,19 +84,59 @@ class Evaluate {
   Floats base_rest_;
 };
 
-template <bool kStream, typename Lookup>
-HWY_INLINE void NormalizeStride(const Lookup& lookup, const uint8_t* t, const int32_t* scales,
+// Rounds once and multiplies in 16 bits, so it takes `short_scales`. Right for most ranges
+// within 16.
+class EvaluateShort {
+ public:
+  explicit EvaluateShort(const Grid& grid)
+      : origin_(hn::Set(kInts, static_cast<int32_t>(Origin(grid)))),
+        step_(hn::Set(kFloats, static_cast<float>(grid.step) * (1 << kFractionBits))) {}
+
+  HWY_INLINE Ints operator()(Ints codes, Ints short_scales) const {
+    const hn::Repartition<int16_t, decltype(kInts)> shorts;
+    const Floats steps = hn::ConvertTo(kFloats, hn::Add(codes, origin_));
+    const Floats sum = hn::MulAdd(steps, step_, hn::Set(kFloats, kRounder));
+    // The high half of the sum meets the scale's zeros.
+    return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(shorts, sum),
+                                   hn::BitCast(shorts, short_scales));
+  }
+
+ private:
+  Ints origin_;
+  Floats step_;
+};
+
+template <typename Multiply>
+HWY_INLINE bool Reproduces(const Multiply& multiply, const std::array<int32_t, 256>& table) {
+  for (size_t code = 0; code < table.size(); code += kLanes) {
+    const Ints values = multiply(hn::Iota(kInts, code), hn::Set(kInts, 1));
+    if (!hn::AllTrue(kInts, hn::Eq(values, hn::LoadU(kInts, &table[code])))) return false;
+  }
+  return true;
+}
+
+// A bare shift would round a negative product down, not toward zero.
+HWY_INLINE Ints DropFraction(Ints product) {
+#if HWY_TARGET <= HWY_AVX3
+  const Ints fraction = hn::Set(kInts, (1 << kFractionBits) - 1);
+  return hn::ShiftRight<kFractionBits>(
+      hn::MaskedAddOr(product, hn::IsNegative(product), product, fraction));
+#else
+  const hn::RebindToUnsigned<decltype(kInts)> unsigned_ints;
+  const auto size = hn::ShiftRight<kFractionBits>(hn::BitCast(unsigned_ints, hn::Abs(product)));
+  return hn::IfNegativeThenNegOrUndefIfZero(product, hn::BitCast(kInts, size));
+#endif
+}
+
+template <bool kStream, typename Multiply>
+HWY_INLINE void NormalizeStride(const Multiply& multiply, const uint8_t* t, const int32_t* scales,
                                 const int32_t* offsets, int32_t* result) {
   const hn::Rebind<uint8_t, decltype(kInts)> narrow;
-  const hn::RebindToUnsigned<decltype(kInts)> unsigned_ints;
-  HWY_UNROLL(4)
+  HWY_UNROLL(8)
   for (size_t i = 0; i < kFixedPointStride; i += kLanes) {
-    const Ints x = lookup(hn::PromoteTo(kInts, hn::LoadU(narrow, t + i)));
-    const Ints product = hn::Mul(x, hn::LoadU(kInts, scales + i));
-    // Shifting a negative product would round it down, not toward zero.
-    const auto size = hn::ShiftRight<kFractionBits>(hn::BitCast(unsigned_ints, hn::Abs(product)));
-    const Ints quotient = hn::IfNegativeThenNegOrUndefIfZero(product, hn::BitCast(kInts, size));
-    const Ints sum = hn::Add(quotient, hn::LoadU(kInts, offsets + i));
+    const Ints codes = hn::PromoteTo(kInts, hn::LoadU(narrow, t + i));
+    const Ints product = multiply(codes, hn::LoadU(kInts, scales + i));
+    const Ints sum = hn::Add(DropFraction(product), hn::LoadU(kInts, offsets + i));
     if constexpr (kStream) {
       hn::Stream(sum, kInts, result + i);
     } else {
@@ -99,16 +145,22 @@ HWY_INLINE void NormalizeStride(const Lookup& lookup, const uint8_t* t, const in
   }
 }
 
-template <bool kStream, typename Lookup>
-HWY_FLATTEN void NormalizeWith(const Lookup lookup, const FixedPointTables& tables,
-                               const uint8_t* t, int32_t* result, int64_t begin, int64_t end) {
-  const int32_t* scales = tables.scales;
+template <bool kStream, typename Multiply>
+HWY_FLATTEN void NormalizeStrides(const Multiply multiply, const int32_t* scales,
+                                  const FixedPointTables& tables, const uint8_t* t, int32_t* result,
+                                  int64_t begin, int64_t end) {
   const int32_t* offsets = tables.offsets;
   const int64_t depth = tables.depth;
   const int64_t advance = kFixedPointStride % depth;
   int64_t channel = begin % depth;
   for (; begin + kFixedPointStride <= end; begin += kFixedPointStride) {
-    NormalizeStride<kStream>(lookup, t + begin, scales + channel, offsets + channel,
+    if (const int64_t ahead = begin + kLookAhead; !kStream && ahead + kFixedPointStride <= end) {
+      hwy::Prefetch(t + ahead);
+      HWY_UNROLL(4)
+      for (int64_t i = 0; i < kFixedPointStride; i += kIntsPerLine)
+        hwy::Prefetch(result + ahead + i);
+    }
+    NormalizeStride<kStream>(multiply, t + begin, scales + channel, offsets + channel,
                              result + begin);
     channel += advance;
     if (channel >= depth) channel -= depth;
@@ -118,20 +170,26 @@ HWY_FLATTEN void NormalizeWith(const Lookup lookup, const FixedPointTables& tabl
   uint8_t last_codes[kFixedPointStride] = {};
   int32_t last_results[kFixedPointStride];
   std::copy(t + begin, t + end, last_codes);
-  NormalizeStride<false>(lookup, last_codes, scales + channel, offsets + channel, last_results);
+  NormalizeStride<false>(multiply, last_codes, scales + channel, offsets + channel, last_results);
   std::copy_n(last_results, end - begin, result + begin);
 }
 
 void Normalize(const FixedPointTables& tables, const uint8_t* t, int32_t* result, int64_t begin,
                int64_t end) {
-  const Evaluate evaluate(tables.grid);
-  if (!evaluate.Reproduces(tables.inputs)) {
-    NormalizeWith<false>(Gather{tables.inputs.data()}, tables, t, result, begin, end);
-  } else if ((end - begin) * sizeof(int32_t) >= kStreamedBytes &&
-             hn::IsAligned(kInts, result + begin)) {
-    NormalizeWith<true>(evaluate, tables, t, result, begin, end);
+  const auto run = [&](const auto& multiply, const int32_t* scales) HWY_ATTR {
+    if ((end - begin) * sizeof(int32_t) >= kStreamedBytes && hn::IsAligned(kInts, result + begin)) {
+      NormalizeStrides<true>(multiply, scales, tables, t, result, begin, end);
+    } else {
+      NormalizeStrides<false>(multiply, scales, tables, t, result, begin, end);
+    }
+  };
+  if (const EvaluateShort quick(tables.grid);
+      tables.short_scales != nullptr && Reproduces(quick, tables.inputs)) {
+    run(quick, tables.short_scales);
+  } else if (const Evaluate evaluate(tables.grid); Reproduces(evaluate, tables.inputs)) {
+    run(evaluate, tables.scales);
   } else {
-    NormalizeWith<false>(evaluate, tables, t, result, begin, end);
+    run(Gather{tables.inputs.data()}, tables.scales);
   }
 }
 

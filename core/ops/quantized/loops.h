@@ -26,6 +26,8 @@ struct FixedPointTables {
   // any channel.
   const int32_t* scales;
   const int32_t* offsets;
+  // The low 16 bits of each of `scales`, over 16 zeros; or null if one of them needs more.
+  const int32_t* short_scales;
   int64_t depth;
 };
 

@@ -1,9 +1,11 @@
 // Mode ACCURATE of quantized_batch_norm, and what both modes accept and refuse.
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 #include <random>
 #include <string>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "core/ops/module.h"
@@ -64,6 +66,14 @@ TEST(AccurateMode, HoldsItsBoundAcrossBlocksAndThreads) {
   EXPECT_TRUE(IsAccurate(BatchNormCall({3, 53, 53, 67}), runner, "out_type: QINT32"));
   EXPECT_TRUE(
       IsAccurate(BatchNormCall({1, 509, 509, 3}, DType::kInt8), runner, "out_type: QUINT8"));
+}
+
+// With 256 channels these end in a whole block, in a smaller one, and in one that overlaps.
+TEST(AccurateMode, HoldsItsBoundWhereverTheBlocksEnd) {
+  OpRunner runner;
+  for (const int64_t rows : {1, 31, 32, 33, 96, 127, 479, 511, 513, 1023}) {
+    EXPECT_TRUE(IsAccurate(BatchNormCall({rows, 1, 1, 256}), runner, kOutTypes[rows % 2]));
+  }
 }
 
 // Ranges of any size, however far from 0, and variances down to 0.
@@ -181,6 +191,38 @@ TEST(QuantizedBatchNorm, GivesAnEmptyResultForAnEmptyTensor) {
     EXPECT_EQ(empty.codes.spec(), (TensorSpec{DType::kInt32, {0, 2, 2, 4}}));
     EXPECT_EQ(empty.max, usual.max);
     EXPECT_EQ(Result(Must(BatchNormCall({1, 2, 2, 0}).Run(runner, mode))).codes.elements(), 0);
+  }
+}
+
+// Callers that shared a oneDNN scratchpad, or a primitive's arguments, would get wrong numbers.
+TEST(QuantizedBatchNorm, OneModuleServesManyCallersAtOnce) {
+  for (const char* mode : kModes) {
+    const BatchNormCall first({1, 1, 1, 67});
+    NamedTensors weights;
+    for (const auto& [name, tensor] : first.Tensors()) {
+      if (!name.starts_with('t')) weights.Add(name, tensor);
+    }
+    const auto module = Must(Module::Create(ParseOp(first.Op(mode)), weights));
+    OpRunner shared;
+    std::vector<std::jthread> callers;
+    for (int caller = 1; caller <= 6; ++caller) {
+      callers.emplace_back([&, caller] {
+        BatchNormCall call = first;
+        call.t = {BatchNormCall({1, 1, 512 + caller, 67}, DType::kUint8, caller).t.codes, -1,
+                  static_cast<float>(caller)};
+        const NamedTensors all = call.Tensors();
+        OpRunner alone;
+        NamedTensors outputs = Must(call.Run(alone, mode));
+        const auto result = outputs.at("result").mutable_values<int32_t>();
+        const std::vector<int32_t> expected(result.begin(), result.end());
+        for (int i = 0; i < 200; ++i) {
+          std::memset(result.data(), 0, result.size_bytes());
+          Context context{shared.buffers, shared.primitives};
+          ASSERT_THAT(module->Run({all[0], all[1], all[2]}, outputs, context), IsOk());
+          ASSERT_EQ(std::memcmp(result.data(), expected.data(), result.size_bytes()), 0) << mode;
+        }
+      });
+    }
   }
 }
 

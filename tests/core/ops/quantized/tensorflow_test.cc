@@ -110,6 +110,28 @@ TEST(TensorFlowMode, GivesEachRowOfALargeTensorWhatItGetsAlone) {
   }
 }
 
+// Where codes and scales are whole numbers of 1/2048, the result is their truncated product. These
+// lie on both sides of what a 16-bit multiplication can take.
+TEST(TensorFlowMode, MultipliesExactlyAroundSixteenBits) {
+  OpRunner runner;
+  for (const int lowest : {-32769, -32768, -128, 32512, 32513}) {
+    for (const int scale : {-32769, -32768, -1, 32767, 32768}) {
+      BatchNormCall call({1, 1, 256, 1});
+      for (int i = 0; uint8_t& code : call.t.codes.mutable_values<uint8_t>()) code = i++;
+      call.t.min = lowest / 2048.0F;
+      call.t.max = (lowest + 255) / 2048.0F;
+      call.gamma.min = call.gamma.max = scale / 2048.0F;
+      call.m.min = call.m.max = call.beta.min = call.beta.max = call.epsilon = 0;
+      call.v.min = call.v.max = 1;
+      std::vector<int32_t> expected(256);
+      for (int i = 0; i < 256; ++i) expected[i] = (lowest + i) * scale / 2048;
+      EXPECT_TRUE(std::ranges::equal(Result(Must(call.Run(runner, kMode))).codes.values<int32_t>(),
+                                     expected))
+          << lowest << " * " << scale;
+    }
+  }
+}
+
 TEST(TensorFlowMode, WarnsOnlyWhenTheDataWraps) {
   // A code stands for four times itself, and only the last channel has a scale as large as 1.
   BatchNormCall call({1, 1, 1000, 3});
