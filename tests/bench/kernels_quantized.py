@@ -1,4 +1,4 @@
-"""quantized_batch_norm beside TensorFlow's, which has only the one kernel, from quint8 to qint32."""
+"""quantized_batch_norm beside TensorFlow's, which has only one kernel: quint8 to qint32."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
