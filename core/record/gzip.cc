@@ -50,7 +50,7 @@ GzipReader::~GzipReader() { inflateEnd(stream_.get()); }
 
 absl::StatusOr<size_t> GzipReader::Read(std::span<char> target) {
   const size_t start = written_;
-  while (!target.empty() && !(at_member_end_ && read_ == zipped_.size())) {
+  while (!target.empty() && (!at_member_end_ || read_ < zipped_.size())) {
     // Gzip files may be joined end to end.
     if (at_member_end_) inflateReset(stream_.get());
     const std::string_view source = zipped_.substr(read_, kStep);

@@ -11,7 +11,7 @@
 #include "core/record/output.h"
 #include "core/record/record.h"
 
-struct z_stream_s;
+struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.
 
 namespace kiln {
 

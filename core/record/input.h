@@ -41,7 +41,7 @@ inline std::string_view ViewOf(const Tensor& tensor) {
 template <typename T>
 T LoadLittleEndian(std::string_view bytes) {
   T value;
-  std::memcpy(&value, bytes.data(), sizeof value);
+  std::memcpy(&value, bytes.data(), sizeof value);  // NOLINT(*-stringview-data-usage): not text.
   return value;
 }
 

@@ -119,7 +119,7 @@ std::optional<BincodeTensor> BincodeTensors::MatchRaw(std::string_view rest) con
   for (const int version : {minor_version_, minor_version_ - 1}) {
     const std::string_view variant = VariantAt(*index, version);
     if (variant.empty()) continue;
-    BincodeTensor match{BincodeTensor::Elements::kRaw, *data, *shape, {},
+    BincodeTensor match{BincodeTensor::Elements::kRaw, *data, *shape, {float_type_},
                         variant == "QFloat",           rest};
     if (match.quantized) return match;
     std::string_view store;

@@ -140,7 +140,7 @@ class NamedSchema : public Schema {
     return About(absl::StrCat("at ", Quoted(*path)), status);
   }
 
-  absl::StatusOr<Record> Finish(RecordNode envelope) && {
+  absl::StatusOr<Record> Finish(RecordNode&& envelope) && {
     const RecordNode* metadata = envelope.Find("metadata");
     const RecordNode* item = envelope.Find("item");
     if (metadata == nullptr || item == nullptr) {

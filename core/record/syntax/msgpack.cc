@@ -10,6 +10,7 @@
 namespace kiln {
 namespace {
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the parser is a template.
 class Visitor : public msgpack::null_visitor {
  public:
   Visitor(const Bytes& content, Document& document) : content_(content), document_(document) {}
@@ -54,13 +55,15 @@ class Visitor : public msgpack::null_visitor {
   const Bytes& content_;
   Document& document_;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 }  // namespace
 
 absl::StatusOr<RecordNode> ParseMessagePack(const Bytes& content, Document document) {
   Visitor visitor(content, document);
   size_t end = 0;
-  if (!msgpack::parse(content.view().data(), content.size, end, visitor)) {
+  const std::string_view bytes = content.view();
+  if (!msgpack::parse(bytes.data(), bytes.size(), end, visitor)) {
     document.Fail("it is not MessagePack");
   } else if (end < content.size) {
     document.Fail(absl::StrCat(content.size - end, " bytes follow the end of the record"));

@@ -93,8 +93,8 @@ TEST(Bincode, AStateIsNotTakenForAnEmptyTensorNorTheReverse) {
 
 TEST(Bincode, BoolGainedItsStoreBetweenPrereleases) {
   const std::string mask = kId + Counted("\x01") + "\x01\x01\x0d";
-  for (const std::string& file :
-       {Bincode(mask + kParameter, "0.21.0-pre.1"), Bincode(mask + '\0' + kParameter)}) {
+  for (const std::string& file : {Bincode(mask + kParameter, "0.21.0-pre.1"),
+                                  Bincode(absl::StrCat(mask, "\0"s, kParameter))}) {
     const Record record = Must(ParseRecord(file));
     ASSERT_THAT(Paths(record), ElementsAre("0", "1"));
     EXPECT_EQ(record.Find("0")->tensor.dtype(), DType::kBool);

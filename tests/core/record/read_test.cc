@@ -150,7 +150,7 @@ TEST(Read, BurnpackNeedNotBeAligned) {
       "NRUB\x01\x00"s + BytesOf<uint32_t>({static_cast<uint32_t>(header.size())}) + header;
   const std::string padding(256 - start.size(), '\0');
   const std::string data = BytesOf<float>({1, 2});
-  for (const std::string& file : {start + data, start + padding + data}) {
+  for (const std::string& file : {start + data, absl::StrCat(start, padding, data)}) {
     const Record record = Must(ParseRecord(file));
     EXPECT_THAT(Paths(record), ElementsAre("x", "w"));
     EXPECT_THAT(Values(record.Find("w")->tensor), ElementsAre(2));
