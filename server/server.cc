@@ -31,8 +31,9 @@ Server::Server(Settings settings)
 
 absl::Status Server::Listen() {
   const auto add = [this](std::string_view flag, absl::StatusOr<Listener> listener) {
-    if (listener.ok()) listeners_.push_back(*std::move(listener));
-    return About(flag, listener.status());
+    if (!listener.ok()) return About(flag, listener.status());
+    listeners_.push_back(*std::move(listener));
+    return absl::OkStatus();
   };
   std::shared_ptr<grpc::ServerCredentials> credentials = certificates_.Credentials();
   credentials->SetAuthMetadataProcessor(gate_);
