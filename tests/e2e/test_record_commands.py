@@ -224,6 +224,8 @@ def test_like_takes_a_burnpack_back_to_an_older_burn(tmp_path, version):
         ("v0.21/zoo_full.bin", "a.bpk", "v0.22/zoo_full.safetensors", "order"),
         ("v0.22/zoo.bpk", "a.mpk", "v0.21/zoo_full.bin", "no names"),
         ("v0.22/zoo.bpk", "a.mpk", "v0.21/buffers_full.mpk", '"scale"'),
+        ("v0.13/adagrad.bin", "a.bpk", "v0.22/adagrad.bpk", "step counts"),
+        ("v0.21/adagrad.json", "a.mpk", "v0.21/adagrad.mpk", "step counts"),
     ],
 )
 def test_convert_writes_nothing_that_it_cannot_write_whole(tmp_path, source, out, like, message):

@@ -96,9 +96,23 @@ bool Fits(const TensorSpec& a, const TensorSpec& b) {
          (a.dtype == DType::kBool) == (b.dtype == DType::kBool);
 }
 
+// Whether anything in the tree has a value but is no tensor. A module's constants have none.
+bool HoldsScalars(const RecordNode& node) {
+  if (node.As<RecordNode::Map>() != nullptr || node.As<RecordNode::List>() != nullptr) {
+    return std::ranges::any_of(node.children(), HoldsScalars);
+  }
+  return node.As<RecordNode::Nil>() == nullptr && node.As<RecordNode::TensorIndex>() == nullptr;
+}
+
 absl::StatusOr<Record> Fill(const Record& pattern, const Record& source,
                             const RecordLimits& limits) {
   if (pattern.positional()) return absl::FailedPreconditionError("bincode has no names to lend");
+  // Nor could an optimizer's tensors be matched in order: Burn saves them in that of a hash map.
+  if (HoldsScalars(source.root())) {
+    return absl::FailedPreconditionError(
+        "it is for modules, and would lose the other values of the record to convert, such as an "
+        "optimizer's step counts; convert that from .mpk, .json or .bpk without --like");
+  }
   ABSL_ASSIGN_OR_RETURN(const auto matches, Match(source, pattern));
   RecordBuilder builder = BuilderLike(pattern, limits);
   for (size_t i = 0; i < matches.size(); ++i) {

@@ -20,6 +20,7 @@ absl::Status ConvertRecord(const Record& source, const std::filesystem::path& fi
 // Writes `pattern` with the values of `source`, for when `source` lacks the names, constants or ids
 // that the program to load it needs. Tensors are matched by path, or in order if `source` has no
 // names; each must have its match, of the same shape. The precision defaults to the pattern's.
+// Refuses a `source` that holds scalars, as an optimizer's record does.
 absl::Status ConvertRecordLike(const Record& source, const Record& pattern,
                                const std::filesystem::path& file, WriteOptions options,
                                const RecordLimits& limits);
