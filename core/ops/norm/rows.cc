@@ -30,7 +30,9 @@ bool RunsOnDnnl(const Attributes& norm, int64_t length) {
 }
 
 int64_t BlockRows(const Attributes& norm, int64_t length) {
-  const int64_t elements = RunsOnDnnl(norm, length) ? kDnnlBlockElements : kBlockElements;
+  int64_t elements = RunsOnDnnl(norm, length) ? kDnnlBlockElements : kBlockElements;
+  // diff_y and the weights' gradients share the cache too.
+  if (norm.backward()) elements /= 4;
   return std::bit_floor<uint64_t>(std::clamp<int64_t>(elements / length, 1, kMostBlockRows));
 }
 
@@ -77,28 +79,31 @@ class Rows {
     AlignedFloats diff_gamma(length_);
     const AlignedFloats ones(job_.gamma == nullptr ? length_ : 0, 1);
     const float* gamma = job_.gamma == nullptr ? ones.data() : job_.gamma;
+    const double share = 1.0 / length_;
+    std::vector<Affine> h(block_);
+    std::vector<GradientSums> means(block_);
     int64_t rows_done = 0;
     Source diff_y(*job_.diff_y, capacity_, job_.context.buffers);
+    // Each step is taken for the whole block, so that no row waits for its square root or its sums.
     Transform([&](const Block& block, float* dx) {
-      const float* x = block.x;
       const float* dy = diff_y.Read(block.offset, block.count);
-      for (const Statistics& statistics : block.rows) {
-        const Affine h = norm.Normalizer(statistics);
-        const GradientSums row =
-            SumRowGradient(h, gamma, x, dy, diff_gamma.data(), diff_beta.data(), length_);
-        if (norm.use_global_stats) {
-          Apply({.scale = h.scale}, gamma, nullptr, dy, dx, length_);
-        } else {
-          const GradientSums means = {norm.centered ? row.dy / length_ : 0, row.dy_h / length_};
-          BackpropagateRow(h, gamma, means, x, dy, dx, length_);
-        }
-        x += length_;
-        dy += length_;
-        dx += length_;
+      std::ranges::transform(block.rows, h.begin(),
+                             [&](Statistics row) { return norm.Normalizer(row); });
+      for (int64_t i = 0, at = 0; at < block.count; ++i, at += length_) {
+        const GradientSums row = SumRowGradient(h[i], gamma, block.x + at, dy + at,
+                                                diff_gamma.data(), diff_beta.data(), length_);
+        means[i] = {norm.centered ? row.dy * share : 0, row.dy_h * share};
         ++rows_done;
         if (rows_done % kMostRowsSummed == 0 || rows_done == end_ - begin_) {
           Drain(diff_beta, sums.first);
           Drain(diff_gamma, sums.second);
+        }
+      }
+      for (int64_t i = 0, at = 0; at < block.count; ++i, at += length_) {
+        if (norm.use_global_stats) {
+          Apply({.scale = h[i].scale}, gamma, nullptr, dy + at, dx + at, length_);
+        } else {
+          BackpropagateRow(h[i], gamma, means[i], block.x + at, dy + at, dx + at, length_);
         }
       }
     });
