@@ -13,3 +13,5 @@ dependencies:
       # It holds the real tritonserver, with the Python backend.
       - nvidia-pytriton==0.7.0
       - mlserver==1.7.1
+      # MLServer's workers do not start on a later one.
+      - uvloop==0.21.0
