@@ -176,7 +176,7 @@ absl::Status Graph::Warm(const OpLimits& limits, Context& context) const {
       std::ranges::fill(zeros.emplace_back(Tensor::Allocate(spec)).mutable_bytes(), std::byte{0});
     }
     Context trial{context.buffers, context.primitives};
-    const absl::Status status = plan->Run(std::move(zeros), trial, absl::OkStatus).status();
+    const absl::Status status = plan->Run(std::move(zeros), trial).status();
     if (absl::IsInternal(status)) return status;
   }
   return absl::OkStatus();

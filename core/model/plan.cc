@@ -106,13 +106,12 @@ Plan::Footprint Plan::Measure(int threads) const {
   return {Saturate(outputs), Saturate(peak)};
 }
 
-absl::StatusOr<NamedTensors> Plan::Run(std::vector<Tensor> inputs, Context& context,
-                                       absl::FunctionRef<absl::Status()> proceed) const {
+absl::StatusOr<NamedTensors> Plan::Run(std::vector<Tensor> inputs, Context& context) const {
   std::vector<Tensor> tensors = std::move(inputs);
   tensors.resize(values_.size());
   for (size_t index = 0; index < steps_.size(); ++index) {
     if (index > 0) {
-      ABSL_RETURN_IF_ERROR(proceed());
+      ABSL_RETURN_IF_ERROR(context.proceed());
     }
     const Step& step = steps_[index];
     NamedTensors reads;

@@ -44,10 +44,8 @@ class Plan {
   // For a plan whose sizes are all known.
   Footprint Measure(int threads) const;
 
-  // Takes over `inputs`, and may overwrite them. Stops if `proceed` fails, which it asks between
-  // steps.
-  absl::StatusOr<NamedTensors> Run(std::vector<Tensor> inputs, Context& context,
-                                   absl::FunctionRef<absl::Status()> proceed) const;
+  // Takes over `inputs`, and may overwrite them. Asks `context.proceed` between steps.
+  absl::StatusOr<NamedTensors> Run(std::vector<Tensor> inputs, Context& context) const;
 
  private:
   struct Slot {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -66,6 +67,9 @@ struct Context {
   PrimitiveCache& primitives;
   int threads = 1;
   std::vector<Warning> warnings = {};
+  // Fails, for good, once nobody wants the result. Any thread may ask. An op whose time can grow
+  // faster than its tensors asks as it goes, and returns the failure.
+  std::function<absl::Status()> proceed = absl::OkStatus;
 };
 
 // An op prepared from its weights. Thread-safe.

@@ -38,8 +38,8 @@ absl::Status CheckInput(const Request::Input& input, const Limits& limits) {
 // Whether anyone still wants the answer.
 absl::Status CheckWanted(const Job& job) {
   if (job.deadline != absl::InfiniteFuture() && absl::Now() >= job.deadline) {
-    return Refusal("expired",
-                   absl::DeadlineExceededError("the deadline passed before the request had run"));
+    return Refusal("expired", absl::DeadlineExceededError(
+                                  "the deadline passed before the request had finished"));
   }
   if (job.cancelled != nullptr && *job.cancelled) {
     return Refusal("cancelled", absl::CancelledError("the caller left"));
@@ -211,11 +211,11 @@ void Engine::Run(Job& job, size_t fingerprint, int threads, Clock::time_point su
   response.status = CheckTimely(job, fingerprint);
   if (!response.status.ok()) return;
 
-  Context context{caches_.buffers, caches_.primitives, threads, std::move(response.warnings)};
+  Context context{caches_.buffers, caches_.primitives, threads, std::move(response.warnings),
+                  [&job] { return CheckWanted(job); }};
   absl::StatusOr<NamedTensors> outputs;
   try {
-    outputs = job.plan.Run(TakeInputs(job.request, caches_.buffers), context,
-                           [&] { return CheckWanted(job); });
+    outputs = job.plan.Run(TakeInputs(job.request, caches_.buffers), context);
   } catch (const std::bad_alloc&) {
     outputs = absl::ResourceExhaustedError("out of memory");
   }

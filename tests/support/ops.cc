@@ -41,7 +41,7 @@ absl::StatusOr<NamedTensors> OpRunner::Run(std::string_view op, const NamedTenso
       in_place && input != nullptr && input->spec() == outputs[0].value.spec()) {
     outputs[0].value = *input = Tensor::CopyOf(input->spec(), input->bytes().data());
   }
-  Context context{buffers, primitives, threads};
+  Context context{buffers, primitives, threads, {}, proceed};
   ABSL_RETURN_IF_ERROR(module->Run(inputs, outputs, context));
   warnings = std::move(context.warnings);
   return outputs;

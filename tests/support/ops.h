@@ -5,6 +5,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -31,6 +32,7 @@ class OpRunner {
   // Whether the first output overwrites a copy of an input, where the op allows that.
   bool in_place = false;
   OpLimits limits;
+  std::function<absl::Status()> proceed = absl::OkStatus;
   BufferPool buffers{16 << 20};
   PrimitiveCache primitives{64 << 20};
   // Of the last run.

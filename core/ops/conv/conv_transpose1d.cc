@@ -18,6 +18,8 @@ namespace {
 
 using Options = v1::ConvTranspose1d;
 
+constexpr int64_t kMostChannelsFromNothing = 1 << 20;
+
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
@@ -86,6 +88,11 @@ absl::StatusOr<int64_t> OutputChannels(const Options& options, const TensorSpec&
   if (__builtin_mul_overflow(weight.shape[1], options.groups(), &outputs)) {
     return Invalid("the number of output channels, ", weight.shape[1], " in each of ",
                    options.groups(), " groups, overflows");
+  }
+  // Each channel is given a bias, whose size nothing in the request would otherwise bound.
+  if (inputs == 0 && outputs > kMostChannelsFromNothing) {
+    return Invalid("the empty weight ", FormatShape(weight.shape), " makes ", outputs,
+                   " channels, but may make at most ", kMostChannelsFromNothing);
   }
   if (bias != nullptr && !SizesMatch(bias->shape[0], outputs)) {
     return Invalid("bias has ", bias->shape[0], " elements, but weight ", FormatShape(weight.shape),

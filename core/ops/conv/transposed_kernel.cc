@@ -43,10 +43,11 @@ class Convolution {
         sums_(sums),
         length_(y.shape()[2]) {}
 
-  void Run(Context& context) const;
+  absl::Status Run(Context& context) const;
 
  private:
-  void Compute(const Part& part, TileMultiplier& multiplier) const;
+  // False if it gave up, because `context.proceed` failed.
+  bool Compute(const Part& part, TileMultiplier& multiplier, const Context& context) const;
   void AddTile(const Part& block, Interval frames, TileMultiplier& multiplier) const;
 
   // A part's channels are neighbours: it has several groups only if it has all their outputs.
@@ -75,7 +76,7 @@ class Convolution {
   const int64_t length_;
 };
 
-void Convolution::Run(Context& context) const {
+absl::Status Convolution::Run(Context& context) const {
   const int64_t samples = x_.shape()[0];
   const int64_t frames = x_.shape()[2];
   const double work = static_cast<double>(samples * frames) * y_.shape()[1] * filter_.taps *
@@ -99,18 +100,21 @@ void Convolution::Run(Context& context) const {
       const int64_t first = begin % output_blocks;
       const int64_t count = std::min(output_blocks - first, end - begin);
       const int64_t index = begin / output_blocks;
-      Compute({.sample = index / windows / group_blocks,
-               .groups = Piece(index / windows % group_blocks, blocks_.groups, filter_.groups),
-               .outputs = {first * blocks_.outputs,
-                           std::min(filter_.outputs, (first + count) * blocks_.outputs)},
-               .window = Piece(index % windows, window_size, length_)},
-              multiplier);
+      const Part part = {
+          .sample = index / windows / group_blocks,
+          .groups = Piece(index / windows % group_blocks, blocks_.groups, filter_.groups),
+          .outputs = {first * blocks_.outputs,
+                      std::min(filter_.outputs, (first + count) * blocks_.outputs)},
+          .window = Piece(index % windows, window_size, length_)};
+      if (!Compute(part, multiplier, context)) return;
       begin += count;
     }
   });
+  return context.proceed();
 }
 
-void Convolution::Compute(const Part& part, TileMultiplier& multiplier) const {
+bool Convolution::Compute(const Part& part, TileMultiplier& multiplier,
+                          const Context& context) const {
   const Interval frames =
       placement_.FramesReaching(part.window, {0, x_.shape()[2]}, {0, filter_.taps});
   const int64_t first_group = part.sample * filter_.groups + part.groups.begin;
@@ -126,6 +130,7 @@ void Convolution::Compute(const Part& part, TileMultiplier& multiplier) const {
     Part block = part;
     for (int64_t output = part.outputs.begin; output < part.outputs.end;
          output += blocks_.outputs) {
+      if (!context.proceed().ok()) return false;
       block.outputs = {output, std::min(part.outputs.end, output + blocks_.outputs)};
       Fill(block, fresh);
       AddTile(block, tile, multiplier);
@@ -133,6 +138,7 @@ void Convolution::Compute(const Part& part, TileMultiplier& multiplier) const {
   }
   Fill(part, {fresh.end, part.window.end});
   if (y_.dtype() != DType::kFp32) Narrow(part);
+  return true;
 }
 
 void Convolution::AddTile(const Part& block, Interval frames, TileMultiplier& multiplier) const {
@@ -197,8 +203,7 @@ absl::Status TransposedKernel::Run(const NamedTensors& inputs, NamedTensors& out
   Placement placement = placement_;
   if (x.shape()[2] == 1) placement.stride = 1;
   if (weights_.filter.taps == 1) placement.dilation = 1;
-  Convolution(weights_, placement, x, y, data).Run(context);
-  return absl::OkStatus();
+  return Convolution(weights_, placement, x, y, data).Run(context);
 }
 
 }  // namespace kiln

@@ -35,7 +35,7 @@ class GraphTest : public testing::Test {
       specs.Add(name, tensor.spec());
       copies.push_back(Tensor::CopyOf(tensor.spec(), tensor.bytes().data()));
     }
-    return Must(Must(graph.MakePlan(specs, {}, {})).Run(copies, context, absl::OkStatus));
+    return Must(Must(graph.MakePlan(specs, {}, {})).Run(copies, context));
   }
 
   const Tensor x = MakeTensor(DType::kFp32, {1, 2}, {3, 7});
@@ -157,8 +157,8 @@ TEST_F(GraphTest, RunStopsBetweenStepsWhenNobodyWantsIt) {
   const auto graph = Must(
       Build(R"(output { name: "y" } node { op { rms_norm {} } } node { op { rms_norm {} } })"));
   const Plan plan = Must(graph->MakePlan({{"x", x.spec()}}, {}, {}));
-  EXPECT_THAT(plan.Run({x}, context, [] { return absl::CancelledError("gone"); }),
-              Fails(kCancelled, "gone"));
+  context.proceed = [] { return absl::CancelledError("gone"); };
+  EXPECT_THAT(plan.Run({x}, context), Fails(kCancelled, "gone"));
 }
 
 // Buffers are overwritten and freed as early as they can be, so any wiring must be tried.

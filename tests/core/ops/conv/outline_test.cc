@@ -65,6 +65,8 @@ TEST(ConvTranspose1d, SaysWhatIsWrongFromShapesAlone) {
       {{.bias = TensorSpec{kInt32, {3}}}, "bias must be floats [channels out]"},
       {{.attributes = "groups: 2", .bias = TensorSpec{kFp32, {3}}}, "groups 2 makes 6 channels"},
       {{.attributes = "bias: false", .bias = TensorSpec{kFp32, {3}}}, "it takes x"},
+      {{.x = {kFp32, {0, 0, 1}}, .weight = {kFp32, {0, int64_t{1} << 31, 1}}},
+       "makes 2147483648 channels, but may make at most 1048576"},
   };
   for (const auto& [call, message] : refusals) {
     EXPECT_THAT(call.Infer().status(), IsInvalid("conv_transpose1d: ", message));
@@ -148,6 +150,17 @@ TEST(ConvTranspose1d, AllocatesNoMoreThanItOutlines) {
               outline.prepared_bytes + outline.scratch_bytes + outline.scratch_bytes_per_thread)
         << layer.Describe();
   }
+}
+
+TEST(ConvTranspose1d, StopsPartWayWhenNobodyWantsIt) {
+  const Layer layer = {.taps = 1000, .frames = 100'000};
+  OpRunner runner;
+  int asked = 0;
+  runner.proceed = [&] { return ++asked <= 3 ? absl::OkStatus() : absl::CancelledError("gone"); };
+  EXPECT_THAT(runner.Run(layer.Op(), Zeros(layer, kFp32)),
+              Fails(absl::StatusCode::kCancelled, "gone"));
+  // The fourth answer stops the work, and the fifth is returned.
+  EXPECT_EQ(asked, 5);
 }
 
 TEST(ConvTranspose1d, NewLengthsBatchesAndStridesCompileNothing) {
