@@ -7,22 +7,23 @@ namespace kiln {
 
 ReadTurns::ReadTurns(Options options)
     : options_(options),
-      sweeper_(absl::FromChrono(options.patience / 2), [this] { Sweep(Clock::now()); }) {}
+      sweeper_(absl::FromChrono(options.idle_patience / 2), [this] { Sweep(Clock::now()); }) {}
 
-void ReadTurns::MoveFront(List& from, List& to) {
-  from.front()->list_ = &to;
-  to.splice(to.end(), from, from.begin());
+void ReadTurns::Move(Reader& reader, List& to) {
+  to.splice(to.end(), *std::exchange(reader.list_, &to), reader.place_);
 }
 
 std::shared_ptr<ReadTurns::Reader> ReadTurns::Next() {
   if (waiting_.empty() || reading_.size() >= options_.turns) return nullptr;
-  MoveFront(waiting_, reading_);
+  Move(*waiting_.front(), reading_);
   reading_.back()->started_ = Clock::now();
   return reading_.back();
 }
 
 void ReadTurns::Wait(std::shared_ptr<Reader> reader) {
+  const Clock::duration patience = reader->MayBeIdle() ? options_.idle_patience : options_.patience;
   absl::ReleasableMutexLock lock(mutex_);
+  reader->patience_ = patience;
   reader->list_ = &waiting_;
   reader->place_ = waiting_.insert(waiting_.end(), reader);
   reader = Next();
@@ -42,14 +43,16 @@ void ReadTurns::Sweep(Clock::time_point now) {
   std::vector<std::shared_ptr<Reader>> expired;
   std::vector<std::shared_ptr<Reader>> started;
   absl::ReleasableMutexLock lock(mutex_);
-  while (!reading_.empty() && now - reading_.front()->started_ >= options_.patience) {
-    MoveFront(reading_, slow_);
+  for (auto next = reading_.begin(); next != reading_.end();) {
+    Reader& reader = **next++;
+    if (now - reader.started_ >= reader.patience_) Move(reader, slow_);
   }
-  while (!slow_.empty() && now - slow_.front()->started_ >= options_.timeout) {
-    slow_.front()->list_ = nullptr;
-    expired.push_back(std::move(slow_.front()));
-    slow_.pop_front();
-  }
+  std::erase_if(slow_, [&](const std::shared_ptr<Reader>& reader) {
+    if (now - reader->started_ < options_.timeout) return false;
+    reader->list_ = nullptr;
+    expired.push_back(reader);
+    return true;
+  });
   while (std::shared_ptr<Reader> next = Next()) started.push_back(std::move(next));
   lock.Release();
   for (const auto& reader : expired) reader->OnTimeout();

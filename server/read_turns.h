@@ -29,18 +29,25 @@ class ReadTurns {
     virtual void OnTurn() = 0;
     // The time limit has passed. Done() may have been called in the meantime.
     virtual void OnTimeout() = 0;
+    // Whether its caller may well have nothing to send yet. Asked when it begins to wait.
+    virtual bool MayBeIdle() const { return false; }
 
    private:
     friend class ReadTurns;
     std::list<std::shared_ptr<Reader>>* list_ = nullptr;
     std::list<std::shared_ptr<Reader>>::iterator place_;
     Clock::time_point started_;
+    Clock::duration patience_;
   };
 
   struct Options {
     size_t turns = 1;
-    // How long a read keeps its turn, and how long it may take in all.
-    Clock::duration patience = std::chrono::milliseconds(100);
+    // How long a read keeps its turn. It must outlast large reads that share one core: each that
+    // lost its turn would let in another and so slow the rest, until all were being read at once.
+    Clock::duration patience = std::chrono::milliseconds(500);
+    // The same for a reader that may be idle, so that opening streams does not hold up the rest.
+    Clock::duration idle_patience = std::chrono::milliseconds(100);
+    // How long a read may take in all.
     Clock::duration timeout;
   };
 
@@ -57,13 +64,13 @@ class ReadTurns {
  private:
   using List = std::list<std::shared_ptr<Reader>>;
 
-  static void MoveFront(List& from, List& to);
+  static void Move(Reader& reader, List& to);
   // The reader that now has a turn, if one was waiting and one was free.
   std::shared_ptr<Reader> Next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Options options_;
   absl::Mutex mutex_;
-  // Each has its oldest first.
+  // The first two have their oldest first.
   List waiting_ ABSL_GUARDED_BY(mutex_);
   List reading_ ABSL_GUARDED_BY(mutex_);
   List slow_ ABSL_GUARDED_BY(mutex_);

@@ -35,10 +35,7 @@ size_t ConnectionOf(grpc::CallbackServerContext& context) {
 ReadTurns::Options TurnOptions(const Settings& settings) {
   // As many reads as would fit if each turned out to be of the largest size.
   const size_t fit = settings.limits.admitted_bytes / settings.limits.request_bytes;
-  // The patience must outlast large reads that share one core. Each that lost its turn would let in
-  // another and so slow the rest, until all were being read at once.
   return {.turns = std::max<size_t>(4, fit),
-          .patience = std::chrono::milliseconds(500),
           .timeout = absl::ToChronoNanoseconds(settings.read_timeout)};
 }
 

@@ -55,8 +55,10 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
 
   // A stream may stay idle for as long as it likes.
   void OnTimeout() override {}
+  bool MayBeIdle() const override { return !has_read_; }
 
   void OnReadDone(bool ok) override {
+    has_read_ = true;
     path_.turns.Done(*this);
     if (Slot* slot = ok ? AddSlot() : nullptr) Submit(*slot);
     mutex_.lock();
@@ -155,6 +157,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   std::shared_ptr<StreamCall> self_;
   std::optional<OpenCalls::Call> open_;
   std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> has_read_ = false;
   grpc::ByteBuffer body_;
 
   absl::Mutex mutex_;

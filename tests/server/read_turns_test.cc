@@ -21,17 +21,20 @@ using std::chrono::hours;
 struct FakeReader final : ReadTurns::Reader {
   void OnTurn() override { on_turn(*this); }
   void OnTimeout() override { on_timeout(); }
+  bool MayBeIdle() const override { return idle; }
 
   std::function<void(FakeReader&)> on_turn = [](FakeReader&) {};
   std::function<void()> on_timeout = [] {};
+  bool idle = false;
 };
 
 // The limits are so long that only the test's own sweeps apply them.
 class ReadTurnsTest : public testing::Test {
  protected:
   // Its turn adds `name` to the events, and its time limit "!" and `name`.
-  std::shared_ptr<FakeReader> Arrive(const std::string& name) {
+  std::shared_ptr<FakeReader> Arrive(const std::string& name, bool idle = false) {
     auto reader = std::make_shared<FakeReader>();
+    reader->idle = idle;
     reader->on_turn = [this, name](FakeReader&) { events += name; };
     reader->on_timeout = [this, name] { events += "!" + name; };
     turns.Wait(reader);
@@ -41,7 +44,8 @@ class ReadTurnsTest : public testing::Test {
   void SweepAfter(hours time) { turns.Sweep(ReadTurns::Clock::now() + time); }
 
   std::string events;
-  ReadTurns turns{{.turns = 2, .patience = hours(2), .timeout = hours(10)}};
+  ReadTurns turns{
+      {.turns = 2, .patience = hours(2), .idle_patience = hours(1), .timeout = hours(10)}};
 };
 
 TEST_F(ReadTurnsTest, ReadersBeyondTheTurnsWaitInOrder) {
@@ -71,6 +75,12 @@ TEST_F(ReadTurnsTest, SlowReadersLoseTheirTurnsButCarryOn) {
   EXPECT_EQ(events, "abcd");
   turns.Done(*readers[0]);
   EXPECT_EQ(events, "abcd") << "it had no turn to give back";
+}
+
+TEST_F(ReadTurnsTest, ReaderThatMayBeIdleLosesItsTurnSooner) {
+  const std::vector readers = {Arrive("a"), Arrive("b", /*idle=*/true), Arrive("c"), Arrive("d")};
+  SweepAfter(hours(1));
+  EXPECT_EQ(events, "abc");
 }
 
 TEST_F(ReadTurnsTest, TimeLimitEndsUnfinishedReadsOnceAndSparesThoseWaiting) {
@@ -119,7 +129,7 @@ TEST_F(ReadTurnsTest, ManyThreadsNeverExceedTheTurns) {
 TEST(ReadTurnsThreadTest, TimeLimitAppliesWithoutBeingAskedFor) {
   absl::Notification expired;
   const std::chrono::milliseconds moment(2);
-  ReadTurns turns({.patience = moment, .timeout = moment});
+  ReadTurns turns({.patience = moment, .idle_patience = moment, .timeout = moment});
   auto reader = std::make_shared<FakeReader>();
   reader->on_timeout = [&] { expired.Notify(); };
   turns.Wait(std::move(reader));
