@@ -1,4 +1,4 @@
-// A call that carries no tensors, and so can afford a thread of its own.
+// An admin's call, which may wait for the disk and so has a thread of its own.
 
 #pragma once
 

@@ -167,11 +167,11 @@ void AddLimits(CLI::App& app, Settings& settings) {
                 "Let gRPC widen the look-ahead on slow links, at the cost of bounded memory");
 }
 
-// CLI11 passes over a variable whose value it would refuse of a flag.
+// CLI11 passes over a variable that is empty, or whose value it would refuse of a flag.
 void RefuseBadVariables(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
     const char* value = std::getenv(option->get_envname().c_str());
-    if (option->count() > 0 || value == nullptr || *value == '\0') continue;
+    if (option->count() > 0 || value == nullptr) continue;
     try {
       option->add_result(std::string(value))->run_callback();
     } catch (const CLI::ParseError& error) {

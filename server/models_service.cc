@@ -7,6 +7,7 @@
 #include "core/tensor/text.h"
 #include "kiln/v1/models.grpc.pb.h"
 #include "server/blocking_call.h"
+#include "server/quick_call.h"
 
 namespace kiln {
 namespace {
@@ -118,18 +119,21 @@ absl::Status SendExport(const Backend& backend, BlockingCall& call,
   });
 }
 
-class ModelsService final : public v1::Models::Service {
+class ModelsService final
+    : public Layered<v1::Models::Service, v1::Models::WithRawCallbackMethod_List,
+                     v1::Models::WithRawCallbackMethod_Describe>::Type {
  public:
   explicit ModelsService(Backend& backend) : backend_(backend) {}
 
-  grpc::Status List(grpc::ServerContext* context, const v1::ListRequest* request,
-                    v1::ListResponse* response) override {
-    return ServeUnary(backend_, context, "List", kiln::List, request, response);
+  grpc::ServerUnaryReactor* List(grpc::CallbackServerContext* context, const grpc::ByteBuffer* body,
+                                 grpc::ByteBuffer* reply) override {
+    return ServeQuickly(backend_, context, "List", kiln::List, *body, reply);
   }
 
-  grpc::Status Describe(grpc::ServerContext* context, const v1::DescribeRequest* request,
-                        v1::DescribeResponse* response) override {
-    return ServeUnary(backend_, context, "Describe", kiln::Describe, request, response);
+  grpc::ServerUnaryReactor* Describe(grpc::CallbackServerContext* context,
+                                     const grpc::ByteBuffer* body,
+                                     grpc::ByteBuffer* reply) override {
+    return ServeQuickly(backend_, context, "Describe", kiln::Describe, *body, reply);
   }
 
   grpc::Status Load(grpc::ServerContext* context, const v1::LoadRequest* request,

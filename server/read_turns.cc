@@ -3,6 +3,8 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
+
 namespace kiln {
 
 ReadTurns::ReadTurns(Options options)
@@ -13,36 +15,39 @@ void ReadTurns::Move(Reader& reader, List& to) {
   to.splice(to.end(), *std::exchange(reader.list_, &to), reader.place_);
 }
 
-std::shared_ptr<ReadTurns::Reader> ReadTurns::Next() {
-  if (waiting_.empty() || reading_.size() >= options_.turns) return nullptr;
-  Move(*waiting_.front(), reading_);
-  reading_.back()->started_ = Clock::now();
-  return reading_.back();
+void ReadTurns::GiveTurnsAndUnlock() {
+  double taken = 0;
+  for (const auto& reader : reading_) taken += reader->share_;
+  absl::InlinedVector<std::shared_ptr<Reader>, 1> started;
+  while (!waiting_.empty() && (taken += waiting_.front()->share_) <= options_.turns) {
+    Reader& reader = *started.emplace_back(waiting_.front());
+    Move(reader, reading_);
+    reader.started_ = Clock::now();
+  }
+  mutex_.unlock();
+  for (const auto& reader : started) reader->OnTurn();
 }
 
-void ReadTurns::Wait(std::shared_ptr<Reader> reader) {
+void ReadTurns::Wait(const std::shared_ptr<Reader>& reader) {
   const Clock::duration patience = reader->MayBeIdle() ? options_.idle_patience : options_.patience;
-  absl::ReleasableMutexLock lock(mutex_);
+  const double share = reader->Share();
+  mutex_.lock();
   reader->patience_ = patience;
+  reader->share_ = share;
   reader->list_ = &waiting_;
   reader->place_ = waiting_.insert(waiting_.end(), reader);
-  reader = Next();
-  lock.Release();
-  if (reader != nullptr) reader->OnTurn();
+  GiveTurnsAndUnlock();
 }
 
 void ReadTurns::Done(Reader& reader) {
-  absl::ReleasableMutexLock lock(mutex_);
+  mutex_.lock();
   if (List* list = std::exchange(reader.list_, nullptr)) list->erase(reader.place_);
-  const std::shared_ptr<Reader> next = Next();
-  lock.Release();
-  if (next != nullptr) next->OnTurn();
+  GiveTurnsAndUnlock();
 }
 
 void ReadTurns::Sweep(Clock::time_point now) {
   std::vector<std::shared_ptr<Reader>> expired;
-  std::vector<std::shared_ptr<Reader>> started;
-  absl::ReleasableMutexLock lock(mutex_);
+  mutex_.lock();
   for (auto next = reading_.begin(); next != reading_.end();) {
     Reader& reader = **next++;
     if (now - reader.started_ >= reader.patience_) Move(reader, slow_);
@@ -53,10 +58,8 @@ void ReadTurns::Sweep(Clock::time_point now) {
     expired.push_back(reader);
     return true;
   });
-  while (std::shared_ptr<Reader> next = Next()) started.push_back(std::move(next));
-  lock.Release();
+  GiveTurnsAndUnlock();
   for (const auto& reader : expired) reader->OnTimeout();
-  for (const auto& reader : started) reader->OnTurn();
 }
 
 }  // namespace kiln

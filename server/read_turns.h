@@ -31,6 +31,8 @@ class ReadTurns {
     virtual void OnTimeout() = 0;
     // Whether its caller may well have nothing to send yet. Asked when it begins to wait.
     virtual bool MayBeIdle() const { return false; }
+    // The part of a turn, at most 1, that its body is expected to need. Asked likewise.
+    virtual double Share() const { return 1; }
 
    private:
     friend class ReadTurns;
@@ -38,6 +40,7 @@ class ReadTurns {
     std::list<std::shared_ptr<Reader>>::iterator place_;
     Clock::time_point started_;
     Clock::duration patience_;
+    double share_ = 1;
   };
 
   struct Options {
@@ -54,7 +57,7 @@ class ReadTurns {
   explicit ReadTurns(Options options);
 
   // Calls OnTurn(), now or once earlier readers have had theirs.
-  void Wait(std::shared_ptr<Reader> reader);
+  void Wait(const std::shared_ptr<Reader>& reader);
   // Does nothing for a reader that holds no turn.
   void Done(Reader& reader);
 
@@ -65,8 +68,8 @@ class ReadTurns {
   using List = std::list<std::shared_ptr<Reader>>;
 
   static void Move(Reader& reader, List& to);
-  // The reader that now has a turn, if one was waiting and one was free.
-  std::shared_ptr<Reader> Next() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Gives the free turns to those waiting, and then releases the lock and tells them.
+  void GiveTurnsAndUnlock() ABSL_UNLOCK_FUNCTION(mutex_);
 
   const Options options_;
   absl::Mutex mutex_;

@@ -42,7 +42,9 @@ ReadTurns::Options TurnOptions(const Settings& settings) {
 }  // namespace
 
 RequestPath::RequestPath(Backend& backend)
-    : backend(backend), turns(TurnOptions(backend.settings)) {}
+    : backend(backend),
+      turns(TurnOptions(backend.settings)),
+      stream_turns(TurnOptions(backend.settings)) {}
 
 void RequestPath::Add(std::span<const Method> methods) {
   methods_.insert(methods_.end(), methods.begin(), methods.end());

@@ -28,6 +28,8 @@ class RequestPath final : public grpc::CallbackGenericService {
   // What the reactors share.
   Backend& backend;
   ReadTurns turns;
+  // Apart, since a stream may hold one while it has nothing to send.
+  ReadTurns stream_turns;
 
  private:
   std::vector<Method> methods_;

@@ -1,5 +1,6 @@
 // A call of many requests, which run side by side and are answered in order.
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <memory>
@@ -50,16 +51,22 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     absl::ReleasableMutexLock lock(mutex_);
     if (!finished_) return StartRead(&body_);
     lock.Release();
-    path_.turns.Done(*this);
+    path_.stream_turns.Done(*this);
   }
 
   // A stream may stay idle for as long as it likes.
   void OnTimeout() override {}
   bool MayBeIdle() const override { return !has_read_; }
+  // Room for a request twice the size of the last, so that many streams of moderate ones can pause.
+  double Share() const override {
+    return has_read_ ? std::min(1.0, 2.0 * latest_bytes_ / backend_.settings.limits.request_bytes)
+                     : 1;
+  }
 
   void OnReadDone(bool ok) override {
     has_read_ = true;
-    path_.turns.Done(*this);
+    latest_bytes_ = body_.Length();
+    path_.stream_turns.Done(*this);
     if (Slot* slot = ok ? AddSlot() : nullptr) Submit(*slot);
     mutex_.lock();
     reading_ = false;
@@ -146,7 +153,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     std::shared_ptr<StreamCall> waiter = read && expect_large_ ? shared_from_this() : nullptr;
     if (read && waiter == nullptr) StartRead(&body_);
     mutex_.unlock();
-    if (waiter != nullptr) path_.turns.Wait(waiter);
+    if (waiter != nullptr) path_.stream_turns.Wait(waiter);
   }
 
   RequestPath& path_;
@@ -158,6 +165,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   std::optional<OpenCalls::Call> open_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> has_read_ = false;
+  std::atomic<size_t> latest_bytes_ = 0;
   grpc::ByteBuffer body_;
 
   absl::Mutex mutex_;

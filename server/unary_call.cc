@@ -25,9 +25,9 @@ class UnaryCall final : public grpc::ServerGenericBidiReactor, public ReadTurns:
     exchange_.job.cancelled = &cancelled_;
   }
 
-  void Start(std::shared_ptr<UnaryCall> self) {
+  void Start(const std::shared_ptr<UnaryCall>& self) {
     self_ = self;
-    path_.turns.Wait(std::move(self));
+    path_.turns.Wait(self);
   }
 
  private:

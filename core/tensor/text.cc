@@ -58,7 +58,10 @@ std::string ListNames(const std::vector<std::string_view>& names) {
 
 absl::Status About(std::string_view subject, const absl::Status& status) {
   if (status.ok()) return status;
-  return {status.code(), absl::StrCat(subject, ": ", status.message())};
+  absl::Status result(status.code(), absl::StrCat(subject, ": ", status.message()));
+  status.ForEachPayload(
+      [&](std::string_view type, const absl::Cord& payload) { result.SetPayload(type, payload); });
+  return result;
 }
 
 }  // namespace kiln

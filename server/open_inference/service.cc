@@ -11,6 +11,7 @@
 #include "inference/open_inference.grpc.pb.h"
 #include "server/blocking_call.h"
 #include "server/open_inference/infer.h"
+#include "server/quick_call.h"
 
 namespace kiln {
 namespace {
@@ -181,53 +182,72 @@ absl::Status Answer(Backend& backend, const oip::RepositoryModelUnloadRequest& r
 }
 
 using Stubs = oip::GRPCInferenceService;
+using OpenInferenceBase =
+    Layered<Stubs::Service, Stubs::WithGenericMethod_ModelInfer,
+            Stubs::WithGenericMethod_ModelStreamInfer, Stubs::WithRawCallbackMethod_ServerLive,
+            Stubs::WithRawCallbackMethod_ServerReady, Stubs::WithRawCallbackMethod_ServerMetadata,
+            Stubs::WithRawCallbackMethod_ModelReady, Stubs::WithRawCallbackMethod_ModelMetadata,
+            Stubs::WithRawCallbackMethod_ModelConfig, Stubs::WithRawCallbackMethod_ModelStatistics,
+            Stubs::WithRawCallbackMethod_RepositoryIndex>::Type;
 
-class OpenInferenceService final : public Stubs::WithGenericMethod_ModelInfer<
-                                       Stubs::WithGenericMethod_ModelStreamInfer<Stubs::Service>> {
+class OpenInferenceService final : public OpenInferenceBase {
  public:
   explicit OpenInferenceService(Backend& backend) : backend_(backend) {}
 
-  grpc::Status ServerLive(grpc::ServerContext* context, const oip::ServerLiveRequest* request,
-                          oip::ServerLiveResponse* response) override {
-    return ServeUnary(backend_, context, "ServerLive", Answer, request, response);
+  grpc::ServerUnaryReactor* ServerLive(grpc::CallbackServerContext* context,
+                                       const grpc::ByteBuffer* body,
+                                       grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::ServerLiveRequest, oip::ServerLiveResponse>(
+        backend_, context, "ServerLive", Answer, *body, reply);
   }
 
-  grpc::Status ServerReady(grpc::ServerContext* context, const oip::ServerReadyRequest* request,
-                           oip::ServerReadyResponse* response) override {
-    return ServeUnary(backend_, context, "ServerReady", Answer, request, response);
+  grpc::ServerUnaryReactor* ServerReady(grpc::CallbackServerContext* context,
+                                        const grpc::ByteBuffer* body,
+                                        grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::ServerReadyRequest, oip::ServerReadyResponse>(
+        backend_, context, "ServerReady", Answer, *body, reply);
   }
 
-  grpc::Status ServerMetadata(grpc::ServerContext* context,
-                              const oip::ServerMetadataRequest* request,
-                              oip::ServerMetadataResponse* response) override {
-    return ServeUnary(backend_, context, "ServerMetadata", Answer, request, response);
+  grpc::ServerUnaryReactor* ServerMetadata(grpc::CallbackServerContext* context,
+                                           const grpc::ByteBuffer* body,
+                                           grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::ServerMetadataRequest, oip::ServerMetadataResponse>(
+        backend_, context, "ServerMetadata", Answer, *body, reply);
   }
 
-  grpc::Status ModelReady(grpc::ServerContext* context, const oip::ModelReadyRequest* request,
-                          oip::ModelReadyResponse* response) override {
-    return ServeUnary(backend_, context, "ModelReady", Answer, request, response);
+  grpc::ServerUnaryReactor* ModelReady(grpc::CallbackServerContext* context,
+                                       const grpc::ByteBuffer* body,
+                                       grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::ModelReadyRequest, oip::ModelReadyResponse>(
+        backend_, context, "ModelReady", Answer, *body, reply);
   }
 
-  grpc::Status ModelMetadata(grpc::ServerContext* context, const oip::ModelMetadataRequest* request,
-                             oip::ModelMetadataResponse* response) override {
-    return ServeUnary(backend_, context, "ModelMetadata", Answer, request, response);
+  grpc::ServerUnaryReactor* ModelMetadata(grpc::CallbackServerContext* context,
+                                          const grpc::ByteBuffer* body,
+                                          grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::ModelMetadataRequest, oip::ModelMetadataResponse>(
+        backend_, context, "ModelMetadata", Answer, *body, reply);
   }
 
-  grpc::Status ModelConfig(grpc::ServerContext* context, const oip::ModelConfigRequest* request,
-                           oip::ModelConfigResponse* response) override {
-    return ServeUnary(backend_, context, "ModelConfig", Answer, request, response);
+  grpc::ServerUnaryReactor* ModelConfig(grpc::CallbackServerContext* context,
+                                        const grpc::ByteBuffer* body,
+                                        grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::ModelConfigRequest, oip::ModelConfigResponse>(
+        backend_, context, "ModelConfig", Answer, *body, reply);
   }
 
-  grpc::Status ModelStatistics(grpc::ServerContext* context,
-                               const oip::ModelStatisticsRequest* request,
-                               oip::ModelStatisticsResponse* response) override {
-    return ServeUnary(backend_, context, "ModelStatistics", Answer, request, response);
+  grpc::ServerUnaryReactor* ModelStatistics(grpc::CallbackServerContext* context,
+                                            const grpc::ByteBuffer* body,
+                                            grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::ModelStatisticsRequest, oip::ModelStatisticsResponse>(
+        backend_, context, "ModelStatistics", Answer, *body, reply);
   }
 
-  grpc::Status RepositoryIndex(grpc::ServerContext* context,
-                               const oip::RepositoryIndexRequest* request,
-                               oip::RepositoryIndexResponse* response) override {
-    return ServeUnary(backend_, context, "RepositoryIndex", Answer, request, response);
+  grpc::ServerUnaryReactor* RepositoryIndex(grpc::CallbackServerContext* context,
+                                            const grpc::ByteBuffer* body,
+                                            grpc::ByteBuffer* reply) override {
+    return ServeQuickly<oip::RepositoryIndexRequest, oip::RepositoryIndexResponse>(
+        backend_, context, "RepositoryIndex", Answer, *body, reply);
   }
 
   grpc::Status RepositoryModelLoad(grpc::ServerContext* context,

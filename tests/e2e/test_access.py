@@ -217,3 +217,23 @@ def test_an_empty_path_does_not_quietly_leave_the_server_open(live, flag):
     """As from an unset variable in a script."""
     flags = ["--address=127.0.0.1:0", "--metrics-address", "", *tls_flags(live), flag, ""]
     assert_failed(run(BIN / "kiln-server", *flags, timeout=10), flag, "empty")
+
+
+@pytest.mark.parametrize("name", ["KILN_TOKEN_FILE", "KILN_TLS_CERT_FILE"])
+def test_nor_does_an_empty_variable(name):
+    flags = ["--address=127.0.0.1:0", "--metrics-address", ""]
+    assert_failed(run(BIN / "kiln-server", *flags, env={name: ""}, timeout=10), name, "empty")
+
+
+@pytest.mark.parametrize(
+    "name", sorted(set(METHODS) - ADMIN - {"Check", "reflection", "old reflection"})
+)
+def test_a_body_of_unknown_fields_is_refused_unparsed(serve, name):
+    """Parsed, it would take many times its size."""
+    channel = serve().open_channel()
+    call = channel.stream_stream(METHODS[name])(iter([b"\x78\x00" * 200_000]), timeout=PATIENCE)
+    if "Stream" in name:
+        assert b"at most 262144 bytes" in next(call)
+    else:
+        with refused("RESOURCE_EXHAUSTED", "at most 262144 bytes"):
+            list(call)

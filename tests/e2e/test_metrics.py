@@ -3,7 +3,7 @@
 import re
 
 import numpy as np
-from programs import EXAMPLES, kiln, succeeded
+from programs import EXAMPLES, eventually, kiln, succeeded
 from protocol import execute_request, models_pb2, refused
 from reference import quantized, quantized_weights
 
@@ -87,3 +87,13 @@ def test_tensorflows_wrap_around_is_a_warning_and_a_metric(serve, rng):
         assert len(response.warnings) == warnings
         assert server.metric("kiln_warnings_total", op="quantized_batch_norm") == warnings
     assert "512" in response.warnings[0]
+
+
+def test_a_convolution_stopped_part_way_is_counted_as_a_refusal(serve):
+    server = serve()
+    ones = np.ones((1, 1, 1_000_000), np.float32)
+    request = execute_request("conv_transpose1d {}", {"x": ones, "weight": ones})
+    # A million million multiply-adds, which would take minutes.
+    with refused("DEADLINE_EXCEEDED"):
+        server.inference.Execute(request, timeout=2)
+    eventually(lambda: server.metric("kiln_refusals_total") == 1)

@@ -22,19 +22,22 @@ struct FakeReader final : ReadTurns::Reader {
   void OnTurn() override { on_turn(*this); }
   void OnTimeout() override { on_timeout(); }
   bool MayBeIdle() const override { return idle; }
+  double Share() const override { return share; }
 
   std::function<void(FakeReader&)> on_turn = [](FakeReader&) {};
   std::function<void()> on_timeout = [] {};
   bool idle = false;
+  double share = 1;
 };
 
 // The limits are so long that only the test's own sweeps apply them.
 class ReadTurnsTest : public testing::Test {
  protected:
   // Its turn adds `name` to the events, and its time limit "!" and `name`.
-  std::shared_ptr<FakeReader> Arrive(const std::string& name, bool idle = false) {
+  std::shared_ptr<FakeReader> Arrive(const std::string& name, bool idle = false, double share = 1) {
     auto reader = std::make_shared<FakeReader>();
     reader->idle = idle;
+    reader->share = share;
     reader->on_turn = [this, name](FakeReader&) { events += name; };
     reader->on_timeout = [this, name] { events += "!" + name; };
     turns.Wait(reader);
@@ -83,16 +86,24 @@ TEST_F(ReadTurnsTest, ReaderThatMayBeIdleLosesItsTurnSooner) {
   EXPECT_EQ(events, "abc");
 }
 
+TEST_F(ReadTurnsTest, SmallReadersShareATurn) {
+  const auto half = [&](const std::string& name) { return Arrive(name, /*idle=*/false, 0.5); };
+  const std::vector readers = {Arrive("a"), half("b"), half("c"), half("d"), half("e"), half("f")};
+  EXPECT_EQ(events, "abc");
+  turns.Done(*readers[0]);
+  EXPECT_EQ(events, "abcde");
+}
+
 TEST_F(ReadTurnsTest, TimeLimitEndsUnfinishedReadsOnceAndSparesThoseWaiting) {
   const std::vector readers = {Arrive("a"), Arrive("b"), Arrive("c"), Arrive("d")};
   turns.Done(*readers[0]);
   SweepAfter(hours(11));
-  EXPECT_EQ(events, "abc!b!cd");
+  EXPECT_EQ(events, "abcd!b!c");
   EXPECT_EQ(readers[1].use_count(), 1);
   turns.Done(*readers[1]);
   turns.Done(*readers[3]);
   SweepAfter(hours(11));
-  EXPECT_EQ(events, "abc!b!cd");
+  EXPECT_EQ(events, "abcd!b!c");
 }
 
 TEST_F(ReadTurnsTest, ReaderMayFinishWithinItsTurnAndWaitAgain) {

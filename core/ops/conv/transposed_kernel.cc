@@ -1,6 +1,7 @@
 #include "core/ops/conv/transposed_kernel.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/ops/conv/overlap_add.h"
 #include "core/ops/conv/tile_multiplier.h"
@@ -93,6 +94,7 @@ absl::Status Convolution::Run(Context& context) const {
       DivideUp(length_, std::clamp<int64_t>(frames / kMinWindowFrames, 1, most_windows));
   const int64_t windows = DivideUp(length_, window_size);
 
+  std::atomic<bool> whole = true;
   ParallelFor(threads, blocks * windows, [&](int64_t begin, int64_t end) {
     TileMultiplier multiplier(filter_.inputs, blocks_, context);
     // Blocks of outputs vary fastest and go together, since they multiply the same tiles.
@@ -106,11 +108,18 @@ absl::Status Convolution::Run(Context& context) const {
           .outputs = {first * blocks_.outputs,
                       std::min(filter_.outputs, (first + count) * blocks_.outputs)},
           .window = Piece(index % windows, window_size, length_)};
-      if (!Compute(part, multiplier, context)) return;
+      if (!Compute(part, multiplier, context)) {
+        whole = false;
+        return;
+      }
       begin += count;
     }
   });
-  return context.proceed();
+  if (whole) return absl::OkStatus();
+  absl::Status why = context.proceed();
+  // The clock may have been set back since.
+  why.Update(absl::AbortedError("it was stopped part way"));
+  return why;
 }
 
 bool Convolution::Compute(const Part& part, TileMultiplier& multiplier,
