@@ -102,7 +102,7 @@ def checksum(tensor: Any) -> Array:
 def batch_norm_case(pool: Array, parameters: Callable[[], Parameters]) -> Row:
     """Its data is t, m, v, beta and gamma, one after another."""
     ranges, epsilon = parameters()
-    depth = random.choice([random.integers(2, 20), random.integers(20, 300), 64, 256])
+    depth = random.choice([int(random.integers(2, 20)), int(random.integers(20, 300)), 64, 256])
     shape = (*random.integers(1, 4, 3), depth)
     scale = random.random() < 0.5
     start = end = random.integers(len(pool) - 31 * depth)

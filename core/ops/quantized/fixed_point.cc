@@ -42,8 +42,9 @@ bool FitsInt32(double value) { return value >= INT32_MIN && value <= INT32_MAX; 
 struct FixedChannel {
   bool Overflows(double x) const {
     const double product = x * scale;
-    return !FitsInt32(product) || !FitsInt32(offset) ||
-           !FitsInt32(static_cast<int32_t>(product) / (1 << kFractionBits) + offset);
+    if (!FitsInt32(product) || !FitsInt32(offset)) return true;
+    const int32_t truncated = static_cast<int32_t>(product) / (1 << kFractionBits);
+    return !FitsInt32(truncated + offset);
   }
 
   // Both Unbounded().
