@@ -36,7 +36,12 @@ def files_of(folder: Path) -> dict[str, bytes]:
 
 def tree(folder: Path) -> list[str]:
     """Everything under a folder, hidden or not."""
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
+    # Unlike rglob, this passes over a folder that the server removes meanwhile.
+    return sorted(
+        os.path.relpath(f"{parent}/{name}", folder)
+        for parent, folders, files in os.walk(folder)
+        for name in folders + files
+    )
 
 
 def memory(server: Server, field: str = "VmRSS") -> int:

@@ -1,5 +1,6 @@
 """Upload and Export."""
 
+import fnmatch
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -22,7 +23,7 @@ def begin_upload(admin, repository, model, files):
     header, data = upload_messages(model, files)
     feed = Feed(header, models_pb2.UploadRequest(data=data.data[:-1]))
     call = admin.server.models.Upload.future(feed, **admin.options)
-    eventually(lambda: call.done() or list(repository.glob("**/.upload-*/*/model.pbtxt")))
+    eventually(lambda: call.done() or fnmatch.filter(tree(repository), "*.upload-*/model.pbtxt"))
     return call, feed
 
 
