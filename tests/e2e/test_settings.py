@@ -4,6 +4,7 @@ import os
 import queue
 import signal
 import socket
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -190,7 +191,10 @@ def test_a_record_past_a_limit_does_not_load(serve, tmp_path, flag, value):
 
 def compute_threads(server):
     # OpenMP's threads inherit the name of the worker that starts them.
-    names = [task.read_text() for task in Path(f"/proc/{server.process.pid}/task").glob("*/comm")]
+    names = []
+    for task in Path(f"/proc/{server.process.pid}/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):  # gRPC's threads come and go.
+            names.append((task / "comm").read_text())
     # One more has that name, and only frees models.
     return sum(name.startswith("kiln-worker") for name in names) - 1
 
