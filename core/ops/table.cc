@@ -1,5 +1,7 @@
 #include "core/ops/table.h"
 
+#include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -10,31 +12,29 @@
 namespace kiln {
 namespace {
 
-const OpDefinition* Definition(v1::Op::KindCase kind) {
-  switch (kind) {
-    case v1::Op::kBatchNorm:
-      return &kBatchNorm;
-    case v1::Op::kConvTranspose1D:
-      return &kConvTranspose1d;
-    case v1::Op::kDequantize:
-      return &kDequantize;
-    case v1::Op::kGroupNorm:
-      return &kGroupNorm;
-    case v1::Op::kInstanceNorm:
-      return &kInstanceNorm;
-    case v1::Op::kLayerNorm:
-      return &kLayerNorm;
-    case v1::Op::kQuantize:
-      return &kQuantize;
-    case v1::Op::kQuantizedBatchNorm:
-      return &kQuantizedBatchNorm;
-    case v1::Op::kRmsNorm:
-      return &kRmsNorm;
-    case v1::Op::KIND_NOT_SET:
-      break;
-  }
-  return nullptr;
-}
+struct Row {
+  v1::Op::KindCase kind;
+  const OpDefinition* definition;
+};
+
+constexpr Row kTable[] = {
+    // norm/
+    {v1::Op::kBatchNorm, &kBatchNorm},
+    {v1::Op::kGroupNorm, &kGroupNorm},
+    {v1::Op::kInstanceNorm, &kInstanceNorm},
+    {v1::Op::kLayerNorm, &kLayerNorm},
+    {v1::Op::kRmsNorm, &kRmsNorm},
+    // dense/
+
+    // quantized/
+    {v1::Op::kDequantize, &kDequantize},
+    {v1::Op::kQuantize, &kQuantize},
+    {v1::Op::kQuantizedBatchNorm, &kQuantizedBatchNorm},
+    // array/
+
+    // conv/
+    {v1::Op::kConvTranspose1D, &kConvTranspose1d},
+};
 
 absl::Status CheckKnown(const google::protobuf::Message& message) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
@@ -64,9 +64,9 @@ absl::Status CheckKnown(const google::protobuf::Message& message) {
 
 absl::StatusOr<const OpDefinition*> FindOp(const v1::Op& op) {
   ABSL_RETURN_IF_ERROR(CheckKnown(op));
-  const OpDefinition* definition = Definition(op.kind_case());
-  if (definition == nullptr) return absl::InvalidArgumentError("no op is given");
-  return definition;
+  const Row* row = std::ranges::find(kTable, op.kind_case(), &Row::kind);
+  if (row == std::end(kTable)) return absl::InvalidArgumentError("no op is given");
+  return row->definition;
 }
 
 std::string_view OpName(const v1::Op& op) {
