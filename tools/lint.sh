@@ -33,7 +33,7 @@ check() {
   }
   protos() { buf lint protos && buf format --diff --exit-code protos; }
   # Test modules and fixtures carry no annotations.
-  types() { printf '%s\n' "$@" | sed '\|^tests/e2e/|d' | xargs -r -n 1 dirname | sort -u | xargs -r -n 1 mypy; }
+  types() { printf '%s\n' "$@" | sed '\|^tests/e2e/|d; \|^tests/deploy/|d' | xargs -r -n 1 dirname | sort -u | xargs -r -n 1 mypy; }
 }
 
 check '\.(cc|h)$' clang-format --dry-run --Werror
