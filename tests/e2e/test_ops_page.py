@@ -1,4 +1,4 @@
-"""docs/ops.md covers every op, and its examples print what it shows."""
+"""docs/ops.md leads to a page for every op, and their examples print what they show."""
 
 import os
 import re
@@ -7,20 +7,27 @@ import pytest
 from programs import BIN, run, succeeded
 from protocol import ROOT, op_pb2
 
-PAGE = (ROOT / "docs/ops.md").read_text()
-SESSIONS = re.findall(r"^```console\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+INDEX = (ROOT / "docs/ops.md").read_text()
+SESSIONS = {
+    f"{page.stem}-{number}": session
+    for page in sorted((ROOT / "docs/ops").glob("*.md"))
+    for number, session in enumerate(re.findall(r"(?ms)^```console\n(.*?)^```", page.read_text()))
+}
 NUMBER = re.compile(r"(?<!\w)-?\d+(?:\.\d+)?(?:e[-+]?\d+)?")
 
 
 @pytest.mark.parametrize("op", list(op_pb2.Op.DESCRIPTOR.fields), ids=lambda op: op.name)
 def test_an_op_has_a_section_an_example_and_all_its_attributes(op):
-    assert f"\n## {op.name}\n" in PAGE
-    assert any(f"kiln op '{op.name} {{" in session for session in SESSIONS)
+    """Related ops may share a section and its example."""
+    (path,) = re.findall(rf"(?m)^\| \[.*\]\((.*)\) \|.*`{op.name}`", INDEX)
+    page = (ROOT / "docs" / path).read_text()
+    naming = re.compile(rf"\A.*\b{op.name}\b|`{op.name}`")
+    assert any(naming.search(part) and "```" in part for part in page.split("\n## ")[1:])
     for attribute in op.message_type.fields:
-        assert f"`{attribute.name}`" in PAGE
+        assert f"`{attribute.name}`" in page
 
 
-@pytest.mark.parametrize("session", SESSIONS, ids=range(len(SESSIONS)))
+@pytest.mark.parametrize("session", SESSIONS.values(), ids=SESSIONS.keys())
 def test_an_example_prints_what_the_page_shows(server, session):
     commands = re.findall(r"^\$ (.*\n)", session, re.MULTILINE)
     shown = re.sub(r"^\$ .*\n", "", session, flags=re.MULTILINE)
