@@ -31,6 +31,13 @@ dependencies:
   - numpy
   - grpcio
   - protobuf
+  - ml_dtypes
+  - pyyaml
+  # Packages
+  - patchelf
+  - pip
+  - python-build
+  - setuptools
   # Lint
   - clang=22
   - clang-tools=22
