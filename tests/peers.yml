@@ -17,5 +17,4 @@ dependencies:
       - openvino==2026.5.1
       - scikit-learn==1.10.0
       - sentence-transformers==6.3.0
-      - timm==1.0.32
       - transformers==5.27.1
