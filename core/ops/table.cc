@@ -25,6 +25,14 @@ constexpr Row kTable[] = {
     {v1::Op::kLayerNorm, &kLayerNorm},
     {v1::Op::kRmsNorm, &kRmsNorm},
     // dense/
+    {v1::Op::kAttention, &kAttention},
+    {v1::Op::kBiLstm, &kBiLstm},
+    {v1::Op::kEmbedding, &kEmbedding},
+    {v1::Op::kLinear, &kLinear},
+    {v1::Op::kLstm, &kLstm},
+    {v1::Op::kMultiHeadAttention, &kMultiHeadAttention},
+    {v1::Op::kPositionalEncoding, &kPositionalEncoding},
+    {v1::Op::kPositions, &kPositions},
 
     // quantized/
     {v1::Op::kDequantize, &kDequantize},

@@ -1,0 +1,83 @@
+// softmax(query * key' / sqrt(head size)) * value, on tensors that are already projected.
+
+#include <memory>
+
+#include "absl/status/status_macros.h"
+#include "core/ops/definitions.h"
+#include "core/ops/dense/checks.h"
+#include "core/ops/dense/fp32_kernel.h"
+#include "core/ops/dense/heads.h"
+#include "kiln/v1/op.pb.h"
+
+namespace kiln::dense {
+namespace {
+
+class AttentionKernel : public Fp32Kernel {
+ public:
+  explicit AttentionKernel(const v1::Attention& options) : heads_(options) {}
+
+ private:
+  absl::Status RunFp32(const NamedTensors& inputs, NamedTensors& outputs,
+                       Context& context) const override {
+    Tensor& y = outputs.at("y");
+    const Tensor* key = inputs.Find("key");
+    const Tensor* lengths = inputs.Find("lengths");
+    const float* query = FloatsOf(inputs, "query");
+    const int64_t d_model = y.shape().back();
+    const int length_axis = y.spec().rank() - 2;
+    return heads_.Run({.query = query,
+                       .key = key == nullptr ? query + d_model : FloatsOf(inputs, "key"),
+                       .value = key == nullptr ? query + 2 * d_model : FloatsOf(inputs, "value"),
+                       .pitch = inputs.at("query").shape().back(),
+                       .y = MutableFloats(y),
+                       .d_model = d_model,
+                       .batch = (lengths == nullptr ? y : *lengths).shape()[0],
+                       .queries = y.shape()[length_axis],
+                       .keys = (key == nullptr ? y : *key).shape()[length_axis]},
+                      inputs, context);
+  }
+
+  const Heads heads_;
+};
+
+Ports AttentionPorts(const v1::Op& /*op*/) {
+  Ports ports = {{.name = "query"}};
+  for (const char* name : {"key", "value", "mask_pad", "mask_keep", "mask_attn", "lengths"}) {
+    ports.push_back({.name = name, .optional = true});
+  }
+  return ports;
+}
+
+absl::StatusOr<Outline> InferAttention(const v1::Op& op, const NamedSpecs& tensors,
+                                       const OpLimits& /*limits*/) {
+  const TensorSpec& query = tensors.at("query");
+  const bool packed = tensors.contains("lengths");
+  ABSL_RETURN_IF_ERROR(
+      CheckData("query", query, query.rank() == (packed ? 2 : 3),
+                packed ? "[tokens, width] with lengths" : "[batch, length, width]"));
+  ABSL_ASSIGN_OR_RETURN(const int64_t keys, Heads::CheckKeys(tensors, query));
+  TensorSpec y = query;
+  if (!tensors.contains("key") && y.shape.back() != kUnknownSize) {
+    if (y.shape.back() % 3 != 0) {
+      return Invalid(
+          "without key and value, the last axis of query must be 3 * d_model, but it is ", query);
+    }
+    y.shape.back() /= 3;
+  }
+  Outline outline = {.outputs = {{"y", y}}};
+  ABSL_RETURN_IF_ERROR(Heads(op.attention()).Infer(tensors, y.shape, keys, outline));
+  Fp32Kernel::Reserve(tensors, outline);
+  return outline;
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareAttention(const v1::Op& op,
+                                                         const NamedTensors& /*weights*/,
+                                                         Context& /*context*/) {
+  return std::make_unique<AttentionKernel>(op.attention());
+}
+
+}  // namespace
+}  // namespace kiln::dense
+
+const kiln::OpDefinition kiln::kAttention = {dense::AttentionPorts, dense::InferAttention,
+                                             dense::PrepareAttention};

@@ -1,0 +1,258 @@
+#include "core/ops/dense/linear_layer.h"
+
+#include <algorithm>
+#include <bit>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "core/ops/dense/checks.h"
+#include "core/ops/dense/fp32_kernel.h"
+#include "core/ops/dnnl/convert.h"
+#include "core/ops/dnnl/fusion.h"
+#include "core/ops/dnnl/precision.h"
+#include "core/ops/dnnl/primitive.h"
+#include "core/ops/parallel.h"
+#include "core/ops/primitive_cache.h"
+
+namespace kiln::dense {
+namespace {
+
+// A matmul of two dimensions holds 0.3 to 0.6 MiB, mostly in tables of descriptors.
+constexpr size_t kMatmulBytes = 512 << 10;
+
+constexpr int kBlockSizes = std::bit_width(uint64_t{kRowBlock});
+
+static_assert(int{Activation::kSigmoid} == int{v1::Activation::Kind_MAX});
+
+Activation ActivationOf(const v1::Activation& activation) {
+  const std::optional<Eltwise> eltwise = EltwiseOf(activation);
+  return {static_cast<Activation::Kind>(activation.kind()), eltwise ? eltwise->alpha : 0};
+}
+
+// The rows that meet each strip in turn. They should stay in the L2 cache meanwhile, and be many,
+// since each group reads all the weights from further away.
+int64_t GroupRows(int64_t rows, int64_t row_bytes, int64_t strips, int threads) {
+  int64_t group = row_bytes <= 2048 ? 2 * kRowBlock : kRowBlock;
+  const auto shares_evenly = [&] {
+    const int64_t tasks = std::max<int64_t>(rows / group, 1) * strips;
+    return tasks % threads == 0 || tasks >= 8 * threads;
+  };
+  while (group > 16 && !shares_evenly()) group /= 2;
+  return group;
+}
+
+}  // namespace
+
+struct LinearLayer::Operands {
+  const std::byte* x;
+  int64_t row_bytes;
+  const RowScale* scales;
+  const float* residual;
+  float* y;
+};
+
+// One thread's matmuls.
+class LinearLayer::Worker {
+ public:
+  Worker(const LinearLayer& layer, const Operands& operands, Context& context)
+      : layer_(layer),
+        matrix_(layer.matrix_),
+        operands_(operands),
+        context_(context),
+        integer_(matrix_.precision() == DType::kInt8) {
+    if (integer_) {
+      sums_ = context.buffers.Allocate((kRowBlock * matrix_.Width(0) + kVector) * sizeof(int32_t));
+    }
+  }
+
+  // `rows` is a power of two, up to kRowBlock.
+  void Multiply(int64_t first_row, int64_t rows, int64_t strip) {
+    const int64_t column = matrix_.FirstColumn(strip);
+    const int64_t width = matrix_.Width(strip);
+    const int64_t pitch = matrix_.outputs();
+    const int64_t corner = first_row * pitch + column;
+    const float* residual = operands_.residual == nullptr ? nullptr : operands_.residual + corner;
+    const float* bias = layer_.bias_.data() + column;
+    float* y = operands_.y + corner;
+    Execution& matmul = MatmulFor(rows, strip)
+                            .Bind(DNNL_ARG_SRC, operands_.x + first_row * operands_.row_bytes)
+                            .Bind(DNNL_ARG_WEIGHTS, matrix_.Strip(strip));
+    if (integer_) {
+      // oneDNN's fast matmuls take no zero point for each row.
+      matmul.Bind(DNNL_ARG_DST, sums_.get()).Run();
+      Dequantize({.rows = rows,
+                  .columns = width,
+                  .sums = reinterpret_cast<const int32_t*>(sums_.get()),
+                  .row_scales = operands_.scales + first_row,
+                  .totals = matrix_.totals() + column,
+                  .scales = matrix_.scales() + column,
+                  .bias = bias,
+                  .residual = residual,
+                  .y = y,
+                  .pitch = pitch,
+                  .after = layer_.after_});
+      return;
+    }
+    // The post-op adds to what y holds.
+    if (residual != nullptr && residual != y) {
+      for (int64_t row = 0; row < rows; ++row) {
+        std::copy_n(residual + row * pitch, width, y + row * pitch);
+      }
+    }
+    matmul.Bind(DNNL_ARG_BIAS, bias).Bind(DNNL_ARG_DST, y).Run();
+  }
+
+ private:
+  struct Matmul {
+    std::shared_ptr<const Primitive> primitive;
+    std::optional<Execution> execution;
+  };
+
+  Execution& MatmulFor(int64_t rows, int64_t strip) {
+    Matmul& matmul =
+        matmuls_[matrix_.IsNarrow(strip)][std::countr_zero(static_cast<uint64_t>(rows))];
+    if (!matmul.execution) {
+      PrimitiveCache::Key key = {"linear",
+                                 {static_cast<int64_t>(matrix_.precision()), rows, matrix_.inputs(),
+                                  matrix_.Width(strip)}};
+      if (!integer_) {
+        key.second.push_back(matrix_.outputs());
+        AddToKey(layer_.fusion_, key);
+      }
+      matmul.primitive = context_.primitives.Get(key, [&] { return Compile(rows, strip); });
+      matmul.execution.emplace(*matmul.primitive, context_.buffers);
+    }
+    return *matmul.execution;
+  }
+
+  Primitive Compile(int64_t rows, int64_t strip) const {
+    using Dims = dnnl::memory::dims;
+    const int64_t width = matrix_.Width(strip);
+    dnnl::primitive_attr attributes = SharedAttributes();
+    dnnl::memory::desc bias;
+    if (!integer_) {
+      attributes.set_post_ops(PostOpsOf(layer_.fusion_));
+      bias = dnnl::memory::desc({1, width}, dnnl::memory::data_type::f32, Dims{width, 1});
+    }
+    const dnnl::memory::desc sums({rows, width}, matrix_.SumType(),
+                                  Dims{integer_ ? width : matrix_.outputs(), 1});
+    return {dnnl::matmul::primitive_desc(CpuEngine(), matrix_.RowsLayout(rows),
+                                         matrix_.Layout(strip), bias, sums, attributes),
+            kMatmulBytes};
+  }
+
+  const LinearLayer& layer_;
+  const PackedMatrix& matrix_;
+  const Operands& operands_;
+  Context& context_;
+  const bool integer_;
+  Buffer sums_;
+  Matmul matmuls_[2][kBlockSizes];
+};
+
+LinearLayer::LinearLayer(PackedMatrix matrix, const Tensor* bias, v1::Fusion fusion)
+    : matrix_(std::move(matrix)),
+      bias_(matrix_.outputs() + kVector),
+      fusion_(std::move(fusion)),
+      before_(ActivationOf(fusion_.before())),
+      after_(ActivationOf(fusion_.after())) {
+  if (bias != nullptr) {
+    const Tensor wide = WeightAsFp32(*bias);
+    std::ranges::copy(wide.values<float>(), bias_.begin());
+  }
+}
+
+void LinearLayer::Reserve(int64_t rows, int64_t inputs, int64_t outputs, const v1::Fusion& fusion,
+                          Outline& outline) {
+  const DType precision = EffectivePrecision(RequestedPrecision(fusion));
+  const int64_t row_bytes = BoundedProduct({inputs, 4});
+  const bool may_be_in_place = fusion.residual() && inputs == outputs;
+  if (precision != DType::kFp32 || fusion.before().kind() != 0 || may_be_in_place) {
+    outline.scratch_bytes += BoundedProduct({rows, row_bytes + 8});
+  }
+  // The sums of a block, and oneDNN's copies of those and of its rows, for every size of block.
+  const int64_t sums_bytes = std::clamp<int64_t>(outputs, 0, kWidestStrip) * 4;
+  outline.scratch_bytes_per_thread =
+      std::max<size_t>(outline.scratch_bytes_per_thread,
+                       (64 << 10) + kRowBlock * sums_bytes +
+                           BoundedProduct({4, std::min(rows, kRowBlock), row_bytes + sums_bytes}));
+  outline.prepared_bytes +=
+      PackedMatrix::Bytes(inputs, outputs, precision) + BoundedProduct({outputs, 4});
+}
+
+absl::StatusOr<LinearLayer> LinearLayer::Pack(const Tensor& weight, bool transposed,
+                                              const Tensor* bias, const v1::Fusion& fusion,
+                                              Context& context) {
+  const DType precision = EffectivePrecision(RequestedPrecision(fusion));
+  ABSL_ASSIGN_OR_RETURN(PackedMatrix matrix,
+                        PackedMatrix::Pack(weight, transposed, precision, context));
+  return LinearLayer(std::move(matrix), bias, fusion);
+}
+
+void LinearLayer::Stage(const float* x, int64_t begin, int64_t end, std::byte* staged,
+                        RowScale* scales, Context& context) const {
+  const int64_t count = inputs();
+  const DType precision = matrix_.precision();
+  Tensor activated = context.buffers.Allocate({DType::kFp32, {count}});
+  for (int64_t row = begin; row < end; ++row) {
+    const float* from = x + row * count;
+    if (before_.kind != Activation::kIdentity) {
+      Activate(before_, from, MutableFloats(activated), count);
+      from = MutableFloats(activated);
+    }
+    std::byte* to = staged + row * count * ElementSize(precision);
+    if (precision == DType::kInt8) {
+      scales[row] = QuantizeRow(from, reinterpret_cast<uint8_t*>(to), count);
+    } else {
+      FromFp32(precision, from, to, count);
+    }
+  }
+}
+
+absl::Status LinearLayer::Run(const float* x, int64_t rows, const float* residual, float* y,
+                              Context& context) const {
+  if (rows == 0) return absl::OkStatus();
+  const DType precision = matrix_.precision();
+  // Reading the weights costs as much as multiplying by several rows.
+  const int threads = ThreadsFor((rows + 8.0) * inputs() * outputs(), context);
+  Operands operands = {.x = reinterpret_cast<const std::byte*>(x),
+                       .row_bytes = inputs() * static_cast<int64_t>(ElementSize(precision)),
+                       .residual = residual,
+                       .y = y};
+  Buffer staged;
+  std::vector<RowScale> scales(precision == DType::kInt8 ? rows : 0);
+  if (precision != DType::kFp32 || before_.kind != Activation::kIdentity || x == y) {
+    staged = context.buffers.Allocate(rows * operands.row_bytes);
+    ParallelFor(ThreadsFor(64.0 * rows * inputs(), context), rows, [&](int64_t begin, int64_t end) {
+      Stage(x, begin, end, staged.get(), scales.data(), context);
+    });
+    operands.x = staged.get();
+    operands.scales = scales.data();
+  }
+
+  // A task is a group of rows and a strip. Laid end to end, each as long as its rows, they are cut
+  // evenly between the threads; a task goes to the thread that has its middle.
+  const int64_t strips = matrix_.strips();
+  const int64_t group = GroupRows(rows, operands.row_bytes, strips, threads);
+  ParallelFor(threads, rows * strips, [&](int64_t begin, int64_t end) {
+    Worker worker(*this, operands, context);
+    Pacer pacer(context);
+    for (int64_t first = 0, count = 0; first < rows && first * strips < end; first += count) {
+      // The last group takes in a small remainder.
+      count = rows - first < group + group / 2 ? rows - first : group;
+      if ((first + count) * strips <= begin) continue;
+      for (int64_t strip = 0; strip < strips; ++strip) {
+        const int64_t middle = first * strips + strip * count + count / 2;
+        if (middle < begin || middle >= end) continue;
+        if (!pacer.Allows(count * inputs() * matrix_.Width(strip))) return;
+        ForEachBlock(first, first + count, kRowBlock,
+                     [&](int64_t row, int64_t size) { worker.Multiply(row, size, strip); });
+      }
+    }
+  });
+  return context.proceed();
+}
+
+}  // namespace kiln::dense
