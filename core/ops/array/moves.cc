@@ -1,0 +1,180 @@
+// The ops that move elements: cat, slice, transpose and permute.
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+#include <span>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "core/ops/array/definition.h"
+#include "core/ops/array/walk.h"
+#include "core/ops/definitions.h"
+
+namespace kiln::array {
+namespace {
+
+constexpr std::array<std::string_view, 16> kPieces = {"x",   "x1",  "x2",  "x3", "x4",  "x5",
+                                                      "x6",  "x7",  "x8",  "x9", "x10", "x11",
+                                                      "x12", "x13", "x14", "x15"};
+
+// The walk over `shape`, with these strides in the source and in the target.
+Axes AxesOf(const Shape& shape, const Shape& from, const Shape& to) {
+  Axes axes;
+  for (size_t i = 0; i < shape.size(); ++i) axes.push_back({shape[i], from[i], to[i]});
+  return axes;
+}
+
+Ports CatPorts(const v1::Op& /*op*/) {
+  Ports ports;
+  for (const std::string_view name : kPieces) ports.push_back({name, /*optional=*/name != "x"});
+  return ports;
+}
+
+absl::StatusOr<Outline> InferCat(const v1::Op& op, const NamedSpecs& tensors,
+                                 const OpLimits& /*limits*/) {
+  const TensorSpec& x = tensors.at("x");
+  if (!op.cat().has_dim()) return Invalid("dim is required");
+  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", op.cat().dim(), x));
+  TensorSpec y = x;
+  for (const std::string_view name : std::span(kPieces).subspan(1, tensors.size() - 1)) {
+    const TensorSpec* piece = tensors.Find(name);
+    if (piece == nullptr) return Invalid(name, " is missing, though a later input is given");
+    bool fits = piece->dtype == x.dtype && piece->rank() == x.rank();
+    for (int i = 0; fits && i < x.rank(); ++i) {
+      int64_t& size = y.shape[i];
+      const int64_t added = piece->shape[i];
+      if (i == axis) {
+        size = size == kUnknownSize || added == kUnknownSize ? kUnknownSize : size + added;
+      } else {
+        fits = SizesMatch(size, added);
+        size = std::max(size, added);
+      }
+    }
+    if (!fits) {
+      return Invalid(name, " is ", *piece, " and x is ", x,
+                     ", but the inputs may differ only in axis ", axis);
+    }
+  }
+  return Outline{.outputs = {{"y", y}}};
+}
+
+void FillCat(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  const int axis = AxisAt(op.cat().dim(), y.shape().size());
+  const Shape strides = StridesOf(y.shape());
+  std::byte* target = y.mutable_bytes().data();
+  for (const std::string_view name : std::span(kPieces).first(inputs.size())) {
+    const Tensor& piece = inputs.at(name);
+    if (piece.elements() == 0) continue;
+    Copy(AxesOf(piece.shape(), StridesOf(piece.shape()), strides), y.dtype(), piece.bytes().data(),
+         target, context.threads);
+    target += piece.shape()[axis] * strides[axis] * ElementSize(y.dtype());
+  }
+}
+
+// What a slice takes of an axis whose size is known.
+struct Taken {
+  Taken(const v1::Slice& slice, int64_t size) {
+    const auto place = [&](int64_t index) {
+      return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
+    };
+    start = place(slice.start());
+    // A longer step takes no more, and its stride could overflow.
+    step = std::min(slice.has_step() ? slice.step() : 1, std::max<int64_t>(size, 1));
+    const int64_t end = slice.has_end() ? place(slice.end()) : size;
+    count = end > start ? (end - start - 1) / step + 1 : 0;
+  }
+
+  int64_t start;
+  int64_t step;
+  int64_t count;
+};
+
+absl::StatusOr<Outline> InferSlice(const v1::Op& op, const NamedSpecs& tensors,
+                                   const OpLimits& /*limits*/) {
+  const v1::Slice& slice = op.slice();
+  const TensorSpec& x = tensors.at("x");
+  if (!slice.has_dim()) return Invalid("dim is required");
+  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", slice.dim(), x));
+  if (slice.has_step() && slice.step() < 1) {
+    return Invalid("step is ", slice.step(), ", but must be at least 1");
+  }
+  TensorSpec y = x;
+  if (x.shape[axis] != kUnknownSize) y.shape[axis] = Taken(slice, x.shape[axis]).count;
+  return Outline{.outputs = {{"y", y}}, .in_place = x == y ? "x" : ""};
+}
+
+void FillSlice(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  const Tensor& x = inputs.at("x");
+  const int axis = AxisAt(op.slice().dim(), x.shape().size());
+  const Taken taken(op.slice(), x.shape()[axis]);
+  Shape strides = StridesOf(x.shape());
+  const std::byte* first = &x.bytes()[taken.start * strides[axis] * ElementSize(x.dtype())];
+  strides[axis] *= taken.step;
+  Copy(AxesOf(y.shape(), strides, StridesOf(y.shape())), y.dtype(), first, y.mutable_bytes().data(),
+       context.threads);
+}
+
+// For each axis of y, the axis of x that it is.
+absl::StatusOr<Shape> AxisOrder(const v1::Op& op, const TensorSpec& x) {
+  Shape identity(x.rank());
+  std::iota(identity.begin(), identity.end(), 0);
+  if (op.has_transpose()) {
+    const auto& dims = op.transpose().dims();
+    if (!dims.empty() && dims.size() != 2) {
+      return Invalid("dims is ", FormatShape(dims), ", but must name two axes");
+    }
+    ABSL_ASSIGN_OR_RETURN(const int a, FindAxis("one of dims", dims.empty() ? -2 : dims[0], x));
+    ABSL_ASSIGN_OR_RETURN(const int b, FindAxis("one of dims", dims.empty() ? -1 : dims[1], x));
+    std::swap(identity[a], identity[b]);
+    return identity;
+  }
+  const auto& axes = op.permute().axes();
+  Shape order;
+  if (axes.size() == x.rank()) {
+    for (const int64_t dim : axes) {
+      ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("one of axes", dim, x));
+      order.push_back(axis);
+    }
+    if (std::ranges::is_permutation(order, identity)) return order;
+  }
+  return Invalid("axes is ", FormatShape(axes), ", but must name each axis of x ",
+                 FormatShape(x.shape), " once");
+}
+
+absl::StatusOr<Outline> InferPermute(const v1::Op& op, const NamedSpecs& tensors,
+                                     const OpLimits& /*limits*/) {
+  const TensorSpec& x = tensors.at("x");
+  ABSL_ASSIGN_OR_RETURN(const Shape order, AxisOrder(op, x));
+  TensorSpec y{x.dtype, {}};
+  Shape long_axes;
+  for (const int64_t axis : order) {
+    y.shape.push_back(x.shape[axis]);
+    if (x.shape[axis] != 1) long_axes.push_back(axis);
+  }
+  // If only axes of size 1 move, no element does.
+  return Outline{.outputs = {{"y", y}}, .in_place = std::ranges::is_sorted(long_axes) ? "x" : ""};
+}
+
+void FillPermute(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  const Tensor& x = inputs.at("x");
+  const Shape strides = StridesOf(x.shape());
+  Shape from = *AxisOrder(op, x.spec());
+  for (int64_t& axis : from) axis = strides[axis];
+  Copy(AxesOf(y.shape(), from, StridesOf(y.shape())), y.dtype(), x.bytes().data(),
+       y.mutable_bytes().data(), context.threads);
+}
+
+}  // namespace
+}  // namespace kiln::array
+
+namespace kiln {
+
+const OpDefinition kCat = {array::CatPorts, array::InferCat, array::Prepare<array::FillCat>};
+const OpDefinition kPermute = {array::OnlyX, array::InferPermute,
+                               array::Prepare<array::FillPermute>};
+const OpDefinition kSlice = {array::OnlyX, array::InferSlice, array::Prepare<array::FillSlice>};
+const OpDefinition kTranspose = {array::OnlyX, array::InferPermute,
+                                 array::Prepare<array::FillPermute>};
+
+}  // namespace kiln

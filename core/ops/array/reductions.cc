@@ -1,0 +1,269 @@
+// The ops that work along one axis: softmax, log_softmax, l2_normalize, max_dim and mean_dim.
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <span>
+
+#include "absl/status/status_macros.h"
+#include "core/ops/array/definition.h"
+#include "core/ops/array/loops.h"
+#include "core/ops/array/walk.h"
+#include "core/ops/array/widen.h"
+#include "core/ops/definitions.h"
+#include "core/ops/mask.h"
+
+namespace kiln::array {
+namespace {
+
+constexpr int64_t kBandWidth = 512;
+constexpr float kNoMaximum = -std::numeric_limits<float>::infinity();
+
+// Neighbouring lines along the axis, which are worked on together. With x seen as
+// [outer, length, stride], it is x[slab, :, column : column + width].
+struct Band {
+  // The offset of step `i` along the axis.
+  int64_t At(int64_t i) const { return (slab * length + i) * stride + column; }
+
+  int64_t slab;
+  int64_t column;
+  int64_t width;
+  int64_t length;
+  // 1 if the band is a single dense line.
+  int64_t stride;
+};
+
+using BandFloats = std::array<float, kBandWidth>;
+using BandSums = std::array<double, kBandWidth>;
+
+// Calls `work` with each band of x, and the starts of x and y as FP32.
+void ForEachBand(const Tensor& x, int64_t dim, Tensor& y, Context& context,
+                 absl::FunctionRef<void(const Band&, const float*, float*)> work) {
+  const std::span<const int64_t> shape = x.shape();
+  const int axis = AxisAt(dim, shape.size());
+  const int64_t length = shape[axis];
+  const int64_t stride = Product(shape.subspan(axis + 1));
+  const int64_t across = (stride + kBandWidth - 1) / kBandWidth;
+  const Tensor wide = Widened(x, DType::kFp32, context);
+  const float* in = wide.values<float>().data();
+  WriteFloats(y, context, [&](float* out) {
+    Divide(context.threads, Product(shape.first(axis)) * across,
+           length * std::min(stride, kBandWidth), [&](int64_t begin, int64_t end) {
+             for (int64_t i = begin; i < end; ++i) {
+               const int64_t column = across == 1 ? 0 : i % across * kBandWidth;
+               work({across == 1 ? i : i / across, column, std::min(kBandWidth, stride - column),
+                     length, stride},
+                    in, out);
+             }
+           });
+  });
+}
+
+// For an op whose y is like x.
+absl::StatusOr<Outline> OutlineAlong(const TensorSpec& x, int64_t dim) {
+  ABSL_RETURN_IF_ERROR(CheckFloat(x));
+  ABSL_RETURN_IF_ERROR(FindAxis("dim", dim, x).status());
+  return Outline{.outputs = {{"y", x}}, .in_place = "x", .scratch_bytes = 2 * WideningBytes(x)};
+}
+
+int64_t SoftmaxDim(const v1::Op& op) {
+  const v1::Softmax& softmax = op.has_softmax() ? op.softmax() : op.log_softmax();
+  return softmax.has_dim() ? softmax.dim() : -1;
+}
+
+absl::StatusOr<Outline> InferSoftmax(const v1::Op& op, const NamedSpecs& tensors,
+                                     const OpLimits& /*limits*/) {
+  return OutlineAlong(tensors.at("x"), SoftmaxDim(op));
+}
+
+void SoftmaxAcross(const Loops& loops, bool log, const Band& band, const float* x, float* y) {
+  const int64_t width = band.width;
+  BandFloats top;
+  BandFloats terms;
+  BandSums sums;
+  std::fill_n(top.data(), width, kNoMaximum);
+  std::fill_n(sums.data(), width, 0);
+  for (int64_t i = 0; i < band.length; ++i) {
+    loops.combine(Operation::kMax, {top.data()}, {x + band.At(i)}, top.data(), width);
+  }
+  for (int64_t i = 0; i < band.length; ++i) {
+    float* row = y + band.At(i);
+    float* powers = log ? terms.data() : row;
+    loops.combine(Operation::kSub, {x + band.At(i)}, {top.data()}, row, width);
+    loops.activate(Function::kExp, 0, row, powers, width);
+    loops.accumulate(/*squares=*/false, powers, sums.data(), width);
+  }
+  for (int64_t i = 0; i < width; ++i) terms[i] = log ? -std::log(sums[i]) : 1 / sums[i];
+  for (int64_t i = 0; i < band.length; ++i) {
+    float* row = y + band.At(i);
+    loops.combine(log ? Operation::kAdd : Operation::kMul, {row}, {terms.data()}, row, width);
+  }
+}
+
+void FillSoftmax(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  const Loops& loops = LoopsForThisCpu();
+  const bool log = op.has_log_softmax();
+  ForEachBand(inputs.at("x"), SoftmaxDim(op), y, context,
+              [&](const Band& band, const float* in, float* out) {
+                if (band.stride > 1) return SoftmaxAcross(loops, log, band, in, out);
+                loops.softmax(log, in + band.At(0), out + band.At(0), band.length);
+              });
+}
+
+int64_t L2Dim(const v1::L2Normalize& l2) { return l2.has_dim() ? l2.dim() : -1; }
+float L2Epsilon(const v1::L2Normalize& l2) { return l2.has_epsilon() ? l2.epsilon() : 1e-12F; }
+
+absl::StatusOr<Outline> InferL2(const v1::Op& op, const NamedSpecs& tensors,
+                                const OpLimits& /*limits*/) {
+  if (const float epsilon = L2Epsilon(op.l2_normalize()); !std::isfinite(epsilon) || epsilon < 0) {
+    return Invalid("epsilon is ", epsilon, ", but must be finite and not negative");
+  }
+  return OutlineAlong(tensors.at("x"), L2Dim(op.l2_normalize()));
+}
+
+void NormalizeBand(const Loops& loops, double epsilon, const Band& band, const float* x, float* y) {
+  // std::max keeps a NaN that comes first.
+  const auto divisor = [&](double squares) -> float {
+    return std::max(std::sqrt(squares), epsilon);
+  };
+  if (band.stride == 1) {
+    const float norm = divisor(loops.sum(/*squares=*/true, x + band.At(0), band.length));
+    return loops.combine(Operation::kDiv, {x + band.At(0)}, {&norm, /*repeated=*/true},
+                         y + band.At(0), band.length);
+  }
+  BandSums sums;
+  BandFloats norms;
+  std::fill_n(sums.data(), band.width, 0);
+  for (int64_t i = 0; i < band.length; ++i) {
+    loops.accumulate(/*squares=*/true, x + band.At(i), sums.data(), band.width);
+  }
+  std::transform(sums.data(), sums.data() + band.width, norms.data(), divisor);
+  for (int64_t i = 0; i < band.length; ++i) {
+    loops.combine(Operation::kDiv, {x + band.At(i)}, {norms.data()}, y + band.At(i), band.width);
+  }
+}
+
+void FillL2(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  const Loops& loops = LoopsForThisCpu();
+  const float epsilon = L2Epsilon(op.l2_normalize());
+  ForEachBand(inputs.at("x"), L2Dim(op.l2_normalize()), y, context,
+              [&](const Band& band, const float* in, float* out) {
+                NormalizeBand(loops, epsilon, band, in, out);
+              });
+}
+
+const v1::Reduction& ReductionOf(const v1::Op& op) {
+  return op.has_max_dim() ? op.max_dim() : op.mean_dim();
+}
+
+Ports ReductionPorts(const v1::Op& /*op*/) {
+  return {{"x"}, {.name = "mask_pad", .optional = true}, {.name = "mask_keep", .optional = true}};
+}
+
+absl::StatusOr<Outline> InferReduction(const v1::Op& op, const NamedSpecs& tensors,
+                                       const OpLimits& /*limits*/) {
+  const v1::Reduction& reduction = ReductionOf(op);
+  const TensorSpec& x = tensors.at("x");
+  ABSL_RETURN_IF_ERROR(CheckFloat(x));
+  if (!reduction.has_dim()) return Invalid("dim is required");
+  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", reduction.dim(), x));
+  const Shape masked(x.shape.begin(), x.shape.begin() + axis + 1);
+  ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_pad", masked));
+  ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_keep", masked));
+  const bool has_mask = tensors.size() > 1;
+  if (op.has_max_dim() && !has_mask && x.shape[axis] == 0) {
+    return Invalid("axis ", axis, " of x ", FormatShape(x.shape), " is empty, and has no maximum");
+  }
+  TensorSpec y = x;
+  y.shape[axis] = 1;
+  if (reduction.has_keep_dim() && !reduction.keep_dim()) y.shape.erase(y.shape.begin() + axis);
+  const size_t mask_bytes = has_mask ? std::max<int64_t>(Product(masked), 0) : 0;
+  return Outline{.outputs = {{"y", y}},
+                 .scratch_bytes = WideningBytes(x) + WideningBytes(y) + mask_bytes};
+}
+
+// Calls `take(start, count)` with each run of steps that `hidden`, which may be null, leaves in.
+template <typename Take>
+void ForEachVisible(const Band& band, const uint8_t* hidden, Take take) {
+  if (hidden == nullptr) return take(0, band.length);
+  const uint8_t* first = hidden + band.slab * band.length;
+  const uint8_t* last = first + band.length;
+  for (const uint8_t* start = std::find(first, last, 0); start != last;) {
+    const uint8_t* end = std::find(start, last, 1);
+    take(start - first, end - start);
+    start = std::find(end, last, 0);
+  }
+}
+
+void MaxOfBand(const Loops& loops, const Band& band, const uint8_t* hidden, const float* x,
+               float* y) {
+  std::fill_n(y, band.width, kNoMaximum);
+  ForEachVisible(band, hidden, [&](int64_t start, int64_t count) {
+    if (band.stride == 1) {
+      const float largest = loops.maximum(x + band.At(start), count);
+      if (largest > *y || std::isnan(largest)) *y = largest;
+      return;
+    }
+    for (int64_t i = start; i < start + count; ++i) {
+      loops.combine(Operation::kMax, {y}, {x + band.At(i)}, y, band.width);
+    }
+  });
+}
+
+void MeanOfBand(const Loops& loops, const Band& band, const uint8_t* hidden, const float* x,
+                float* y) {
+  BandSums sums;
+  std::fill_n(sums.data(), band.width, 0);
+  int64_t visible = 0;
+  ForEachVisible(band, hidden, [&](int64_t start, int64_t count) {
+    visible += count;
+    if (band.stride == 1) {
+      sums[0] += loops.sum(/*squares=*/false, x + band.At(start), count);
+      return;
+    }
+    for (int64_t i = start; i < start + count; ++i) {
+      loops.accumulate(/*squares=*/false, x + band.At(i), sums.data(), band.width);
+    }
+  });
+  // The mean of nothing is 0 under a mask, as in sentence-transformers, and else NaN, as in
+  // PyTorch.
+  const double share = visible > 0         ? 1.0 / visible
+                       : hidden != nullptr ? 0
+                                           : std::numeric_limits<double>::quiet_NaN();
+  for (int64_t i = 0; i < band.width; ++i) y[i] = sums[i] * share;
+}
+
+void FillReduction(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  const Loops& loops = LoopsForThisCpu();
+  Buffer mask;
+  if (inputs.size() > 1) {
+    const size_t count =
+        inputs.at(inputs.contains("mask_pad") ? "mask_pad" : "mask_keep").elements();
+    mask = context.buffers.Allocate(count);
+    ReadPadding(inputs, 0, {reinterpret_cast<uint8_t*>(mask.get()), count});
+  }
+  const auto* hidden = reinterpret_cast<const uint8_t*>(mask.get());
+  const auto reduce = op.has_max_dim() ? MaxOfBand : MeanOfBand;
+  ForEachBand(inputs.at("x"), ReductionOf(op).dim(), y, context,
+              [&](const Band& band, const float* in, float* out) {
+                reduce(loops, band, hidden, in, out + band.slab * band.stride + band.column);
+              });
+}
+
+}  // namespace
+}  // namespace kiln::array
+
+namespace kiln {
+
+const OpDefinition kSoftmax = {array::OnlyX, array::InferSoftmax,
+                               array::Prepare<array::FillSoftmax>};
+const OpDefinition kLogSoftmax = {array::OnlyX, array::InferSoftmax,
+                                  array::Prepare<array::FillSoftmax>};
+const OpDefinition kL2Normalize = {array::OnlyX, array::InferL2, array::Prepare<array::FillL2>};
+const OpDefinition kMaxDim = {array::ReductionPorts, array::InferReduction,
+                              array::Prepare<array::FillReduction>};
+const OpDefinition kMeanDim = {array::ReductionPorts, array::InferReduction,
+                               array::Prepare<array::FillReduction>};
+
+}  // namespace kiln

@@ -1,0 +1,160 @@
+// The ops that change only a shape: squeeze, unsqueeze, flatten and reshape. In place they do
+// nothing.
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "core/ops/array/definition.h"
+#include "core/ops/array/walk.h"
+#include "core/ops/definitions.h"
+
+namespace kiln::array {
+namespace {
+
+// NumPy's limit. --max-rank bounds only the tensors that are sent.
+constexpr int kMostAxes = 64;
+
+Outline Reshaped(const TensorSpec& x, Shape shape) {
+  return {.outputs = {{"y", {x.dtype, std::move(shape)}}}, .in_place = "x"};
+}
+
+absl::StatusOr<Outline> InferSqueeze(const v1::Op& op, const NamedSpecs& tensors,
+                                     const OpLimits& /*limits*/) {
+  const TensorSpec& x = tensors.at("x");
+  if (!op.squeeze().has_dim()) return Invalid("dim is required");
+  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", op.squeeze().dim(), x));
+  if (!SizesMatch(x.shape[axis], 1)) {
+    return Invalid("axis ", axis, " of x ", FormatShape(x.shape), " must have size 1");
+  }
+  Shape shape = x.shape;
+  shape.erase(shape.begin() + axis);
+  return Reshaped(x, std::move(shape));
+}
+
+absl::StatusOr<Outline> InferUnsqueeze(const v1::Op& op, const NamedSpecs& tensors,
+                                       const OpLimits& /*limits*/) {
+  const TensorSpec& x = tensors.at("x");
+  if (!op.unsqueeze().has_dim()) return Invalid("dim is required");
+  const int64_t dim = op.unsqueeze().dim();
+  if (dim < -x.rank() - 1 || dim > x.rank()) {
+    return Invalid("dim is ", dim, ", but for x ", FormatShape(x.shape), " must be from ",
+                   -x.rank() - 1, " to ", x.rank());
+  }
+  Shape shape = x.shape;
+  shape.insert(shape.begin() + AxisAt(dim, x.rank() + 1), 1);
+  return Reshaped(x, std::move(shape));
+}
+
+absl::StatusOr<Outline> InferFlatten(const v1::Op& op, const NamedSpecs& tensors,
+                                     const OpLimits& /*limits*/) {
+  const v1::Flatten& flatten = op.flatten();
+  const TensorSpec& x = tensors.at("x");
+  ABSL_ASSIGN_OR_RETURN(
+      const int first, FindAxis("start_dim", flatten.has_start_dim() ? flatten.start_dim() : 1, x));
+  ABSL_ASSIGN_OR_RETURN(const int last,
+                        FindAxis("end_dim", flatten.has_end_dim() ? flatten.end_dim() : -1, x));
+  if (first > last) return Invalid("start_dim is axis ", first, ", after end_dim, axis ", last);
+  Shape shape = x.shape;
+  shape[last] = Product(std::span(x.shape).subspan(first, last - first + 1));
+  shape.erase(shape.begin() + first, shape.begin() + last);
+  return Reshaped(x, std::move(shape));
+}
+
+// The size for the -1 among `wanted`, if they have one, so that they hold as much as `given`.
+absl::StatusOr<int64_t> SizeLeftOver(Shape given, Shape wanted, bool has_free_size) {
+  TensorSpec known{DType::kBool, wanted};
+  std::ranges::replace(known.shape, kUnknownSize, 1);
+  if (!known.CheckedBytes().ok()) return Invalid("its size overflows");
+  if (has_free_size && Product(given) == 0 && Product(wanted) == 0) {
+    // Any size would do for an empty batch, which gets that of a batch of one.
+    std::ranges::replace(given, 0, 1);
+    std::ranges::replace(wanted, 0, 1);
+  }
+  const int64_t total = Product(given);
+  const int64_t part = Product(wanted);
+  if (total == kUnknownSize || part == kUnknownSize) return kUnknownSize;
+  if (has_free_size ? part == 0 || total % part != 0 : total != part) {
+    return Invalid("the numbers of elements differ");
+  }
+  return has_free_size ? total / part : 1;
+}
+
+absl::Status CheckReshape(const v1::Reshape& reshape, bool has_like) {
+  const auto& shape = reshape.shape();
+  if (shape.empty() && !has_like) return Invalid("it needs a shape, or the input like");
+  if (shape.size() > kMostAxes) {
+    return Invalid("shape has ", shape.size(), " sizes, but may have at most ", kMostAxes);
+  }
+  if (std::ranges::count(shape, -1) > 1 ||
+      std::ranges::any_of(shape, [](int64_t size) { return size < -1; })) {
+    return Invalid("shape is ", FormatShape(shape), ", but its only negative size may be one -1");
+  }
+  const int64_t copied = std::ranges::count(shape, 0);
+  if (!reshape.like_dims().empty() && reshape.like_dims_size() != copied) {
+    return Invalid("like_dims has ", reshape.like_dims_size(), " axes, but shape ",
+                   FormatShape(shape), " copies ", copied);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Outline> InferReshape(const v1::Op& op, const NamedSpecs& tensors,
+                                     const OpLimits& /*limits*/) {
+  const v1::Reshape& reshape = op.reshape();
+  const TensorSpec& x = tensors.at("x");
+  const TensorSpec* like = tensors.Find("like");
+  ABSL_RETURN_IF_ERROR(CheckReshape(reshape, like != nullptr));
+  const TensorSpec& model = like != nullptr ? *like : x;
+  Shape shape(reshape.shape().begin(), reshape.shape().end());
+  if (shape.empty()) shape.assign(model.rank(), 0);
+  // A size that is copied from x cancels, so that the rest can be worked out without it.
+  Shape given = x.shape;
+  Shape wanted;
+  int64_t* free_size = nullptr;
+  for (int i = 0, copies = 0; i < shape.size(); ++i) {
+    if (shape[i] == -1) {
+      free_size = &shape[i];
+      continue;
+    }
+    if (shape[i] == 0) {
+      const int64_t dim = reshape.like_dims().empty() ? i : reshape.like_dims(copies++);
+      if (dim < -model.rank() || dim >= model.rank()) {
+        return Invalid("size ", i, " of shape copies axis ", dim, ", which ",
+                       like != nullptr ? "like " : "x ", FormatShape(model.shape), " lacks");
+      }
+      const int axis = AxisAt(dim, model.rank());
+      shape[i] = model.shape[axis];
+      if (like == nullptr && std::exchange(given[axis], 1) == shape[i]) continue;
+    }
+    wanted.push_back(shape[i]);
+  }
+  const absl::StatusOr<int64_t> left = SizeLeftOver(given, wanted, free_size != nullptr);
+  if (!left.ok()) {
+    return Invalid("x ", FormatShape(x.shape), " cannot take the shape ", FormatShape(shape), ": ",
+                   left.status().message());
+  }
+  if (free_size != nullptr) *free_size = *left;
+  return Reshaped(x, std::move(shape));
+}
+
+Ports ReshapePorts(const v1::Op& /*op*/) { return {{"x"}, {.name = "like", .optional = true}}; }
+
+void FillSame(const v1::Op& /*op*/, const NamedTensors& inputs, Tensor& y, Context& context) {
+  Copy({{y.elements(), 1, 1}}, y.dtype(), inputs.at("x").bytes().data(), y.mutable_bytes().data(),
+       context.threads);
+}
+
+}  // namespace
+}  // namespace kiln::array
+
+namespace kiln {
+
+const OpDefinition kFlatten = {array::OnlyX, array::InferFlatten, array::Prepare<array::FillSame>};
+const OpDefinition kReshape = {array::ReshapePorts, array::InferReshape,
+                               array::Prepare<array::FillSame>};
+const OpDefinition kSqueeze = {array::OnlyX, array::InferSqueeze, array::Prepare<array::FillSame>};
+const OpDefinition kUnsqueeze = {array::OnlyX, array::InferUnsqueeze,
+                                 array::Prepare<array::FillSame>};
+
+}  // namespace kiln

@@ -1,0 +1,139 @@
+#include "core/ops/array/walk.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "core/ops/array/loops.h"
+#include "core/ops/parallel.h"
+
+namespace kiln::array {
+namespace {
+
+// Reads along `columns`, which is dense in the source, and writes along `rows`, which is dense in
+// the target, in tiles that stay in the first cache.
+template <typename T>
+void CopyTransposed(Axes outer, Axis rows, Axis columns, const T* from, T* to, int threads) {
+  constexpr int64_t kSide = 64;
+  const auto side = [&](const Axis& other) {
+    return kSide * (kSide / std::min(kSide, other.size));
+  };
+  const int64_t height = side(columns);
+  const int64_t width = side(rows);
+  const int64_t down = (rows.size + height - 1) / height;
+  const int64_t across = (columns.size + width - 1) / width;
+  outer.push_back({down * across, 0, 0});
+  const Loops& loops = LoopsForThisCpu();
+  const int64_t area = std::min(height, rows.size) * std::min(width, columns.size);
+  ForEachStretch(outer, area, threads, [&](const Stretch& tiles) {
+    for (int64_t tile = tiles.index; tile < tiles.index + tiles.count; ++tile) {
+      // The shorter side is finished first, so that one of the two tensors is swept in order.
+      const int64_t row = (down < across ? tile % down : tile / across % down) * height;
+      const int64_t column = (down < across ? tile / down % across : tile % across) * width;
+      const T* source = from + tiles.a + row * rows.a + column;
+      T* target = to + tiles.b + column * columns.b + row;
+      const int64_t row_count = std::min(height, rows.size - row);
+      const int64_t column_count = std::min(width, columns.size - column);
+      if constexpr (std::is_same_v<T, uint32_t>) {
+        loops.transpose(source, rows.a, target, columns.b, row_count, column_count);
+      } else {
+        for (int64_t c = 0; c < column_count; ++c) {
+          for (int64_t r = 0; r < row_count; ++r)
+            target[c * columns.b + r] = source[r * rows.a + c];
+        }
+      }
+    }
+  });
+}
+
+template <typename T>
+void CopyAs(Axes axes, const std::byte* from_bytes, std::byte* to_bytes, int threads) {
+  const auto* from = reinterpret_cast<const T*>(from_bytes);
+  auto* to = reinterpret_cast<T*>(to_bytes);
+  const Axis last = axes.back();
+  const auto* dense = std::ranges::find(axes, 1, &Axis::a);
+  if (last.a != 1 && last.b == 1 && dense != axes.end()) {
+    const Axis columns = *dense;
+    axes.erase(dense);
+    axes.pop_back();
+    return CopyTransposed(axes, last, columns, from, to, threads);
+  }
+  ForEachStretch(axes, 1, threads, [&](const Stretch& run) {
+    if (last.a == 1 && last.b == 1) {
+      std::copy_n(from + run.a, run.count, to + run.b);
+    } else {
+      for (int64_t i = 0; i < run.count; ++i) to[run.b + i * last.b] = from[run.a + i * last.a];
+    }
+  });
+}
+
+}  // namespace
+
+void Divide(int threads, int64_t count, int64_t weight,
+            absl::FunctionRef<void(int64_t begin, int64_t end)> work) {
+  ParallelFor(static_cast<int>(std::min<int64_t>(threads, count * weight / kGrain)), count, work);
+}
+
+Shape StridesOf(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t i = shape.size(); i > 1; --i) strides[i - 2] = strides[i - 1] * shape[i - 1];
+  return strides;
+}
+
+Axes Simplified(const Axes& axes) {
+  Axes fewer;
+  for (const Axis& axis : axes) {
+    if (axis.size == 1) continue;
+    if (!fewer.empty() && fewer.back().a == axis.size * axis.a &&
+        fewer.back().b == axis.size * axis.b) {
+      fewer.back() = {fewer.back().size * axis.size, axis.a, axis.b};
+    } else {
+      fewer.push_back(axis);
+    }
+  }
+  if (fewer.empty()) fewer.push_back({1, 1, 1});
+  return fewer;
+}
+
+void ForEachStretch(const Axes& axes, int64_t weight, int threads,
+                    absl::FunctionRef<void(const Stretch&)> visit) {
+  int64_t total = 1;
+  for (const Axis& axis : axes) total *= axis.size;
+  Divide(threads, total, weight, [&](int64_t begin, int64_t end) {
+    const int last = static_cast<int>(axes.size()) - 1;
+    Shape place(axes.size());
+    Stretch run{begin, 0, 0, 0};
+    const auto move = [&](int axis, int64_t steps) {
+      place[axis] += steps;
+      run.a += steps * axes[axis].a;
+      run.b += steps * axes[axis].b;
+    };
+    int64_t rest = begin;
+    for (int axis = last; axis >= 0; rest /= axes[axis--].size) move(axis, rest % axes[axis].size);
+    for (; run.index < end; run.index += run.count) {
+      run.count = std::min(axes[last].size - place[last], end - run.index);
+      visit(run);
+      move(last, -place[last]);
+      for (int axis = last - 1; axis >= 0; --axis) {
+        move(axis, 1);
+        if (place[axis] < axes[axis].size) break;
+        move(axis, -place[axis]);
+      }
+    }
+  });
+}
+
+void Copy(const Axes& axes, DType dtype, const std::byte* from, std::byte* to, int threads) {
+  if (from == to) return;
+  switch (ElementSize(dtype)) {
+    case 1:
+      return CopyAs<uint8_t>(Simplified(axes), from, to, threads);
+    case 2:
+      return CopyAs<uint16_t>(Simplified(axes), from, to, threads);
+    case 4:
+      return CopyAs<uint32_t>(Simplified(axes), from, to, threads);
+    default:
+      return CopyAs<uint64_t>(Simplified(axes), from, to, threads);
+  }
+}
+
+}  // namespace kiln::array
