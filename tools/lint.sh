@@ -41,6 +41,8 @@ check '\.proto$' protos
 check '^(dev|\.ci/run|.*\.sh)$' shellcheck
 check '\.py$' ruff check --quiet
 check '\.py$' ruff format --quiet --diff
+# A part of the Python client is generated.
+python client/python/generate.py
 check '\.py$' types
 check '\.rs$' rustfmt --edition 2024 --check
 check '(\.rs|/Cargo\.toml)$' clippy

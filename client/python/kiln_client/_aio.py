@@ -1,0 +1,211 @@
+"""The client for asyncio.
+
+Ops and models run on gRPC's own asyncio channels. The calls that manage a server, some of which
+read and write files, are the blocking client's, on a thread.
+"""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
+
+import grpc
+import grpc.aio
+
+from . import _wire
+from ._client import Client
+from ._connection import Cancellation, Deadline, cancellation
+from ._endpoint import Tls
+from ._errors import KilnError, UnavailableError, from_grpc
+from ._models import TensorInfo
+from ._requests import DESCRIBE, Caller, OpOutput, Request
+from ._stream import Stream
+from ._tensors import Result
+from ._training import TrainingRun
+
+P = ParamSpec("P")
+T = TypeVar("T")
+B = TypeVar("B")
+Later = Coroutine[Any, Any, T]
+
+
+async def _on_thread(work: Callable[[], T]) -> T:
+    """Cancelling this cancels the call that `work` is making."""
+    watcher = Cancellation()
+
+    def watched() -> T:
+        cancellation.set(watcher)
+        return work()
+
+    try:
+        return await asyncio.to_thread(watched)
+    finally:
+        watcher.cancel()
+
+
+class _Wrapper(Generic[B]):
+    _blocking: B
+
+
+def _awaitable(
+    method: Callable[Concatenate[B, P], T],
+) -> Callable[Concatenate[_Wrapper[B], P], Later[T]]:
+    @functools.wraps(method)
+    async def wrapper(self: _Wrapper[B], /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await _on_thread(lambda: method(self._blocking, *arguments, **options))
+
+    return wrapper
+
+
+class AsyncTrainingRun(_Wrapper[TrainingRun]):
+    """A TrainingRun whose calls are awaited. A step that is cancelled may have been taken."""
+
+    def __init__(self, run: TrainingRun) -> None:
+        self._blocking = run
+        self.model = run.model
+        self.id = run.id
+        self.config = run.config
+        self.parameters: dict[str, TensorInfo] = run.parameters
+
+    @property
+    def step(self) -> int:
+        return self._blocking.step
+
+    @property
+    def base_version(self) -> int:
+        return self._blocking.base_version
+
+    @property
+    def base_step(self) -> int:
+        return self._blocking.base_step
+
+    step_gradients = _awaitable(TrainingRun.step_gradients)
+    step_norm = _awaitable(TrainingRun.step_norm)
+    publish = _awaitable(TrainingRun.publish)
+    get = _awaitable(TrainingRun.get)
+    stop = _awaitable(TrainingRun.stop)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await _on_thread(self._blocking.__exit__)
+
+
+def _with_async_run(
+    method: Callable[Concatenate[Client, P], TrainingRun],
+) -> Callable[Concatenate[Client, P], AsyncTrainingRun]:
+    @functools.wraps(method)
+    def wrapper(client: Client, /, *arguments: P.args, **options: P.kwargs) -> AsyncTrainingRun:
+        return AsyncTrainingRun(method(client, *arguments, **options))
+
+    return wrapper
+
+
+class AsyncStream(Caller[Later[OpOutput], Later[Result]]):
+    """A Stream whose requests are awaited. Gather them, or make them tasks, to overlap them."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+
+    async def _run(self, request: Request) -> object:
+        if request.question() is None:
+            future = self._stream._run(request)
+        else:
+            future = await asyncio.to_thread(self._stream._run, request)
+        return await asyncio.wrap_future(future)
+
+    def cancel(self) -> None:
+        """Ends it now. The unanswered requests fail with kiln_client.CancelledError."""
+        self._stream.cancel()
+
+    async def close(self) -> None:
+        """Takes no more requests, and waits for the answers to those so far."""
+        # Tasks that were made but have not started are among those so far.
+        await asyncio.sleep(0)
+        try:
+            await asyncio.to_thread(self._stream.close)
+        finally:
+            self.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is not None:
+            self.cancel()
+        await self.close()
+
+
+class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
+    """A Client whose calls are awaited. Cancelling a task cancels its call."""
+
+    def __init__(
+        self,
+        address: str | None = None,
+        *,
+        token: str | None = None,
+        tls: Tls | bool = False,
+        timeout: float | None = None,
+    ) -> None:
+        """The arguments are Client's. It needs no running event loop."""
+        self._blocking = Client(address, token=token, tls=tls, timeout=timeout)
+        self._connection = self._blocking._connection
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._channels: list[Any] = []
+
+    async def close(self) -> None:
+        """Cancels the calls in progress, and closes the connections."""
+        await asyncio.to_thread(self._blocking.close)
+        for channel in self._channels:
+            await channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _send(self, path: str, request: bytes, deadline: Deadline, wait: bool) -> bytes:
+        endpoint = self._connection.endpoint
+        # A channel belongs to the loop that it was made in.
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            self._channels = [endpoint.open(route, api=grpc.aio) for route in endpoint.routes]
+            self._loop = loop
+        failure: KilnError
+        for channel in self._channels:
+            try:
+                reply: bytes = await channel.unary_unary(path)(
+                    request,
+                    timeout=deadline.left(),
+                    metadata=endpoint.metadata,
+                    wait_for_ready=wait,
+                )
+                return reply
+            except grpc.RpcError as error:
+                failure = from_grpc(error)
+            if not isinstance(failure, UnavailableError):
+                break
+        raise failure
+
+    async def _run(self, request: Request) -> object:
+        deadline, wait = self._connection.deadline(request.timeout), request.wait_for_ready
+        answer = None
+        if (question := request.question()) is not None:
+            answer = await self._send(DESCRIBE, question, deadline, wait)
+        message = _wire.join(request.encode(answer))
+        return request.decode(await self._send(request.path, message, deadline, wait))
+
+    def stream(self, *, timeout: float | None = None, wait_for_ready: bool = False) -> AsyncStream:
+        """Opens a stream. `timeout` is for the whole of it, and by default there is none."""
+        return AsyncStream(self._blocking.stream(timeout=timeout, wait_for_ready=wait_for_ready))
+
+    ready = _awaitable(Client.ready)
+    models = _awaitable(Client.models)
+    describe = _awaitable(Client.describe)
+    load = _awaitable(Client.load)
+    unload = _awaitable(Client.unload)
+    upload = _awaitable(Client.upload)
+    export = _awaitable(Client.export)
+    train = _awaitable(_with_async_run(Client.train))
+    find_run = _awaitable(_with_async_run(Client.find_run))

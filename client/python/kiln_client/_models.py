@@ -1,0 +1,117 @@
+"""What a server says of its models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ._errors import UnimplementedError
+from ._tensors import DTYPES, DType
+from ._wire import enum_name
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """One version of a model."""
+
+    name: str
+    version: int
+    # "READY", "FAILED", "LOADING" or "UNLOADED".
+    state: str
+    # Why it FAILED; or, if it is READY, why a change to its files was not taken up.
+    error: str
+    # Whether infer() runs it.
+    has_graph: bool
+    # Whether ops may use its weights.
+    exposes_modules: bool
+    # An estimate of the memory that it holds.
+    bytes: int
+
+    @classmethod
+    def _of(cls, message: Any) -> Self:
+        return cls(
+            message.name,
+            message.version,
+            enum_name(message, "state"),
+            message.error,
+            message.has_graph,
+            message.exposes_modules,
+            message.bytes,
+        )
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    dtype: DType
+    # -1 is a size that each request chooses.
+    shape: tuple[int, ...]
+    # Either empty or a name for each axis.
+    axes: tuple[str, ...]
+
+
+def tensor_infos(messages: Any) -> dict[str, TensorInfo]:
+    infos = {}
+    for each in messages:
+        if (name := enum_name(each, "dtype")) not in DTYPES:
+            raise UnimplementedError(f"{each.name} has the type {name}, which is not known here")
+        infos[each.name] = TensorInfo(DTYPES[name], tuple(each.shape), tuple(each.axes))
+    return infos
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    """One step of a graph, as the planner has left it."""
+
+    op: str
+    # The manifest's nodes that it stands for.
+    nodes: str
+    notes: tuple[str, ...]
+    # oneDNN's name for what runs it, or empty where Kiln's own code does.
+    implementation: str
+    # Over Description.timed_runs.
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Description:
+    summary: ModelSummary
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    # The record's tensors by path, if its modules are exposed.
+    weights: dict[str, TensorInfo]
+    # What loading it gave reason to doubt.
+    warnings: tuple[str, ...]
+    # The type in which its graph multiplies on this server, such as "FP32".
+    precision: str | None
+    # If the plan was asked for.
+    steps: tuple[PlanStep, ...]
+    # 0 means that the steps' times are from the run that warmed the model.
+    timed_runs: int
+
+    @classmethod
+    def _of(cls, message: Any) -> Self:
+        return cls(
+            ModelSummary._of(message.summary),
+            tensor_infos(message.inputs),
+            tensor_infos(message.outputs),
+            tensor_infos(message.weights),
+            tuple(message.warnings),
+            enum_name(message, "precision") if message.precision else None,
+            tuple(
+                PlanStep(step.op, step.nodes, tuple(step.notes), step.implementation, step.seconds)
+                for step in message.steps
+            ),
+            message.timed_runs,
+        )
+
+
+@dataclass(frozen=True)
+class Uploaded:
+    version: int
+    # False if the pin, or a newer version, keeps it from serving.
+    serving: bool
+
+
+@dataclass(frozen=True)
+class Exported:
+    version: int
+    files: tuple[Path, ...]

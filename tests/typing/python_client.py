@@ -1,0 +1,41 @@
+"""What a user's type checker makes of the Python client. ./dev lint checks this; nothing runs it.
+
+A line that must be refused is marked as ignored, and strict mypy fails on a needless mark.
+"""
+
+from concurrent.futures import Future
+from pathlib import Path
+from typing import assert_type
+
+import kiln_client as kc
+import numpy as np
+
+
+def blocking(client: kc.Client, x: kc.Array) -> kc.Array:
+    y = client.layer_norm(x, weights="model:norm", epsilon=1e-6, gamma=[1.0, 2.0], timeout=1)
+    client.conv2d(x, weight=x, bias=x, stride=2, fusion={"after": {"kind": "RELU"}})
+    client.quantize(x)["result_min"].item()
+    assert_type(client.infer("model", x=x), kc.Result)
+    assert_type(client.infer("model", {"x": x, "mask": [1, 0]})["y"], kc.Array)
+    assert_type(client.upload("model", Path("folder")).version, int)
+    with client.stream() as stream:
+        assert_type(stream.infer("model", x), Future[kc.Result])
+    with client.train("model", parameters="*.norm.*") as run:
+        stepped = run.step_norm("layer_norm", "norm", x, target=x, learning_rate=0.1)
+        assert_type(stepped.loss, float | None)
+
+    client.layer_norm(x, epsilon="small")  # type: ignore[arg-type]
+    client.layer_norm(x, prop_kind="SIDEWAYS")  # type: ignore[arg-type]
+    client.layernorm(x)  # type: ignore[attr-defined]
+    client.load("model", pin=1.5)  # type: ignore[arg-type]
+    return np.abs(y).reshape(y.shape)
+
+
+async def awaited(client: kc.AsyncClient, x: kc.Array) -> kc.Array:
+    assert_type(await client.infer("model", x=x), kc.Result)
+    assert_type(await client.describe("model", plan=True), kc.Description)
+    async with await client.train("model") as run:
+        assert_type(await run.publish(keep=3), kc.Published)
+    await client.describe("model", version="1")  # type: ignore[arg-type]
+    async with client.stream() as stream:
+        return await stream.relu(await client.layer_norm(x))
