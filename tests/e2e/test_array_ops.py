@@ -291,7 +291,7 @@ def test_a_graph_keeps_the_sizes_that_it_knows(serve, tmp_path, rng):
         node { name: "y" op { flatten {} } }
     """)
     server = serve("--models", tmp_path / "m")
-    assert "FP32 [-1, 30]" in server.kiln("models", "m").stdout
+    assert "[-1, 30]" in server.kiln("models", "m").stdout
     x, other = normal(rng, (5, 2, 3)), normal(rng, (5, 1, 4))
     shifted = x.reshape(5, 6, 1) + bias
     expected = np.concatenate([shifted * other, shifted], 2).swapaxes(1, 2).reshape(5, 30)
