@@ -63,7 +63,15 @@ constexpr Row kTable[] = {
     {v1::Op::kTranspose, &kTranspose},
     {v1::Op::kUnsqueeze, &kUnsqueeze},
     // conv/
+    {v1::Op::kAdaptiveAvgPool1D, &kAdaptiveAvgPool1d},
+    {v1::Op::kAdaptiveAvgPool2D, &kAdaptiveAvgPool2d},
+    {v1::Op::kAvgPool1D, &kAvgPool1d},
+    {v1::Op::kAvgPool2D, &kAvgPool2d},
+    {v1::Op::kConv1D, &kConv1d},
+    {v1::Op::kConv2D, &kConv2d},
     {v1::Op::kConvTranspose1D, &kConvTranspose1d},
+    {v1::Op::kMaxPool1D, &kMaxPool1d},
+    {v1::Op::kMaxPool2D, &kMaxPool2d},
 };
 
 absl::Status CheckKnown(const google::protobuf::Message& message) {

@@ -1,4 +1,4 @@
-// Where the taps of a transposed convolution land. Plain values.
+// Intervals, and where the taps of a transposed convolution land. Plain values.
 
 #pragma once
 

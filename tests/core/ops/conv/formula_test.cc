@@ -5,12 +5,13 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
-#include <sstream>
 #include <thread>
 
 #include "absl/strings/str_split.h"
+#include "core/ops/conv/geometry.h"
 #include "core/ops/module.h"
 #include "core/tensor/convert.h"
+#include "tests/core/ops/conv/forms.h"
 #include "tests/core/ops/conv/layer.h"
 #include "tests/support/files.h"
 #include "tests/support/ops.h"
@@ -21,11 +22,6 @@ namespace {
 
 using enum DType;
 
-// The halves are summed in FP32 and rounded once, which costs half a unit in their last place.
-double Tolerance(DType dtype) {
-  return 1e-5 + (dtype == kBf16 ? 0x1p-8 : dtype == kFp16 ? 0x1p-11 : 0);
-}
-
 testing::AssertionResult FollowsFormula(OpRunner& runner, const Layer& layer,
                                         const NamedTensors& tensors) {
   const DType dtype = tensors.at("x").dtype();
@@ -34,16 +30,6 @@ testing::AssertionResult FollowsFormula(OpRunner& runner, const Layer& layer,
     return testing::AssertionFailure() << layer.Describe() << " made " << FormatShape(y.shape());
   }
   return IsClose(y, layer.Reference(tensors), Tolerance(dtype)) << " for " << layer.Describe();
-}
-
-// "2 1 : 5 6" is [[5], [6]].
-Tensor ParseTensor(DType dtype, const std::string& text) {
-  using Words = std::istream_iterator<double>;
-  std::istringstream words(text);
-  const Shape shape(Words{words}, Words{});
-  words.clear();
-  words.ignore();
-  return MakeTensor(dtype, shape, std::vector<double>(Words{words}, Words{}));
 }
 
 TEST(ConvTranspose1d, EqualsPyTorchInEveryType) {
@@ -63,15 +49,6 @@ TEST(ConvTranspose1d, EqualsPyTorchInEveryType) {
       EXPECT_TRUE(IsClose(y, Doubles(expected), 0)) << fields[0] << " in " << Name(dtype);
     }
   }
-}
-
-int64_t Between(int64_t least, int64_t most) {
-  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(least, most + 1));
-}
-
-// Mostly small, and now and then large enough to be cut into blocks.
-int64_t AnySize(int64_t small, int64_t large) {
-  return Between(1, Between(0, 3) == 3 ? large : small);
 }
 
 Layer AnyLayer() {
@@ -100,6 +77,23 @@ TEST(ConvTranspose1d, FollowsTheFormulaForAnyLayerAndTypes) {
     runner.threads = Between(1, 3);
     const auto result =
         FollowsFormula(runner, layer, Between(0, 1) == 0 ? all : NamedTensors{all[0], all[1]});
+    if (!result) RC_FAIL(result.message());
+  }));
+}
+
+TEST(ConvTranspose1d, FollowsTheFormulaInAnyLayoutWithAnyFusion) {
+  OpRunner runner;
+  EXPECT_TRUE(rc::check([&] {
+    Layer layer = AnyLayer();
+    if (Between(0, 2) > 0) {
+      // As in a vocoder, which makes it an ordinary convolution.
+      layer.groups = layer.dilation = 1;
+      layer.taps = DivideUp(layer.taps, layer.stride) * layer.stride;
+      layer.padding = std::min(layer.padding, (layer.length() + 2 * layer.padding) / 2);
+    }
+    const auto result = AnyForm(runner, /*fused=*/true)
+                            .Matches(runner, layer.Op(), layer.Tensors(), layer.output_shape(),
+                                     [&](const NamedTensors& t) { return layer.Reference(t); });
     if (!result) RC_FAIL(result.message());
   }));
 }

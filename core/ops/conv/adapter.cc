@@ -1,0 +1,223 @@
+#include "core/ops/conv/adapter.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "core/ops/conv/pieces.h"
+#include "core/ops/dnnl/convert.h"
+#include "core/ops/dnnl/fusion.h"
+#include "core/ops/dnnl/precision.h"
+#include "core/ops/dnnl/primitive.h"
+#include "core/ops/primitive_cache.h"
+
+namespace kiln {
+namespace {
+
+// A square of this side is transposed inside the L1 cache.
+constexpr int64_t kTransposedSide = 16;
+// The one length for which an activation is compiled.
+constexpr int64_t kActivatedElements = 2048;
+constexpr size_t kEltwiseBytes = 32 << 10;
+
+bool IsIdentity(const v1::Activation& activation) { return !EltwiseOf(activation).has_value(); }
+
+// One of the two is FP32.
+absl::Status Recast(const Tensor& from, Tensor& to, const Context& context) {
+  return ShareStretches(1, from.elements(), kWorkPerElement, context, [&](int64_t, Interval run) {
+    if (to.dtype() == DType::kFp32) {
+      ToFp32(from.dtype(), from.buffer().get() + run.begin * ElementSize(from.dtype()),
+             to.mutable_values<float>().data() + run.begin, run.size());
+    } else {
+      FromFp32(to.dtype(), from.values<float>().data() + run.begin,
+               to.buffer().get() + run.begin * ElementSize(to.dtype()), run.size());
+    }
+  });
+}
+
+Shape WithChannelsMoved(Shape shape, bool from_last) {
+  std::rotate(shape.begin() + 1, from_last ? shape.end() - 1 : shape.begin() + 2, shape.end());
+  return shape;
+}
+
+// Both are FP32.
+absl::Status MoveChannels(const Tensor& from, bool from_last, Tensor& to, const Context& context) {
+  if (from.elements() == 0) return absl::OkStatus();
+  const int64_t sample_elements = from.elements() / from.shape()[0];
+  const int64_t width = from_last ? from.shape().back() : sample_elements / from.shape()[1];
+  const int64_t height = sample_elements / width;
+  const int64_t across = DivideUp(width, kTransposedSide);
+  const auto transpose = [&](int64_t sample, Interval squares) {
+    const float* source = from.values<float>().data() + sample * sample_elements;
+    float* target = to.mutable_values<float>().data() + sample * sample_elements;
+    for (int64_t square = squares.begin; square < squares.end; ++square) {
+      const Interval rows = Piece(square / across, kTransposedSide, height);
+      const Interval columns = Piece(square % across, kTransposedSide, width);
+      for (int64_t j = columns.begin; j < columns.end; ++j) {
+#pragma GCC unroll 4
+        for (int64_t i = rows.begin; i < rows.end; ++i) {
+          target[j * height + i] = source[i * width + j];
+        }
+      }
+    }
+  };
+  return ShareStretches(from.shape()[0], DivideUp(height, kTransposedSide) * across,
+                        4 * kWorkPerElement * kTransposedSide * kTransposedSide, context,
+                        transpose);
+}
+
+Primitive CompileEltwise(Eltwise eltwise) {
+  const dnnl::memory::desc block({kActivatedElements}, dnnl::memory::data_type::f32,
+                                 dnnl::memory::format_tag::a);
+  return {dnnl::eltwise_forward::primitive_desc(CpuEngine(), dnnl::prop_kind::forward_inference,
+                                                eltwise.algorithm, block, block, eltwise.alpha, 0,
+                                                SharedAttributes()),
+          kEltwiseBytes};
+}
+
+// `to` = activation(`from` + `residual`), all FP32. `residual` may be null, and `from` may be `to`.
+absl::Status Activate(const v1::Activation& activation, const Tensor& from, const Tensor* residual,
+                      Tensor& to, Context& context) {
+  const std::optional<Rectifier> rectifier = RectifierOf(activation);
+  const auto rectify = [&](Interval run, float* target) {
+    Rectify(rectifier.value_or(Rectifier{}), from.values<float>().data() + run.begin,
+            residual != nullptr ? residual->values<float>().data() + run.begin : nullptr, target,
+            run.size());
+  };
+  float* const result = to.mutable_values<float>().data();
+  const int64_t count = from.elements();
+  if (rectifier.has_value()) {
+    return ShareStretches(1, count, kWorkPerElement, context,
+                          [&](int64_t, Interval run) { rectify(run, result + run.begin); });
+  }
+  PrimitiveCache::Key key = {"convolution's activation", {}};
+  AddToKey(activation, key);
+  const auto primitive =
+      context.primitives.Get(key, [&] { return CompileEltwise(*EltwiseOf(activation)); });
+  return SharePieces(DivideUp(count, kActivatedElements), 4 * kWorkPerElement * count, context,
+                     [&](PieceQueue& queue) {
+                       alignas(64) std::array<float, kActivatedElements> block = {};
+                       Execution execution(*primitive, context.buffers);
+                       execution.Bind(DNNL_ARG_SRC, block.data()).Bind(DNNL_ARG_DST, block.data());
+                       while (const std::optional<int64_t> piece = queue.Next()) {
+                         const Interval run = Piece(*piece, kActivatedElements, count);
+                         rectify(run, block.data());
+                         execution.Run();
+                         std::copy_n(block.data(), run.size(), result + run.begin);
+                       }
+                     });
+}
+
+class AdaptedKernel final : public Kernel {
+ public:
+  AdaptedKernel(std::unique_ptr<Kernel> kernel, Adaptation adaptation)
+      : kernel_(std::move(kernel)),
+        how_(std::move(adaptation)),
+        moves_channels_(how_.channels_last != how_.kernel_channels_last),
+        warning_(PrecisionWarning(RequestedPrecision(how_.fusion))) {}
+
+  absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
+                   Context& context) const override;
+
+ private:
+  // As FP32, in the kernel's layout.
+  absl::StatusOr<Tensor> Arrange(Tensor tensor, Context& context) const;
+  absl::StatusOr<Tensor> KernelInput(const Tensor& x, Context& context) const;
+  // Writes `y` from FP32 `sums` in the kernel's layout, which may be `y` itself.
+  absl::Status Deliver(Tensor sums, Tensor& y, Context& context) const;
+
+  const std::unique_ptr<Kernel> kernel_;
+  const Adaptation how_;
+  const bool moves_channels_;
+  const std::optional<Warning> warning_;
+};
+
+absl::StatusOr<Tensor> AdaptedKernel::Arrange(Tensor tensor, Context& context) const {
+  if (tensor.dtype() != DType::kFp32) {
+    Tensor wide = context.buffers.Allocate({DType::kFp32, tensor.shape()});
+    ABSL_RETURN_IF_ERROR(Recast(tensor, wide, context));
+    tensor = std::move(wide);
+  }
+  if (!moves_channels_) return tensor;
+  Tensor moved = context.buffers.Allocate(
+      {DType::kFp32, WithChannelsMoved(tensor.shape(), how_.channels_last)});
+  ABSL_RETURN_IF_ERROR(MoveChannels(tensor, how_.channels_last, moved, context));
+  return moved;
+}
+
+absl::StatusOr<Tensor> AdaptedKernel::KernelInput(const Tensor& x, Context& context) const {
+  ABSL_ASSIGN_OR_RETURN(Tensor input, Arrange(x, context));
+  if (!IsIdentity(how_.fusion.before())) {
+    Tensor activated = context.buffers.Allocate(input.spec());
+    ABSL_RETURN_IF_ERROR(Activate(how_.fusion.before(), input, nullptr, activated, context));
+    input = std::move(activated);
+  }
+  if (how_.kernel_input == DType::kFp32) return input;
+  Tensor narrow = context.buffers.Allocate({how_.kernel_input, input.shape()});
+  ABSL_RETURN_IF_ERROR(Recast(input, narrow, context));
+  return narrow;
+}
+
+absl::Status AdaptedKernel::Deliver(Tensor sums, Tensor& y, Context& context) const {
+  if (moves_channels_) {
+    Tensor moved =
+        y.dtype() == DType::kFp32 ? y : context.buffers.Allocate({DType::kFp32, y.shape()});
+    ABSL_RETURN_IF_ERROR(MoveChannels(sums, how_.kernel_channels_last, moved, context));
+    sums = std::move(moved);
+  }
+  return y.dtype() == DType::kFp32 ? absl::OkStatus() : Recast(sums, y, context);
+}
+
+absl::Status AdaptedKernel::Run(const NamedTensors& inputs, NamedTensors& outputs,
+                                Context& context) const {
+  if (warning_.has_value()) context.warnings.push_back(*warning_);
+  Tensor& y = outputs.at("y");
+  if (y.elements() == 0) return absl::OkStatus();
+
+  ABSL_ASSIGN_OR_RETURN(Tensor x, KernelInput(inputs.at("x"), context));
+  NamedTensors arranged = {{"x", std::move(x)}};
+  std::optional<Tensor> residual;
+  if (const Tensor* given = inputs.Find("residual")) {
+    ABSL_ASSIGN_OR_RETURN(residual, Arrange(*given, context));
+    if (!how_.fusion.residual()) arranged.Add("residual", *residual);
+  }
+  Tensor sums = y;
+  if (moves_channels_ || y.dtype() != DType::kFp32) {
+    sums = context.buffers.Allocate(
+        {DType::kFp32,
+         moves_channels_ ? WithChannelsMoved(y.shape(), how_.channels_last) : y.shape()});
+  }
+  NamedTensors results = {{"y", sums}};
+  ABSL_RETURN_IF_ERROR(kernel_->Run(arranged, results, context));
+
+  if (how_.fusion.residual() || !IsIdentity(how_.fusion.after())) {
+    ABSL_RETURN_IF_ERROR(Activate(how_.fusion.after(), sums,
+                                  how_.fusion.residual() ? &*residual : nullptr, sums, context));
+  }
+  return Deliver(std::move(sums), y, context);
+}
+
+}  // namespace
+
+std::optional<Rectifier> RectifierOf(const v1::Activation& activation) {
+  const std::optional<Eltwise> eltwise = EltwiseOf(activation);
+  if (!eltwise.has_value()) return Rectifier{};
+  if (eltwise->algorithm == dnnl::algorithm::eltwise_relu) return Rectifier{eltwise->alpha};
+  return std::nullopt;
+}
+
+size_t Adaptation::ScratchBytes(const TensorSpec& x, const TensorSpec& y, bool residual) const {
+  // Each step makes a copy, and lets go of the one before.
+  const int arranging = int{x.dtype != DType::kFp32} + int{channels_last != kernel_channels_last};
+  const int of_x =
+      arranging + int{!IsIdentity(fusion.before())} + int{kernel_input != DType::kFp32};
+  const int of_y = arranging + int{residual && arranging > 0};
+  return (std::min(of_x, 2) * x.elements() + of_y * y.elements()) * sizeof(float);
+}
+
+std::unique_ptr<Kernel> Adapted(std::unique_ptr<Kernel> kernel, Adaptation adaptation) {
+  return std::make_unique<AdaptedKernel>(std::move(kernel), std::move(adaptation));
+}
+
+}  // namespace kiln

@@ -1,0 +1,335 @@
+#include "core/ops/conv/window_loops.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "core/ops/simd.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/ops/conv/window_loops.cc"
+#include <hwy/cache_control.h>
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr int64_t kLanes = hn::MaxLanes(Floats());
+static_assert(kFrameMultiple % kLanes == 0);
+
+// Loads and stores of a whole vector, and of the first `count` lanes of one.
+struct Whole {
+  HWY_INLINE Vector Load(const float* from) const { return hn::LoadU(Floats(), from); }
+  HWY_INLINE void Store(Vector v, float* to) const { hn::StoreU(v, Floats(), to); }
+};
+struct Partial {
+  HWY_INLINE Vector Load(const float* from) const { return hn::LoadN(Floats(), from, count); }
+  HWY_INLINE void Store(Vector v, float* to) const { hn::StoreN(v, Floats(), to, count); }
+  size_t count;
+};
+
+template <typename Work>
+HWY_INLINE void ForEachVector(int64_t count, Work work) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) work(i, Whole());
+  if (i < count) work(i, Partial{static_cast<size_t>(count - i)});
+}
+
+template <typename Work>
+HWY_INLINE void ForEachPixel(Interval pixels, int64_t width, Work work) {
+  int64_t row = pixels.begin / width;
+  int64_t column = pixels.begin % width;
+  for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
+    work(pixel, row, column);
+    if (++column == width) {
+      column = 0;
+      ++row;
+    }
+  }
+}
+
+HWY_INLINE Vector Rectified(Vector v, float slope) {
+  const Floats d;
+  const Vector factor = hn::Set(d, slope);
+  // ReLU makes 0 of minus infinity, which a product would not.
+  const Vector scaled = hn::IfThenZeroElse(hn::Eq(factor, hn::Zero(d)), hn::Mul(v, factor));
+  return hn::IfThenElse(hn::Lt(v, hn::Zero(d)), scaled, v);
+}
+
+// `sum` has its bias.
+template <typename Lanes>
+HWY_INLINE void Finish(Vector sum, const ConvFinish& finish, Lanes lanes, float* y, int64_t at) {
+  if (finish.residual != nullptr) sum = hn::Add(sum, lanes.Load(finish.residual + at));
+  lanes.Store(Rectified(sum, finish.after.slope), y + at);
+}
+
+void RectifyRun(Rectifier rectifier, const float* from, const float* residual, float* to,
+                int64_t count) {
+  const ConvFinish finish = {nullptr, residual, rectifier};
+  ForEachVector(count, [&](int64_t i, auto lanes)
+                           HWY_ATTR { Finish(lanes.Load(from + i), finish, lanes, to, i); });
+}
+
+// The cells of x in one window along one axis, and the axis's factor in the divisor of a mean.
+struct Cells {
+  int64_t first;
+  int64_t count;
+  int64_t step;
+  int64_t divisor;
+};
+
+Cells CellsOf(Pooling pooling, const WindowAxis& axis, int64_t window) {
+  if (pooling == Pooling::kAdaptiveMean) {
+    // Apart, the whole and the rest of size / windows cannot overflow.
+    const int64_t whole = axis.size / axis.windows;
+    const int64_t rest = axis.size % axis.windows;
+    const int64_t first = window * whole + window * rest / axis.windows;
+    const int64_t end = (window + 1) * whole + DivideUp((window + 1) * rest, axis.windows);
+    return {first, end - first, 1, end - first};
+  }
+  const Interval taps = axis.TapsInside(window);
+  const Interval counted = pooling == Pooling::kMeanWithPadding
+                               ? axis.TapsOn(window, {-axis.before, axis.size + axis.after})
+                               : taps;
+  return {axis.Position(window, taps.begin), taps.size(), axis.dilation,
+          std::max<int64_t>(counted.size(), 1)};
+}
+
+// A long sum is made of sums this short, so that its rounding errors stay small.
+constexpr int64_t kCellsPerSum = 256;
+
+void PoolRun(Pooling pooling, const WindowGrid& grid, Interval pixels, const float* x, float* y) {
+  const Floats d;
+  const int64_t channels = grid.channels;
+  ForEachPixel(pixels, grid.columns.windows, [&](int64_t pixel, int64_t r, int64_t c) HWY_ATTR {
+    const Cells rows = CellsOf(pooling, grid.rows, r);
+    const Cells columns = CellsOf(pooling, grid.columns, c);
+    const auto cell = [&](int64_t i, int64_t j) {
+      const int64_t row = rows.first + i * rows.step;
+      return x + (row * grid.columns.size + columns.first + j * columns.step) * channels;
+    };
+    float* to = y + pixel * channels;
+    if (pooling == Pooling::kMax) {
+      ForEachVector(channels, [&](int64_t at, auto lanes) HWY_ATTR {
+        Vector largest = hn::Set(d, -std::numeric_limits<float>::infinity());
+        auto any_nan = hn::MaskFalse(d);
+        for (int64_t i = 0; i < rows.count; ++i) {
+          for (int64_t j = 0; j < columns.count; ++j) {
+            const Vector v = lanes.Load(cell(i, j) + at);
+            largest = hn::Max(largest, v);
+            any_nan = hn::Or(any_nan, hn::IsNaN(v));
+          }
+        }
+        lanes.Store(hn::IfThenElse(any_nan, hn::NaN(d), largest), to + at);
+      });
+      return;
+    }
+    const Vector divisor = hn::Set(d, static_cast<float>(rows.divisor * columns.divisor));
+    ForEachVector(channels, [&](int64_t at, auto lanes) HWY_ATTR {
+      Vector total = hn::Zero(d);
+      for (int64_t i = 0; i < rows.count; ++i) {
+        for (int64_t start = 0; start < columns.count; start += kCellsPerSum) {
+          const int64_t end = std::min(columns.count, start + kCellsPerSum);
+          Vector sum = hn::Zero(d);
+          for (int64_t j = start; j < end; ++j) sum = hn::Add(sum, lanes.Load(cell(i, j) + at));
+          total = hn::Add(total, sum);
+        }
+      }
+      lanes.Store(hn::Div(total, divisor), to + at);
+    });
+  });
+}
+
+void DepthwiseRun(const WindowGrid grid, Interval pixels, const float* x, const float* weights,
+                  const ConvFinish finish, float* y) {
+  const int64_t channels = grid.channels;
+  ForEachPixel(pixels, grid.columns.windows, [&](int64_t pixel, int64_t r, int64_t c) HWY_ATTR {
+    const Interval rows = grid.rows.TapsInside(r);
+    const Interval columns = grid.columns.TapsInside(c);
+    ForEachVector(channels, [&](int64_t at, auto lanes) HWY_ATTR {
+      Vector sum = lanes.Load(finish.bias + at);
+      for (int64_t i = rows.begin; i < rows.end; ++i) {
+        const float* row = x + grid.rows.Position(r, i) * grid.columns.size * channels + at;
+        const float* taps = weights + i * grid.columns.taps * channels + at;
+        for (int64_t j = columns.begin; j < columns.end; ++j) {
+          sum = hn::MulAdd(lanes.Load(row + grid.columns.Position(c, j) * channels),
+                           lanes.Load(taps + j * channels), sum);
+        }
+      }
+      Finish(sum, finish, lanes, y, pixel * channels + at);
+    });
+  });
+}
+
+// Winograd's three transforms along one axis, each in place on four vectors kStep apart.
+struct InputTransform {
+  template <int kStep>
+  static HWY_INLINE void Along(Vector* v) {
+    const Vector second = v[kStep];
+    const Vector third = v[2 * kStep];
+    v[0] = hn::Sub(v[0], third);
+    v[kStep] = hn::Add(second, third);
+    v[2 * kStep] = hn::Sub(third, second);
+    v[3 * kStep] = hn::Sub(second, v[3 * kStep]);
+  }
+};
+// From three.
+struct WeightTransform {
+  template <int kStep>
+  static HWY_INLINE void Along(Vector* v) {
+    const Vector half = hn::Set(Floats(), 0.5F);
+    const Vector ends = hn::Mul(hn::Add(v[0], v[2 * kStep]), half);
+    v[3 * kStep] = v[2 * kStep];
+    v[2 * kStep] = hn::NegMulAdd(v[kStep], half, ends);
+    v[kStep] = hn::MulAdd(v[kStep], half, ends);
+  }
+};
+// To two.
+struct OutputTransform {
+  template <int kStep>
+  static HWY_INLINE void Along(Vector* v) {
+    v[0] = hn::Add(hn::Add(v[0], v[kStep]), v[2 * kStep]);
+    v[kStep] = hn::Sub(hn::Sub(v[kStep], v[2 * kStep]), v[3 * kStep]);
+  }
+};
+
+// The compiler drops what is never read.
+template <typename Transform>
+HWY_INLINE void AlongBothAxes(Vector* v) {
+  HWY_UNROLL(4)
+  for (int column = 0; column < 4; ++column) Transform::template Along<4>(v + column);
+  HWY_UNROLL(4)
+  for (int row = 0; row < 4; ++row) Transform::template Along<1>(v + 4 * row);
+}
+
+HWY_INLINE void StorePoints(const Vector* v, float* to, int64_t pitch) {
+  HWY_UNROLL(16)
+  for (int point = 0; point < kWinogradPoints; ++point, to += pitch) Whole().Store(v[point], to);
+}
+
+void WinogradInputs(const WindowGrid grid, Interval tiles, const float* x, const float* zeros,
+                    const PointMatrices to) {
+  const int64_t across = DivideUp(grid.columns.windows, 2);
+  ForEachPixel(tiles, across, [&](int64_t tile, int64_t r, int64_t c) HWY_ATTR {
+    const float* pixels[kWinogradPoints];
+    for (int point = 0; point < kWinogradPoints; ++point) {
+      const int64_t row = 2 * r + point / 4 - grid.rows.before;
+      const int64_t column = 2 * c + point % 4 - grid.columns.before;
+      const bool inside =
+          row >= 0 && row < grid.rows.size && column >= 0 && column < grid.columns.size;
+      pixels[point] = inside ? x + (row * grid.columns.size + column) * grid.channels : zeros;
+    }
+    for (int64_t first = 0; first < grid.channels; first += to.width) {
+      float* set = to.data + first / to.width * kWinogradPoints * to.pitch;
+      for (int64_t at = 0; at < to.width; at += kLanes) {
+        Vector v[kWinogradPoints];
+        HWY_UNROLL(16)
+        for (int point = 0; point < kWinogradPoints; ++point) {
+          v[point] = Whole().Load(pixels[point] + first + at);
+        }
+        AlongBothAxes<InputTransform>(v);
+        StorePoints(v, set + (tile - tiles.begin) * to.width + at, to.pitch);
+      }
+    }
+  });
+}
+
+// The weights come from memory, and the CPU does not look ahead across pages.
+constexpr int64_t kInputsAhead = 2;
+
+void WinogradWeights(const float* weights, int64_t inputs, const PointMatrices to) {
+  for (int64_t input = 0; input < inputs; ++input) {
+    const float* from = weights + input * 9 * to.width;
+    const float* coming = weights + std::min(input + kInputsAhead, inputs - 1) * 9 * to.width;
+    for (int64_t at = 0; at < to.width; at += kLanes) {
+      Vector v[kWinogradPoints];
+      HWY_UNROLL(16)
+      for (int point = 0; point < kWinogradPoints; ++point) v[point] = hn::Zero(Floats());
+      HWY_UNROLL(9)
+      for (int tap = 0; tap < 9; ++tap) {
+        v[tap / 3 * 4 + tap % 3] = Whole().Load(from + tap * to.width + at);
+        hwy::Prefetch(coming + 9 * at + tap * kLanes);
+      }
+      AlongBothAxes<WeightTransform>(v);
+      StorePoints(v, to.data + input * to.width + at, to.pitch);
+    }
+  }
+}
+
+void WinogradOutputs(const WindowGrid grid, Interval tiles, const PointMatrices from, int64_t first,
+                     int64_t channels, const ConvFinish finish, float* y) {
+  const int64_t width = grid.columns.windows;
+  ForEachPixel(tiles, DivideUp(width, 2), [&](int64_t tile, int64_t r, int64_t c) HWY_ATTR {
+    // An odd size leaves half a tile.
+    const bool right = 2 * c + 1 < width;
+    const bool below = 2 * r + 1 < grid.rows.windows;
+    for (int64_t at = 0; at < from.width; at += kLanes) {
+      const float* products = from.data + (tile - tiles.begin) * from.width + at;
+      Vector v[kWinogradPoints];
+      HWY_UNROLL(16)
+      for (int point = 0; point < kWinogradPoints; ++point) {
+        v[point] = Whole().Load(products + point * from.pitch);
+      }
+      AlongBothAxes<OutputTransform>(v);
+      const Vector bias = Whole().Load(finish.bias + first + at);
+      const int64_t corner = (2 * r * width + 2 * c) * channels + first + at;
+      const auto put = [&](Vector sum, int64_t pixel) HWY_ATTR {
+        Finish(hn::Add(sum, bias), finish, Whole(), y, corner + pixel * channels);
+      };
+      put(v[0], 0);
+      if (right) put(v[1], 1);
+      if (below) put(v[4], width);
+      if (right && below) put(v[5], width + 1);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace kiln::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln {
+
+HWY_EXPORT(RectifyRun);
+HWY_EXPORT(PoolRun);
+HWY_EXPORT(DepthwiseRun);
+HWY_EXPORT(WinogradInputs);
+HWY_EXPORT(WinogradWeights);
+HWY_EXPORT(WinogradOutputs);
+
+void Rectify(Rectifier rectifier, const float* from, const float* residual, float* to,
+             int64_t count) {
+  KILN_DISPATCH(RectifyRun)(rectifier, from, residual, to, count);
+}
+
+void PoolPixels(Pooling pooling, const WindowGrid& grid, Interval pixels, const float* x,
+                float* y) {
+  KILN_DISPATCH(PoolRun)(pooling, grid, pixels, x, y);
+}
+
+void ConvolveDepthwise(const WindowGrid& grid, Interval pixels, const float* x,
+                       const float* weights, const ConvFinish& finish, float* y) {
+  KILN_DISPATCH(DepthwiseRun)(grid, pixels, x, weights, finish, y);
+}
+
+void ToWinogradInputs(const WindowGrid& grid, Interval tiles, const float* x, const float* zeros,
+                      const PointMatrices& to) {
+  KILN_DISPATCH(WinogradInputs)(grid, tiles, x, zeros, to);
+}
+
+void ToWinogradWeights(const float* weights, int64_t inputs, const PointMatrices& to) {
+  KILN_DISPATCH(WinogradWeights)(weights, inputs, to);
+}
+
+void FromWinogradProducts(const WindowGrid& grid, Interval tiles, const PointMatrices& from,
+                          int64_t first, int64_t channels, const ConvFinish& finish, float* y) {
+  KILN_DISPATCH(WinogradOutputs)(grid, tiles, from, first, channels, finish, y);
+}
+
+}  // namespace kiln
+#endif
