@@ -3,10 +3,15 @@ mount namespaces of their own. The modules of tests/e2e can be imported.
 """
 
 import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("callers", "programs", "protocol", "reference")
+pytest.register_assert_rewrite("callers", "containers", "programs", "protocol", "reference")
+
+from containers import Storage  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,3 +19,17 @@ def isolated():
     """The trials take fixed ports and add interfaces, which they must not do on a real network."""
     if any(name.startswith(("en", "eth", "wl")) for _, name in socket.if_nameindex()):
         pytest.exit("the trials need a network namespace: run them with ./dev test deploy")
+
+
+@pytest.fixture(scope="session")
+def storage() -> Iterator[Storage]:
+    """Holds the image, built from the source as it is now."""
+    # Short, since podman bounds the length of its paths.
+    with tempfile.TemporaryDirectory(prefix="kiln-trial-") as folder:
+        storage = Storage(Path(folder))
+        try:
+            storage.make_builder()
+            storage.build()
+            yield storage
+        finally:
+            storage.clear()

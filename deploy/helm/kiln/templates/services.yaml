@@ -1,0 +1,32 @@
+{{- $protocol := ternary "https" "kubernetes.io/h2c" (not (empty .Values.tls.secret)) -}}
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "kiln.metadata" . | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector:
+    {{- include "kiln.selector" . | nindent 4 }}
+  ports:
+    - { name: grpc, port: {{ .Values.service.port }}, targetPort: grpc, appProtocol: {{ $protocol }} }
+---
+{{- /* Only this one has the metrics, which a load balancer must not expose. */}}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "kiln.name" . }}-headless
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kiln.labels" . | nindent 4 }}
+    app.kubernetes.io/component: headless
+spec:
+  clusterIP: None
+  selector:
+    {{- include "kiln.selector" . | nindent 4 }}
+  ports:
+    - { name: grpc, port: 9000, targetPort: grpc, appProtocol: {{ $protocol }} }
+    - { name: metrics, port: 9464, targetPort: metrics, appProtocol: http }

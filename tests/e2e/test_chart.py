@@ -1,0 +1,133 @@
+"""The Helm chart as rendered. tests/deploy installs it on an API server and runs its Pod."""
+
+import re
+
+import pytest
+import yaml
+from deployment import ALL_OPTIONS, CHART, DEPLOY, helm, pod_of, render
+from programs import BIN, run, succeeded
+from protocol import ROOT
+
+CLAIM = {"persistence": {"enabled": True}}
+
+
+@pytest.fixture(scope="module")
+def defaults():
+    return render()
+
+
+@pytest.fixture(scope="module")
+def everything():
+    return render(ALL_OPTIONS)
+
+
+def flags_of(objects):
+    return dict(flag.split("=", 1) for flag in pod_of(objects)["containers"][0]["args"])
+
+
+def test_helm_finds_nothing_wrong():
+    succeeded(helm("lint", "--strict", CHART, values=ALL_OPTIONS))
+
+
+def test_the_manifests_name_this_version_of_the_image(defaults):
+    image = "kiln:" + succeeded(run(BIN / "kiln-server", "--version")).split()[-1]
+    runtime = yaml.safe_load((DEPLOY / "kserve/runtime.yaml").read_text())["spec"]
+    assert [spec["containers"][0]["image"] for spec in (pod_of(defaults), runtime)] == [image] * 2
+
+
+def test_the_server_has_every_flag_that_the_chart_gives_it(everything):
+    known = re.findall(r"--[a-z-]+", succeeded(run(BIN / "kiln-server", "--help")))
+    assert flags_of(everything).keys() <= set(known)
+    assert flags_of(everything)["--max-request-bytes"] == "50000000"
+
+
+def test_every_selector_finds_its_own_releases_pods_alone(everything):
+    own = everything["Deployment"]["spec"]["template"]["metadata"]["labels"]
+    other = render(release="other")["Deployment"]["spec"]["template"]["metadata"]["labels"]
+    for kind in ("Deployment", "Service", "Headless", "PodDisruptionBudget", "NetworkPolicy"):
+        spec = everything[kind]["spec"]
+        selector = spec.get("selector") or spec["podSelector"]
+        labels = selector.get("matchLabels", selector).items()
+        assert (labels <= own.items(), labels <= other.items()) == (True, False), kind
+
+
+def test_the_metrics_are_scraped_once_and_not_exposed_by_the_load_balancer(everything):
+    monitor = everything["ServiceMonitor"]["spec"]
+    wanted = monitor["selector"]["matchLabels"].items()
+    for kind, scraped in {"Service": False, "Headless": True}.items():
+        ports = [port["name"] for port in everything[kind]["spec"]["ports"]]
+        assert (wanted <= everything[kind]["metadata"]["labels"].items()) == scraped
+        assert (monitor["endpoints"][0]["port"] in ports) == scraped
+
+
+def test_the_drain_fits_the_grace_period(defaults, everything):
+    for objects in (defaults, everything):
+        flags = flags_of(objects)
+        needed = sum(int(flags[name][:-1]) for name in ("--shutdown-delay", "--drain-timeout"))
+        assert pod_of(objects)["terminationGracePeriodSeconds"] > needed
+
+
+def test_an_upgrade_leaves_the_replicas_to_the_autoscaler(defaults, everything):
+    assert defaults["Deployment"]["spec"]["replicas"] == 1
+    assert "replicas" not in everything["Deployment"]["spec"]
+
+
+@pytest.mark.parametrize("admin", ["", "admin"])
+def test_the_claim_is_writable_only_for_admins_and_moves_with_its_one_pod(admin):
+    objects = render({"models": CLAIM, "tokens": {"adminSecret": admin}})
+    assert pod_of(objects)["containers"][0]["volumeMounts"][0]["readOnly"] == (not admin)
+    assert objects["Deployment"]["spec"]["strategy"] == {"type": "Recreate"}
+
+
+def test_an_existing_claim_is_not_made_again():
+    objects = render({"models": {"persistence": {"enabled": True, "existingClaim": "mine"}}})
+    assert "PersistentVolumeClaim" not in objects
+    assert pod_of(objects)["volumes"][0]["persistentVolumeClaim"]["claimName"] == "mine"
+
+
+def test_no_peers_means_nobody_and_only_an_init_container_may_connect_out(defaults):
+    assert "egress" not in defaults["NetworkPolicy"]["spec"]
+    values = {"networkPolicy": {"callers": []}, "models": {"initContainer": {"image": "fetcher"}}}
+    policy = render(values)["NetworkPolicy"]["spec"]
+    assert [rule["ports"][0]["port"] for rule in policy["ingress"]] == [9464]
+    assert policy["egress"] == [{}]
+
+
+def test_a_long_release_name_gives_valid_and_distinct_services():
+    objects = render(release="a.b" + "c" * 50)
+    names = {objects[kind]["metadata"]["name"] for kind in ("Service", "Headless")}
+    assert len(names) == 2
+    assert all(re.fullmatch("[a-z][-a-z0-9]{,61}[a-z0-9]", name) for name in names)
+
+
+@pytest.mark.parametrize(
+    ("values", "reason"),
+    [
+        ({"replica": 2}, "replica"),
+        ({"tls": {"secretName": "tls"}}, "secretName"),
+        ({"resources": {"limits": {"memory": None}}}, "memory"),
+        ({"flags": {"admin-token-file": "/models/token"}}, "admin-token-file"),
+        ({"models": {"initContainer": {"command": ["true"]}}}, "image"),
+        ({"models": {"name": "../etc", "volume": {"emptyDir": {}}}}, "name"),
+        ({"models": {"name": "norm"}}, "need models.persistence, models.volume or"),
+        (
+            {"models": {"persistence": {"existingClaim": "mine"}}},
+            "needs models.persistence.enabled",
+        ),
+        ({"models": CLAIM | {"volume": {"emptyDir": {}}}}, "not both"),
+        ({"tokens": {"adminSecret": "a"}, "models": {"volume": {"emptyDir": {}}}}, "would be lost"),
+        ({"tokens": {"adminSecret": "a", "secret": "a"}, "models": CLAIM}, "would be an admin"),
+        ({"models": CLAIM, "autoscaling": {"enabled": True}}, "10 replicas cannot share"),
+        ({"autoscaling": {"enabled": True, "minReplicas": 11}}, "is above"),
+        ({"tls": {"clientCaSecret": "ca"}}, "needs tls.secret"),
+    ],
+)
+def test_wrong_values_are_refused(values, reason):
+    finished = helm("template", CHART, values=values)
+    assert finished.returncode == 1
+    assert reason in finished.stderr
+
+
+def test_the_manuals_values_are_accepted():
+    (text,) = re.findall("```yaml\n(.*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    assert render(yaml.safe_load(text))["HorizontalPodAutoscaler"]["spec"]["minReplicas"] == 3
