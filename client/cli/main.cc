@@ -10,6 +10,7 @@
 #include "absl/log/globals.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/connect.h"
+#include "client/cli/init.h"
 #include "client/cli/records/commands.h"
 #include "client/cli/remote.h"
 #include "core/tensor/text.h"
@@ -255,6 +256,7 @@ int Main(int argc, char** argv) {
   absl::Status outcome;
   AddCallCommands({app, arguments, outcome});
   AddModelCommands({app, arguments, outcome});
+  AddInitCommand(app, outcome);
   RefuseEmptyValues(app);
   AddRecordCommands(app, outcome);
   // Last, since a command inherits the footer that there is when it is added.

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("callers", "operating", "programs", "protocol", "reference")
+pytest.register_assert_rewrite("callers", "cases", "operating", "programs", "protocol", "reference")
 
 from operating import ADMIN_TOKEN, Admin  # noqa: E402
 from programs import EXAMPLES, Server  # noqa: E402

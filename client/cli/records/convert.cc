@@ -13,8 +13,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/records/guess.h"
 #include "client/cli/records/listing.h"
+#include "core/draft/guess.h"
 #include "core/record/builder.h"
 #include "core/tensor/text.h"
 

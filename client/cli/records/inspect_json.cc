@@ -6,7 +6,7 @@
 
 #include "client/cli/records/inspect.h"
 #include "client/cli/records/listing.h"
-#include "client/cli/records/statistics.h"
+#include "core/tensor/statistics.h"
 
 namespace kiln {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/records/inspect.h"
 #include "client/cli/records/listing.h"
-#include "client/cli/records/statistics.h"
+#include "core/tensor/statistics.h"
 #include "core/tensor/text.h"
 
 namespace kiln {

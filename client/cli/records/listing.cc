@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/records/guess.h"
+#include "core/draft/guess.h"
 
 namespace kiln {
 namespace {

@@ -1,4 +1,4 @@
-#include "client/cli/records/statistics.h"
+#include "core/tensor/statistics.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,11 +1,11 @@
-#include "client/cli/records/guess.h"
+#include "core/draft/guess.h"
 
 #include <algorithm>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/records/statistics.h"
+#include "core/tensor/statistics.h"
 
 namespace kiln {
 namespace {

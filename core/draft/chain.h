@@ -1,0 +1,20 @@
+// Drafts a model for a record that comes with no description: its layers, one after another.
+// Thread-safe.
+
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/draft/config.h"
+#include "core/draft/writer.h"
+#include "core/record/record.h"
+
+namespace kiln {
+
+// Returns a few words for what it found. A layer that follows from none before it is left out, so
+// that the rest loads. `config` is whatever the user saved beside the record.
+absl::StatusOr<std::string> WriteChain(const Record& record, const Config& config,
+                                       ManifestWriter& writer);
+
+}  // namespace kiln

@@ -1,0 +1,81 @@
+// Lays out a manifest, with its comments, for a person to read and edit. Not thread-safe.
+
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "core/tensor/dtype.h"
+
+namespace kiln {
+
+// "linear { bias: false }". Empty attributes are passed over.
+std::string OpText(std::string_view name, const std::vector<std::string>& attributes = {});
+
+// "first.second", or either alone if the other is empty or the root.
+std::string JoinPath(std::string_view first, std::string_view second);
+
+class ManifestWriter {
+ public:
+  struct Node {
+    std::string name;
+    std::string weights;
+    std::string op;
+    // Pairs of an input and its value.
+    std::vector<std::pair<std::string, std::string>> inputs;
+  };
+
+  struct Axis {
+    int64_t size = -1;
+    std::string name;
+  };
+
+  // A comment at the top of the file.
+  void Introduce(std::string_view text);
+  void SetLayout(std::string_view layout) { layout_ = layout; }
+
+  // A comment goes before the input, output or node that is added next.
+  void Comment(std::string_view text);
+  void Assume(std::string_view text);
+  // A comment after an empty line.
+  void Section(std::string_view text);
+
+  void Input(std::string_view name, DType dtype, const std::vector<Axis>& axes);
+  void Add(Node node);
+  // Adds `node`, if it has an op, as a comment.
+  void LeaveOut(std::string_view reason, const Node& node);
+  // Returns the latest node's value as `name`.
+  void Output(std::string_view name);
+
+  // The name of the latest node, which becomes `name` if it has none. Before the first node, that
+  // of the first input.
+  std::string Latest(std::string_view name);
+
+  // The weights of every node.
+  std::vector<std::string_view> paths() const;
+  int assumed() const { return assumed_; }
+  int left_out() const { return left_out_; }
+
+  std::string Text(std::string_view record, DType precision) const;
+
+ private:
+  struct Entry {
+    std::string comments;
+    Node node;
+  };
+
+  std::string introduction_;
+  std::string layout_;
+  std::string inputs_;
+  std::string first_input_;
+  std::string outputs_;
+  std::vector<Entry> entries_;
+  std::string pending_;  // Comments that wait for what they are about.
+  int assumed_ = 0;
+  int left_out_ = 0;
+};
+
+}  // namespace kiln

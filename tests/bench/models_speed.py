@@ -1,0 +1,164 @@
+"""Whole models, beside ONNX Runtime, OpenVINO, PyTorch and Burn.
+
+The first run downloads and exports the models, and builds Burn. These variables change a run:
+
+    BENCH_PEERS="ONNX Runtime"  only these peers, with commas between them
+    BENCH_THREADS=2             for each contender; the default is 1. Burn runs only on 1.
+    BENCH_PLAN=1                also prints Kiln's steps, with their shares of the time
+"""
+
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import peers
+import served
+import subjects
+from harness import Array, Case, Contender, Figure, Times, race, require_close, timed
+from protocol import models_pb2, tensor_pb2
+from subjects import Subject
+
+# These are in tests/models, which `subjects` has put on the path.
+# isort: split
+import exports
+from burn_models import BACKENDS
+
+THREADS = int(os.environ.get("BENCH_THREADS", 1))
+ONNX_RUNTIME = "ONNX Runtime"
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """One way in which a peer runs the model. A peer is judged by its quickest."""
+
+    way: str
+    output: Any
+    contender: Contender
+
+
+def in_process(way: str, call: Callable[[], Any]) -> Entrant:
+    return Entrant(way, np.array(call()), timed(call))
+
+
+def onnx_runtime(subject: Subject, precision: str, _: ExitStack) -> Iterator[Entrant]:
+    folder = exports.minilm_int8() if precision == "INT8" else subject.onnx()
+    for file in sorted(folder.glob("*.onnx")):
+        run = partial(exports.session(file, THREADS).run, None, subject.inputs)
+        way = f"{'int8' if precision == 'INT8' else 'f32'}, {file.stem}"
+        yield in_process(way, lambda run=run: run()[0])  # type: ignore[misc]
+
+
+def openvino(subject: Subject, precision: str, _: ExitStack) -> Iterator[Entrant]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # Or it reports its import.
+    import openvino as ov
+
+    core = ov.Core()
+    model = core.read_model(subject.onnx() / "plain.onnx")
+    model.reshape({name: array.shape for name, array in subject.inputs.items()})
+    # Its int8 needs calibration data.
+    way = "bf16" if precision == "BF16" else "f32"
+    settings = {"INFERENCE_NUM_THREADS": THREADS, "INFERENCE_PRECISION_HINT": way}
+    # Pinning would hold this process, and the peers in it, to one core.
+    settings |= {"PERFORMANCE_HINT": "LATENCY", "ENABLE_CPU_PINNING": False}
+    request = core.compile_model(model, "CPU", settings).create_infer_request()
+    yield in_process(way, lambda: request.infer(subject.inputs, share_inputs=True)[0])
+
+
+def pytorch(subject: Subject, precision: str, _: ExitStack) -> Iterator[Entrant]:
+    torch = peers.pytorch()
+    torch.set_num_threads(THREADS)
+    forward, tensors = subject.pytorch(), list(map(torch.from_numpy, subject.inputs.values()))
+
+    def call() -> Any:
+        with torch.inference_mode(), torch.autocast("cpu", enabled=precision == "BF16"):
+            return forward(*tensors).float().numpy()
+
+    yield in_process("bf16" if precision == "BF16" else "f32", call)
+
+
+def burn(subject: Subject, _: str, stack: ExitStack) -> Iterator[Entrant]:
+    if subject.burn and THREADS == 1:
+        for backend in BACKENDS:
+            running = stack.enter_context(subject.burn.run(subject.record, subject.inputs, backend))
+            yield Entrant(backend, running.output, running.repeat)
+
+
+PEERS = {ONNX_RUNTIME: onnx_runtime, "OpenVINO": openvino, "PyTorch": pytorch, "Burn": burn}
+
+
+def by_turn(contender: Contender) -> Contender:
+    """Kiln's clock gives the mean of a turn, so the peers' must."""
+    return lambda seconds: [fmean(contender(seconds))]
+
+
+def require_same(peer: str, theirs: Any, ours: Array, precision: str) -> None:
+    if precision == "FP32":
+        return require_close(peer, theirs, ours, 1e-4)
+    cosine = np.vdot(theirs, ours) / np.linalg.norm(theirs) / np.linalg.norm(ours)
+    if not cosine > 0.9:
+        raise AssertionError(f"{peer} and Kiln have a cosine of only {cosine:.4f}")
+
+
+def compare(
+    make: Callable[[], Subject],
+    targets: dict[str, float],
+    precision: str = "FP32",
+    rounds: int = 15,
+) -> Iterator[Figure]:
+    subject = make()
+    chosen = os.environ.get("BENCH_PEERS", ",".join(PEERS)).split(",")
+    with ExitStack() as stack:
+        kiln = served.Served(stack.enter_context(served.start(subject, THREADS)), subject)
+        described = kiln.server.models.Describe(models_pb2.DescribeRequest(model="model"))
+        if (actual := tensor_pb2.DataType.Name(described.precision)) != precision:
+            detail = f"NOT MEASURED: this CPU lacks the instructions, so Kiln fell back to {actual}"
+            target = targets[ONNX_RUNTIME]
+            yield Figure(f"speed / {ONNX_RUNTIME}", float("nan"), at_least=target, detail=detail)
+            return
+        entrants = {peer: list(PEERS[peer](subject, precision, stack)) for peer in chosen}
+        contenders = {"Kiln": kiln.compute}
+        for peer, ways in entrants.items():
+            for entrant in ways:
+                require_same(peer, entrant.output, kiln.output, precision)
+                contenders[f"{peer} ({entrant.way})"] = by_turn(entrant.contender)
+        times = race(contenders, rounds)
+        if "BENCH_PLAN" in os.environ:
+            print(kiln.plan())
+
+    for peer in filter(entrants.get, entrants):
+        ways = sorted((name for name in times if name.startswith(peer)), key=times.__getitem__)
+        figure = Times(Kiln=times["Kiln"], **{peer: times[ways[0]]}).speedup(
+            peer, targets.get(peer)
+        )
+        yield replace(figure, detail=times.describe("Kiln", *ways))
+    times["from Python"] = float(np.percentile(kiln.round_trips[1:], 10))
+    yield replace(times.cost("Kiln", of="from Python"), name="time with gRPC / without")
+    if (mask := subject.inputs.get("attention_mask")) is not None and not mask.all():
+        detail = f"{mask.sum()} tokens in {list(mask.shape)}"
+        yield Figure("padding", 100 * (1 - mask.mean()), unit="%", detail=detail)
+
+
+def cases() -> Iterator[Case]:
+    def case(name: str, make: Callable[[], Subject], *targets: float | None, **rest: Any) -> Case:
+        named = zip((ONNX_RUNTIME, "Burn"), targets, strict=False)
+        return Case(name, partial(compare, make, {p: t for p, t in named if t}, **rest))
+
+    minilm, resnet18, mnist = subjects.minilm, subjects.resnet18, subjects.mnist
+    yield case("MiniLM f32, 128 tokens", minilm, 1)
+    yield case("ResNet-18 f32", resnet18, 1)
+    yield case("MiniLM bf16, 128 tokens", partial(minilm, "bf16"), 1.6, precision="BF16")
+    yield case("ResNet-18 bf16", partial(resnet18, "bf16"), 1.6, precision="BF16")
+    yield case("MiniLM int8, 128 tokens", partial(minilm, "int8"), 1.15, precision="INT8")
+    mixed = partial(minilm, inputs=subjects.mixed_batch)
+    yield case("MiniLM on 32 sentences, f32", mixed, 1.5, rounds=3)
+    yield case("Burn's vocoder, 100 frames", subjects.vocoder, 1.4, 2, rounds=7)
+    yield case("Burn's TransformerEncoder, 128 tokens", subjects.topics, None, 2)
+    yield case("Burn's BiLSTM tagger, 64 tokens", subjects.tagger, None, 2)
+    yield case("Burn's MNIST of 0.22", partial(mnist, subjects.MNIST), None, 2)
+    yield case("Burn's MNIST of 0.14", partial(mnist, subjects.OLD_MNIST), None, 2)
