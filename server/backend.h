@@ -11,6 +11,7 @@
 #include "core/runtime/engine.h"
 #include "core/runtime/loader.h"
 #include "core/runtime/repository.h"
+#include "core/runtime/trainer.h"
 #include "server/accounts.h"
 #include "server/open_calls.h"
 #include "server/settings.h"
@@ -24,6 +25,7 @@ struct Backend {
         caches(settings.limits),
         repository(caches),
         engine(repository, caches, settings.limits, settings.threads),
+        trainer(repository, caches, engine),
         accounts(settings.log_requests) {}
 
   absl::StatusOr<Loader*> FindLoader() const {
@@ -37,6 +39,7 @@ struct Backend {
   // Set, if there are --models, before any call is let in.
   std::unique_ptr<Loader> loader;
   Engine engine;
+  Trainer trainer;
   Accounts accounts;
   OpenCalls open_calls;
   std::atomic<bool> ready = false;

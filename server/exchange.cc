@@ -10,8 +10,13 @@ namespace kiln {
 bool Exchange::Decode(grpc::ByteBuffer& body) {
   const Limits& limits = backend_.settings.limits;
   received_bytes_ = body.Length();
-  // Even if it is too large, since a stream's answer needs the id.
-  absl::Status status = method_.decode(body, limits, job.request);
+  absl::Status status;
+  if (method_.serve == nullptr) {
+    // Even if it is too large, since a stream's answer needs the id.
+    status = method_.decode(body, limits, job.request);
+  } else if (received_bytes_ <= limits.request_bytes) {
+    body_.Swap(&body);
+  }
   body.Clear();
   if (received_bytes_ > limits.request_bytes) {
     status =
@@ -24,10 +29,15 @@ bool Exchange::Decode(grpc::ByteBuffer& body) {
 }
 
 void Exchange::Run(absl::AnyInvocable<void() &&> done) {
-  backend_.engine.Submit(job, [this, done = std::move(done)]() mutable {
+  auto answer = [this, done = std::move(done)]() mutable {
     Answer();
     std::move(done)();
-  });
+  };
+  if (method_.serve != nullptr) {
+    method_.serve(backend_, body_, job, reply, std::move(answer));
+  } else {
+    backend_.engine.Submit(job, std::move(answer));
+  }
 }
 
 void Exchange::Refuse(absl::Status status) {
@@ -36,7 +46,9 @@ void Exchange::Refuse(absl::Status status) {
 }
 
 void Exchange::Answer() {
-  if (status().ok() || method_.streams) reply = method_.encode(job.request, job.response);
+  if (method_.encode != nullptr && (status().ok() || method_.streams)) {
+    reply = method_.encode(job.request, job.response);
+  }
   backend_.accounts.Record({method_.name(), std::chrono::steady_clock::now() - arrived_,
                             received_bytes_, reply.Length()},
                            job);

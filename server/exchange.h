@@ -40,6 +40,8 @@ class Exchange {
   Backend& backend_;
   const std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
   size_t received_bytes_ = 0;
+  // Kept for a method that serves itself.
+  grpc::ByteBuffer body_;
 };
 
 }  // namespace kiln

@@ -45,6 +45,20 @@ void AddModels(const Repository& repository, prometheus::Registry& now) {
   }
 }
 
+void AddRuns(const Trainer& trainer, prometheus::Registry& now) {
+  auto& steps = Family(now, "kiln_training_step", "The latest step of a model's run.");
+  auto& unsaved = Family(now, "kiln_training_unpublished_steps", "Its steps in memory only.");
+  auto& losses = Family(now, "kiln_training_loss", "Of its latest step that had a target.");
+  auto& sizes = Family(now, "kiln_training_bytes", "An estimate of the memory that it holds.");
+  for (const auto& [model, run] : trainer.List()) {
+    const prometheus::Labels labels = {{"model", model}};
+    steps.Add(labels).Set(run.step);
+    unsaved.Add(labels).Set(run.step - run.base_step);
+    if (run.loss) losses.Add(labels).Set(*run.loss);
+    sizes.Add(labels).Set(run.bytes);
+  }
+}
+
 void AddLoad(const Backend& backend, prometheus::Registry& now) {
   Set(now, "kiln_ready", "1 if the server is ready.", backend.ready ? 1 : 0);
   const Admission::Load load = backend.engine.admitted();
@@ -83,6 +97,7 @@ class Gauges final : public prometheus::Collectable {
         .Add({{"version", KILN_VERSION}, {"onednn", DnnlVersion()}, {"isa", DnnlInstructionSet()}})
         .Set(1);
     AddModels(backend_.repository, now);
+    AddRuns(backend_.trainer, now);
     AddLoad(backend_, now);
     AddProcess(started_, now);
     return now.Collect();

@@ -103,11 +103,11 @@ constexpr std::array<Method, 3> kMethods = {{
 }};
 
 // Reflection lists only services with a method that is not generic, so this has one with no name.
-class ListedInference final : public grpc::Service {
+class ListedService final : public grpc::Service {
  public:
-  ListedInference() {
+  explicit ListedService(const char* prefix) {
     AddMethod(new grpc::internal::RpcServiceMethod(
-        "/kiln.v1.Inference/", grpc::internal::RpcMethod::BIDI_STREAMING,
+        prefix, grpc::internal::RpcMethod::BIDI_STREAMING,
         new grpc::internal::UnknownMethodHandler("the call names no method")));
   }
 };
@@ -116,8 +116,8 @@ class ListedInference final : public grpc::Service {
 
 std::span<const Method> InferenceMethods() { return kMethods; }
 
-std::unique_ptr<grpc::Service> MakeInferenceService() {
-  return std::make_unique<ListedInference>();
+std::unique_ptr<grpc::Service> MakeListedService(const char* prefix) {
+  return std::make_unique<ListedService>(prefix);
 }
 
 }  // namespace kiln

@@ -13,7 +13,8 @@ namespace kiln {
 
 std::span<const Method> InferenceMethods();
 
-// Makes the service known to reflection, and leaves its calls to RequestPath.
-std::unique_ptr<grpc::Service> MakeInferenceService();
+// Makes a service known to reflection, and leaves its calls to RequestPath. `prefix` is a string
+// literal such as "/kiln.v1.Inference/".
+std::unique_ptr<grpc::Service> MakeListedService(const char* prefix);
 
 }  // namespace kiln

@@ -13,6 +13,7 @@
 #include "server/models_service.h"
 #include "server/open_inference/infer.h"
 #include "server/open_inference/service.h"
+#include "server/training_service.h"
 
 namespace kiln {
 
@@ -24,7 +25,9 @@ Server::Server(Settings settings)
       gauges_(MakeGauges(backend_)) {
   request_path_.Add(InferenceMethods());
   request_path_.Add(OpenInferenceMethods());
-  services_.push_back(MakeInferenceService());
+  request_path_.Add(TrainingMethods());
+  services_.push_back(MakeListedService("/kiln.v1.Inference/"));
+  services_.push_back(MakeListedService("/kiln.v1.Training/"));
   services_.push_back(MakeModelsService(backend_));
   services_.push_back(MakeOpenInferenceService(backend_));
 }
@@ -137,7 +140,13 @@ bool Server::Drain() {
   Withdraw();
   if (backend_.loader != nullptr) backend_.loader->Stop();
   gate_->Set(Gate::State::kClosing);
-  if (!backend_.open_calls.Drain(settings_.drain_timeout)) return false;
+  const bool drained = backend_.open_calls.Drain(settings_.drain_timeout);
+  for (const auto& [model, run] : backend_.trainer.List()) {
+    LOG_IF(WARNING, run.step > run.base_step)
+        << "model " << Quoted(model) << ": the steps after step " << run.base_step
+        << " were not published, and are lost";
+  }
+  if (!drained) return false;
   for (Listener& listener : listeners_) listener.Stop();
   return true;
 }

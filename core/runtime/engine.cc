@@ -1,6 +1,7 @@
 #include "core/runtime/engine.h"
 
 #include <algorithm>
+#include <future>
 #include <new>
 #include <utility>
 #include <vector>
@@ -35,18 +36,6 @@ absl::Status CheckInput(const Request::Input& input, const Limits& limits) {
       absl::StrCat(input.spec, " takes ", bytes, " bytes, but its data has ", input.data.size()));
 }
 
-// Whether anyone still wants the answer.
-absl::Status CheckWanted(const Job& job) {
-  if (job.deadline != absl::InfiniteFuture() && absl::Now() >= job.deadline) {
-    return Refusal("expired", absl::DeadlineExceededError(
-                                  "the deadline passed before the request had finished"));
-  }
-  if (job.cancelled != nullptr && *job.cancelled) {
-    return Refusal("cancelled", absl::CancelledError("the caller left"));
-  }
-  return absl::OkStatus();
-}
-
 // Each model has a queue, and so has each op that is sent its weights. A model may be named as an
 // op is.
 size_t QueueOf(const Job& job) {
@@ -70,6 +59,17 @@ std::vector<Tensor> TakeInputs(Request& request, BufferPool& buffers) {
 }
 
 }  // namespace
+
+absl::Status CheckWanted(const Job& job) {
+  if (job.deadline != absl::InfiniteFuture() && absl::Now() >= job.deadline) {
+    return Refusal("expired", absl::DeadlineExceededError(
+                                  "the deadline passed before the request had finished"));
+  }
+  if (job.cancelled != nullptr && *job.cancelled) {
+    return Refusal("cancelled", absl::CancelledError("the caller left"));
+  }
+  return absl::OkStatus();
+}
 
 Engine::Engine(const Repository& repository, Caches& caches, const Limits& limits, Threads threads)
     : repository_(repository),
@@ -188,6 +188,22 @@ void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
     Run(job, fingerprint, threads_per_request_, now);
     std::move(done)();
   });
+}
+
+void Engine::RunOnWorker(size_t queue, Response& response, absl::FunctionRef<void(Context&)> work) {
+  const auto add = [](std::optional<std::chrono::nanoseconds>& total, Clock::time_point since) {
+    total = total.value_or(std::chrono::nanoseconds()) + (Clock::now() - since);
+  };
+  std::packaged_task<void()> task([&, submitted = Clock::now()] {
+    add(response.queue_time, submitted);
+    const Clock::time_point started = Clock::now();
+    Context context{caches_.buffers, caches_.primitives, threads_per_request_};
+    work(context);
+    add(response.compute_time, started);
+  });
+  std::future<void> done = task.get_future();
+  scheduler_.Submit(queue, std::move(task));
+  done.get();
 }
 
 absl::Status Engine::CheckTimely(const Job& job, size_t fingerprint) const {

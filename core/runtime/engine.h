@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "core/runtime/admission.h"
 #include "core/runtime/caches.h"
 #include "core/runtime/job.h"
@@ -22,6 +23,9 @@ struct Threads {
   int per_request = 1;
 };
 
+// Fails once nobody wants the job's answer.
+absl::Status CheckWanted(const Job& job);
+
 // Thread-safe. It must outlive its jobs, and the repository and caches must outlive it.
 class Engine {
  public:
@@ -31,6 +35,11 @@ class Engine {
   // a ticket from admission().
   void Submit(Job& job, absl::AnyInvocable<void() &&> done);
 
+  // For work that is no plan: runs it in the turn of `queue`, waits for it, and adds its times to
+  // `response`. Rethrows what it throws. Not to be called on a worker.
+  void RunOnWorker(size_t queue, Response& response, absl::FunctionRef<void(Context&)> work);
+
+  int threads_per_request() const { return threads_per_request_; }
   Admission& admission() { return admission_; }
   const Limits& limits() const { return limits_; }
   Admission::Load admitted() const { return admission_.load(); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <limits>
 #include <new>
 #include <ranges>
 #include <system_error>
@@ -14,8 +13,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_replace.h"
 #include "core/model/pin.h"
+#include "core/runtime/checkpoint_files.h"
 #include "core/runtime/staging.h"
 
 namespace kiln {
@@ -52,35 +51,6 @@ void LogChanges(const ModelName& name, const Repository::Versions& before,
   for (const auto& [number, entry] : before) {
     LOG_IF(INFO, entry.model != nullptr && in(after, number) == nullptr)
         << Subject(name, number) << " is no longer serving";
-  }
-}
-
-absl::StatusOr<int64_t> FreeVersion(const v1::VersionFiles& header, const Survey& survey) {
-  if (!header.has_version()) {
-    const int64_t highest = survey.versions.empty() ? 0 : survey.versions.begin()->first;
-    if (highest < std::numeric_limits<int64_t>::max()) return highest + 1;
-    return absl::FailedPreconditionError("no version can follow the highest there is");
-  }
-  if (header.version() <= 0) return absl::InvalidArgumentError("a version must be positive");
-  if (!survey.versions.contains(header.version())) return header.version();
-  return absl::AlreadyExistsError(
-      absl::StrCat("there is a version ", header.version(), " already"));
-}
-
-// Publishes an upload that has loaded, and returns its version.
-absl::StatusOr<int64_t> Store(const v1::VersionFiles& header, const fs::path& place,
-                              bool has_manifest, const Repository::Versions& before,
-                              Staging& staging) {
-  for (int64_t taken = 0;;) {
-    const Survey survey = Survey::Of(place);
-    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion(header, survey));
-    if (!has_manifest) {
-      ABSL_RETURN_IF_ERROR(About("the upload", CheckMayLackManifest(version, survey, before)));
-    }
-    absl::Status status = staging.Publish(version);
-    if (status.ok()) return version;
-    // Another replica may have taken the number just now.
-    if (!absl::IsAlreadyExists(status) || std::exchange(taken, version) == version) return status;
   }
 }
 
@@ -127,6 +97,10 @@ absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
     model = Model::Load(files.path, options, context);
   } catch (const std::bad_alloc&) {
     model = absl::ResourceExhaustedError("out of memory");
+  }
+  // An export takes them along, so that training can resume wherever the version goes.
+  if (model.ok() && model->has_manifest) {
+    ABSL_RETURN_IF_ERROR(AddCheckpointFiles(files.path, model->files));
   }
   if (Stamp(files.path) != files.stamp) {
     return absl::AbortedError("its files changed while they were being read");
@@ -267,38 +241,6 @@ absl::Status Loader::Unload(const ModelName& name) {
   NoLongerAwait(name);
   repository_.SettledBytes();
   return absl::OkStatus();
-}
-
-absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header, NextBytes next) {
-  ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(header.model()));
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
-  ABSL_RETURN_IF_ERROR(CheckFiles(header, limits_.record.bytes));
-  ABSL_RETURN_IF_ERROR(FreeVersion(header, Survey::Of(place)).status());
-  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
-  const fs::path folder = staging->folder();
-  ABSL_RETURN_IF_ERROR(ReceiveFiles(header, next, folder, disk_));
-
-  absl::MutexLock lock(mutex_);
-  absl::StatusOr<std::unique_ptr<Served>> read = Read(name, {folder, Stamp(folder)});
-  if (!read.ok()) {
-    // The caller knows its files by their names alone.
-    const std::string path = Printable(folder.native());
-    return absl::Status(
-        read.status().code(),
-        absl::StrReplaceAll(read.status().message(), {{path + "/", ""}, {path, "the upload"}}));
-  }
-  Served& model = **read;
-  ABSL_ASSIGN_OR_RETURN(model.version, Store(header, place, model.has_manifest,
-                                             repository_.List(name.text()), *staging));
-  model.folder = place / absl::StrCat(model.version);
-  const ModelHandle fresh = repository_.Adopt(*std::move(read));
-  LOG(INFO) << Subject(name, fresh->version) << " is stored";
-  const Survey survey = Survey::Of(place);
-  Apply(name, survey, Prepare(name, survey, fresh));
-  v1::UploadResponse response;
-  response.set_version(fresh->version);
-  response.set_serving(repository_.Find(name.text(), fresh->version).ok());
-  return response;
 }
 
 }  // namespace kiln

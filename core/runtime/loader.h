@@ -10,8 +10,10 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "core/model/layout.h"
@@ -49,6 +51,22 @@ class Loader {
   absl::Status Unload(const ModelName& name);
   absl::StatusOr<v1::UploadResponse> Upload(const v1::VersionFiles& header, NextBytes next);
 
+  // The folder or record of a model, which need not exist.
+  absl::StatusOr<std::filesystem::path> Place(const ModelName& name) const {
+    return layout_.Place(name);
+  }
+
+  // Like Upload(), for the files that `write` puts in a folder, a manifest among them. They become
+  // the version after the highest of a survey that `check` has passed, or else nothing: ABORTED if
+  // another writer takes that number.
+  absl::StatusOr<ModelHandle> Append(
+      const ModelName& name, absl::FunctionRef<absl::Status(const Survey&)> check,
+      absl::FunctionRef<absl::Status(const std::filesystem::path&, Disk&)> write);
+
+  // Removes the folders of all but the newest `keep` versions, sparing those that are pinned or
+  // serve. Adds to `removed` as it goes.
+  absl::Status Prune(const ModelName& name, int64_t keep, std::vector<int64_t>& removed);
+
  private:
   struct Watch {
     // The stamps of the latest survey, and of the latest that was acted on.
@@ -66,6 +84,11 @@ class Loader {
   absl::StatusOr<std::unique_ptr<Served>> Read(const ModelName& name, const Survey::Version& files,
                                                size_t unpublished = 0)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Loads a staged folder, has `store` publish it and say as which version, and serves it if the
+  // pin allows.
+  absl::StatusOr<ModelHandle> Install(
+      const ModelName& name, const std::filesystem::path& folder,
+      absl::FunctionRef<absl::StatusOr<int64_t>(const Served&)> store);
   // What should serve. `fresh`, if there is one, saves reading that version.
   Repository::Versions Prepare(const ModelName& name, const Survey& survey,
                                const ModelHandle& fresh = nullptr)

@@ -101,6 +101,13 @@ void Repository::Publish(const ModelName& name, Versions versions) {
   }
 }
 
+bool Repository::Recount(size_t from, size_t to, size_t limit) {
+  absl::MutexLock lock(memory_mutex_);
+  if (to > from && bytes_ - from + to > limit) return false;
+  bytes_ += to - from;
+  return true;
+}
+
 size_t Repository::SettledBytes(size_t unpublished) const {
   size_t staying = unpublished;
   for (const auto& [name, versions] : List()) {

@@ -59,6 +59,10 @@ class Repository {
   // Replaces all that is known of a model at once. With no versions, it is forgotten.
   void Publish(const ModelName& name, Versions versions);
 
+  // Counts with the models' memory something else, which held `from` bytes and is to hold `to`.
+  // False, changing nothing, if it grows and the total would pass `limit`.
+  bool Recount(size_t from, size_t to, size_t limit);
+
   // The memory of the models, once those that no longer serve have had a moment to go. The caller
   // holds `unpublished` more, which are yet to serve and so are not waited for.
   size_t SettledBytes(size_t unpublished = 0) const;

@@ -74,6 +74,7 @@ absl::Status Staging::Publish(int64_t version) {
     if (!synced.ok()) disk_.Rename(to, from, /*replace=*/true);
     return synced;
   };
+  ABSL_RETURN_IF_ERROR(SyncFolder(folder(), disk_));
   const std::string number = absl::StrCat(version);
   std::error_code error;
   if (fs::exists(place_, error)) return move(folder(), place_ / number);
@@ -86,6 +87,24 @@ absl::Status Staging::Publish(int64_t version) {
   if (!absl::IsAlreadyExists(status)) return status;
   ABSL_RETURN_IF_ERROR(move(model / number, folder()));
   return move(folder(), place_ / number);
+}
+
+absl::Status Staging::Retire(const fs::path& version) {
+  if (disk_.Rename(version, folder() / version.filename(), /*replace=*/true) != 0) {
+    return FileError(errno, version);
+  }
+  return SyncFolder(place_, disk_);
+}
+
+bool Staging::IsAlone() const {
+  RemoveAbandoned(place_);
+  std::error_code error;
+  for (fs::directory_iterator entry(place_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path name = entry->path().filename();
+    if (name.native().starts_with(kPrefix) && name != top_.filename()) return false;
+  }
+  return !error;
 }
 
 void Staging::RemoveAbandoned(const fs::path& parent) {

@@ -26,6 +26,12 @@ class Staging {
   // which case it may be tried with another.
   absl::Status Publish(int64_t version);
 
+  // Takes a version's folder away in one step, durably. Its files go with this object.
+  absl::Status Retire(const std::filesystem::path& version);
+
+  // Whether no other writer, in any process, is staging a version of this model.
+  bool IsAlone() const;
+
   // Removes from `parent` what processes that have died were staging.
   static void RemoveAbandoned(const std::filesystem::path& parent);
 

@@ -38,6 +38,8 @@ op_pb2 = importlib.import_module("kiln.v1.op_pb2")
 open_inference_pb2 = importlib.import_module("inference.open_inference_pb2")
 open_inference_pb2_grpc = importlib.import_module("inference.open_inference_pb2_grpc")
 tensor_pb2 = importlib.import_module("kiln.v1.tensor_pb2")
+training_pb2 = importlib.import_module("kiln.v1.training_pb2")
+training_pb2_grpc = importlib.import_module("kiln.v1.training_pb2_grpc")
 
 # An array keeps its type, Python's numbers are FP32, and a Tensor message is sent as it is.
 Tensors = Mapping[str, Any]

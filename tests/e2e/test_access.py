@@ -8,7 +8,14 @@ import pytest
 from callers import Feed
 from operating import ADMIN_TOKEN, X, bearer, checked_version
 from programs import BIN, CHANNEL_OPTIONS, PATIENCE, assert_failed, eventually, run, succeeded
-from protocol import infer_request, inference_pb2, models_pb2, open_inference_pb2, refused
+from protocol import (
+    infer_request,
+    inference_pb2,
+    models_pb2,
+    open_inference_pb2,
+    refused,
+    training_pb2,
+)
 
 TOKEN = "a-callers-own-secret"
 REQUEST = infer_request("shift", {"x": X})
@@ -16,7 +23,7 @@ HEALTH = "/grpc.health.v1.Health/Check"
 
 METHODS = {
     method.name: f"/{service.full_name}/{method.name}"
-    for module in (inference_pb2, models_pb2, open_inference_pb2)
+    for module in (inference_pb2, models_pb2, open_inference_pb2, training_pb2)
     for service in module.DESCRIPTOR.services_by_name.values()
     for method in service.methods
 } | {
@@ -26,6 +33,7 @@ METHODS = {
 }
 OPEN = {"Check", "ServerLive", "ServerReady"}
 ADMIN = {"Load", "Unload", "Upload", "Export", "RepositoryModelLoad", "RepositoryModelUnload"}
+ADMIN |= {"Start", "Step", "Publish", "Get", "Stop"}
 
 
 def code_of(channel, path, metadata=()):

@@ -1,0 +1,33 @@
+// Tasks that may wait for a long time, run one after another for each key.
+
+#pragma once
+
+#include <deque>
+#include <map>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/any_invocable.h"
+#include "absl/synchronization/mutex.h"
+
+namespace kiln {
+
+// Thread-safe. A key has a thread only while it has tasks, so no key waits for another.
+class Lanes {
+ public:
+  using Task = absl::AnyInvocable<void() &&>;
+
+  // Runs what is queued first.
+  ~Lanes();
+
+  // False, leaving `task` as it was, if the system has no thread to give.
+  bool Submit(const std::string& key, Task& task);
+
+ private:
+  void Drive(const std::string& key);
+
+  absl::Mutex mutex_;
+  std::map<std::string, std::deque<Task>> waiting_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace kiln
