@@ -163,6 +163,8 @@ void AddLimits(CLI::App& app, Settings& settings) {
   tuning.Bytes("--module-cache-bytes", limits.module_cache_bytes, "Weights packed for Execute", 0);
   tuning.Bytes("--look-ahead-bytes", limits.look_ahead_bytes,
                "What a caller may send before it is asked to", 1024, 1 << 30);
+  tuning.Switch("--no-passes", limits.no_passes,
+                "Run graphs node by node, as written, to check the planner against");
   tuning.Switch("--bdp-probe", settings.bdp_probe,
                 "Let gRPC widen the look-ahead on slow links, at the cost of bounded memory");
 }

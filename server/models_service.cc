@@ -59,7 +59,10 @@ absl::Status Describe(Backend& backend, const v1::DescribeRequest& request,
     for (const auto& [name, spec] : model->graph->outputs()) {
       DescribeTensor(name, spec, *response.add_outputs());
     }
+    response.set_precision(static_cast<v1::DataType>(model->graph->precision()));
+    if (request.plan()) model->graph->DescribeSteps(response);
   }
+  for (const Warning& warning : model->warnings) response.add_warnings(warning.message);
   if (!model->record) return absl::OkStatus();
   for (const RecordTensor& tensor : model->record->tensors()) {
     DescribeTensor(tensor.path, tensor.tensor.spec(), *response.add_weights());

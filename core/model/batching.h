@@ -7,6 +7,12 @@
 
 namespace kiln {
 
+namespace v1 {
+class Manifest;
+}
+struct Network;
+struct Warning;
+
 // Join the requests' inputs along their `batch` axes, and cut the outputs along theirs: each part
 // is what its request would have got alone, but for rounding.
 struct Batching {
@@ -28,5 +34,11 @@ struct Batching {
   std::vector<Axes> inputs;
   std::vector<Axes> outputs;
 };
+
+// Nothing unless every input has an axis named "batch" that each node keeps apart, all the way to
+// every output. If only some of that holds, a warning says what does not. `network` is as
+// BuildNetwork() made it from `manifest`.
+std::optional<Batching> FindBatching(const v1::Manifest& manifest, const Network& network,
+                                     std::vector<Warning>& warnings);
 
 }  // namespace kiln

@@ -1,42 +1,55 @@
-// A manifest that has been checked against its record, with its weights packed.
+// A manifest that has been checked against its record and planned, with its weights packed.
 
 #pragma once
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/model/batching.h"
+#include "core/model/manifest.h"
 #include "core/model/plan.h"
 #include "core/record/record.h"
-#include "kiln/v1/manifest.pb.h"
 
 namespace kiln {
+
+namespace v1 {
+class DescribeResponse;
+}
 
 // What loading a model may use.
 struct LoadOptions {
   OpLimits op_limits;
   // Its `bytes` bound the whole model: the record, and the weights packed from it.
   RecordLimits record_limits;
+  // Whether the planner's passes rewrite the graph.
+  bool passes = true;
 };
 
-// Immutable, and so thread-safe. It keeps no part of the record.
+// Thread-safe. It keeps no part of the record.
 class Graph {
  public:
   // `record` is null if the manifest names none. Warnings are added to `context`.
   static absl::StatusOr<std::unique_ptr<const Graph>> Build(v1::Manifest manifest,
                                                             const Record* record,
                                                             const LoadOptions& options,
-                                                            Context& context);
+                                                            Context& context,
+                                                            const ManifestLines& lines = {});
+  ~Graph();
 
-  const v1::Manifest& manifest() const { return manifest_; }
+  const v1::Manifest& manifest() const;
   // With kUnknownSize where a size depends on the request.
-  const NamedSpecs& inputs() const { return inputs_; }
-  const NamedSpecs& outputs() const { return output_specs_; }
+  const NamedSpecs& inputs() const;
+  const NamedSpecs& outputs() const;
+  // Nothing if its requests must run apart.
+  const std::optional<Batching>& batching() const;
+  // The type in which it multiplies on this CPU.
+  DType precision() const;
   // An estimate of the memory that it holds.
-  size_t bytes() const { return bytes_; }
+  size_t bytes() const;
 
   // The plan for a request with these inputs, which it takes in the order given.
   absl::StatusOr<Plan> MakePlan(const NamedSpecs& inputs, std::span<const std::string> wanted,
@@ -46,23 +59,15 @@ class Graph {
   // graph cannot run at all.
   absl::Status Warm(const OpLimits& limits, Context& context) const;
 
+  // Fills in `steps` and `timed_runs`.
+  void DescribeSteps(v1::DescribeResponse& response) const;
+
  private:
-  struct Node {
-    std::string label;
-    std::unique_ptr<Module> module;
-    // Numbered as in a plan whose inputs come in the manifest's order.
-    Plan::Values inputs;
-  };
-  class Builder;
+  struct Parts;
 
-  explicit Graph(v1::Manifest manifest) : manifest_(std::move(manifest)) {}
+  explicit Graph(v1::Manifest manifest);
 
-  const v1::Manifest manifest_;
-  NamedSpecs inputs_;
-  std::vector<Node> nodes_;
-  Plan::Values outputs_;
-  NamedSpecs output_specs_;
-  size_t bytes_ = 0;
+  const std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace kiln

@@ -24,13 +24,29 @@ struct FirstError final : google::protobuf::io::ErrorCollector {
   std::string text;
 };
 
+using Locations = google::protobuf::TextFormat::ParseInfoTree;
+
+std::vector<int> LinesOf(const Locations& locations, int field_number, int count) {
+  const auto* field = v1::Manifest::descriptor()->FindFieldByNumber(field_number);
+  std::vector<int> lines;
+  for (int index = 0; index < count; ++index) {
+    const auto location = locations.GetFieldLocation(field, index);
+    // The form `node: [{...}, {...}]` has one location for all of them.
+    if (!location.ok()) return {};
+    lines.push_back(location->full.start.line + 1);
+  }
+  return lines;
+}
+
 }  // namespace
 
-absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text) {
+absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines* lines) {
   v1::Manifest manifest;
   FirstError error;
   google::protobuf::TextFormat::Parser parser;
   parser.RecordErrorsTo(&error);
+  Locations locations;
+  if (lines != nullptr) parser.WriteLocationsTo(&locations);
   const bool parsed = parser.ParseFromString(text, &manifest);
   // A newer format explains any syntax error that follows it.
   if (manifest.format() > kFormat) {
@@ -46,6 +62,11 @@ absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text) {
       record == "..") {
     return absl::InvalidArgumentError(
         absl::StrCat("record must name a file beside the manifest, but is ", Quoted(record)));
+  }
+  if (lines != nullptr) {
+    *lines = {LinesOf(locations, v1::Manifest::kInputFieldNumber, manifest.input_size()),
+              LinesOf(locations, v1::Manifest::kNodeFieldNumber, manifest.node_size()),
+              LinesOf(locations, v1::Manifest::kOutputFieldNumber, manifest.output_size())};
   }
   return manifest;
 }

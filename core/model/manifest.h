@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kiln/v1/manifest.pb.h"
@@ -13,7 +14,15 @@ namespace kiln {
 inline constexpr std::string_view kManifestName = "model.pbtxt";
 inline constexpr size_t kMaxManifestBytes = 4 << 20;
 
+// The line, counted from 1, on which each of a manifest's inputs, nodes and outputs begins. Each
+// list is empty if its lines are not known.
+struct ManifestLines {
+  std::vector<int> inputs;
+  std::vector<int> nodes;
+  std::vector<int> outputs;
+};
+
 // Checks the syntax, the format's version and the record's name. Graph::Build() checks the rest.
-absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text);
+absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines* lines = nullptr);
 
 }  // namespace kiln

@@ -1,5 +1,7 @@
 #include "core/model/model.h"
 
+#include <malloc.h>
+
 #include <system_error>
 #include <utility>
 
@@ -26,7 +28,8 @@ absl::Status LoadGraph(const fs::path& folder, const LoadOptions& options, Conte
   const std::string subject = Printable(file.native());
   ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(file, kMaxManifestBytes));
   ABSL_ASSIGN_OR_RETURN(model.files[file.filename()], Digest::Of(file));
-  absl::StatusOr<v1::Manifest> manifest = ParseManifest(text);
+  ManifestLines lines;
+  absl::StatusOr<v1::Manifest> manifest = ParseManifest(text, &lines);
   ABSL_RETURN_IF_ERROR(About(subject, manifest.status()));
   if (!manifest->record().empty()) {
     ABSL_RETURN_IF_ERROR(LoadRecord(folder / manifest->record(), options, model));
@@ -37,12 +40,15 @@ absl::Status LoadGraph(const fs::path& folder, const LoadOptions& options, Conte
       manifest->output().empty()) {
     return absl::OkStatus();
   }
-  auto graph =
-      Graph::Build(*std::move(manifest), model.record ? &*model.record : nullptr, options, context);
+  auto graph = Graph::Build(*std::move(manifest), model.record ? &*model.record : nullptr, options,
+                            context, lines);
   ABSL_RETURN_IF_ERROR(About(subject, graph.status()));
   model.graph = *std::move(graph);
   if (!exposed) model.record.reset();
-  return About(subject, model.graph->Warm(options.op_limits, context));
+  ABSL_RETURN_IF_ERROR(About(subject, model.graph->Warm(options.op_limits, context)));
+  // The record, and the copies that were packed, have left holes between the weights that stay.
+  malloc_trim(0);
+  return absl::OkStatus();
 }
 
 }  // namespace

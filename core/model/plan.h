@@ -1,20 +1,26 @@
-// The steps of one request, with the spec of every value worked out before anything is allocated.
+// The steps of one request, with the memory of every value bounded before anything is allocated.
 
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <limits>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "core/ops/module.h"
 
 namespace kiln {
 
+class Profile;
+
 // Not thread-safe. It borrows its modules and every name that it is given.
+//
+// A step may give less than it outlined, as the one that finds a mask's tokens does. The steps that
+// read such a value are then inferred again as the plan runs, so its specs are the worst case.
 class Plan {
  public:
   // Values are numbered in the order in which they are added: the inputs, then each step's outputs.
@@ -27,6 +33,10 @@ class Plan {
     size_t peak = 0;
   };
 
+  Plan() = default;
+  // With room for so many steps. Each run that succeeds is added to `profile`, unless that is null.
+  Plan(size_t steps, Profile* profile);
+
   // Only before the first step.
   Value AddInput(TensorSpec spec);
 
@@ -38,20 +48,31 @@ class Plan {
   absl::Status SetOutputs(const Values& offered, std::span<const std::string> wanted);
 
   const TensorSpec& spec(Value value) const { return values_[value].spec; }
+  NamedSpecs OutputSpecs() const;
   // What the latest step's module holds once its weights are packed.
-  size_t prepared_bytes() const { return steps_.back().outline.prepared_bytes; }
+  size_t prepared_bytes() const { return steps_.back().prepared_bytes; }
+  // Whether the latest step never copies, since its output is its input in another shape.
+  bool is_view() const { return steps_.back().view == View::kAlways; }
 
   // For a plan whose sizes are all known.
   Footprint Measure(int threads) const;
 
-  // Takes over `inputs`, and may overwrite them. Asks `context.proceed` between steps.
+  // May overwrite those of `inputs` whose buffers nobody else holds. Outputs may share a buffer
+  // with each other, or with an input. Asks `context.proceed` between steps.
   absl::StatusOr<NamedTensors> Run(std::vector<Tensor> inputs, Context& context) const;
 
  private:
+  static constexpr size_t kNever = std::numeric_limits<size_t>::max();
+
+  // When a step's output is the bytes of its input x, as they are.
+  enum class View : uint8_t { kNo, kIfAsLarge, kAlways };
+
   struct Slot {
     TensorSpec spec;
-    // The index of the last step that needs it; past every step for an output.
-    size_t last_use = 0;
+    // The value in whose buffer it lies: itself, unless it is a view.
+    Value owner;
+    // The index of the last step that needs it.
+    size_t last_use = kNever;
   };
 
   struct Step {
@@ -59,18 +80,24 @@ class Plan {
     const Module* module;
     Values inputs;
     Values outputs;
-    Outline outline;
+    View view;
+    // As in its Outline.
+    std::string_view in_place;
+    size_t scratch_bytes_per_thread;
+    size_t scratch_bytes;
+    size_t prepared_bytes;
   };
 
-  // The input whose buffer the step's first output takes over, if any.
-  const Value* Overwritten(size_t index) const;
-  // Calls `release` once with each value that no step after this one needs.
-  void ForEachSpent(size_t index, absl::FunctionRef<void(Value)> release) const;
+  static View ViewOf(const Module& module, const NamedSpecs& inputs);
+
+  absl::Status RunStep(size_t index, std::vector<Tensor>& tensors, Context& context) const;
 
   std::vector<Slot> values_;
   size_t input_count_ = 0;
   std::vector<Step> steps_;
   Values outputs_;
+  OpLimits limits_;
+  Profile* profile_ = nullptr;
 };
 
 }  // namespace kiln

@@ -8,45 +8,56 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
-#include "core/model/plan.h"
+#include "core/model/network.h"
 #include "kiln/v1/manifest.pb.h"
 
 namespace kiln {
 
-// The inputs and the nodes so far. Not thread-safe; it borrows the names that it is given.
+// A manifest's inputs and nodes. Not thread-safe; it borrows the manifest. A node is known by its
+// index there, and `ports` are those of its op.
 class Scope {
  public:
-  absl::Status AddInput(std::string_view name, Plan::Value value);
-  // `name` may be empty.
-  absl::Status AddNode(std::string_view name, Plan::Values outputs);
+  explicit Scope(const v1::Manifest& manifest)
+      : manifest_(manifest), groups_(manifest.node_size() + 1) {}
 
-  // The value of "INPUT", "NODE" or "NODE:OUTPUT".
-  absl::StatusOr<Plan::Value> Find(std::string_view reference) const;
+  absl::Status AddInput(std::string_view name, int value);
+  // Makes the node's name known, if it has one.
+  absl::Status Declare(int node);
 
-  // The first output of the latest node, or the first input while there is no node.
-  Plan::Value Previous() const;
+  // The nodes that it reads, once all are declared.
+  absl::StatusOr<std::vector<int>> Sources(int node, const Ports& ports) const;
 
-  // What each of `module`'s ports reads: what `node` wires; or else, for the first port,
-  // Previous(); or else, for a port X_min or X_max, the range that comes with the value of X.
-  absl::StatusOr<Plan::Values> Wire(const v1::Manifest::Node& node, const Module& module) const;
+  // What each port reads, once the node's sources are defined: what the node wires; or else, for
+  // the first port, the node written before it or the first input; or else, for a port X_min or
+  // X_max, the range that comes with the value of X.
+  absl::StatusOr<Wires> Wire(int node, const Ports& ports) const;
+
+  void Define(int node, Wires outputs);
+
+  // The value of "INPUT", "NODE" or "NODE:OUTPUT". The node must be defined.
+  absl::StatusOr<int> Find(std::string_view reference) const;
+
+  // The first output of the node that is written last.
+  int Last() const { return groups_.back()[0].value; }
 
  private:
-  absl::Status AddName(std::string_view name, const Plan::Values& values);
-
-  // The input, or the output of the same node, whose name is that of `value` and then `suffix`.
-  std::optional<Plan::Value> Companion(Plan::Value value, std::string_view suffix) const;
-
   struct Origin {
     // An index into `groups_`.
     size_t group;
     std::string_view name;
   };
 
+  absl::Status AddName(std::string_view name, size_t group);
+  absl::StatusOr<size_t> FindGroup(std::string_view name) const;
+
+  // The input, or the output of the same node, whose name is that of `value` and then `suffix`.
+  std::optional<int> Companion(int value, std::string_view suffix) const;
+
+  const v1::Manifest& manifest_;
   // The model's inputs, then each node's outputs.
-  std::vector<Plan::Values> groups_{1};
-  // By value.
-  std::vector<Origin> origins_;
-  absl::flat_hash_map<std::string_view, Plan::Values> names_;
+  std::vector<Wires> groups_;
+  absl::flat_hash_map<int, Origin> origins_;
+  absl::flat_hash_map<std::string_view, size_t> names_;
 };
 
 }  // namespace kiln

@@ -42,7 +42,8 @@ absl::Status UnknownTensor(std::string_view name, const Ports& ports) {
 
 absl::StatusOr<std::unique_ptr<Module>> Module::Create(v1::Op op, const NamedTensors& weights) {
   ABSL_ASSIGN_OR_RETURN(const OpDefinition* definition, FindOp(op));
-  auto module = absl::WrapUnique(new Module(std::move(op), *definition));
+  const std::string_view op_name = OpName(op);
+  auto module = absl::WrapUnique(new Module(op_name, std::move(op), *definition));
   for (const auto& [name, tensor] : weights) {
     const Port* port = module->FindPort(name);
     if (port == nullptr) return About(module->name_, UnknownTensor(name, module->ports_));
@@ -52,11 +53,13 @@ absl::StatusOr<std::unique_ptr<Module>> Module::Create(v1::Op op, const NamedTen
   return module;
 }
 
-Module::Module(v1::Op op, const OpDefinition& definition)
-    : op_(std::move(op)),
-      definition_(definition),
-      name_(OpName(op_)),
-      ports_(definition.ports(op_)) {}
+std::unique_ptr<Module> Module::CreateInternal(std::string_view name,
+                                               const OpDefinition& definition) {
+  return absl::WrapUnique(new Module(name, v1::Op(), definition));
+}
+
+Module::Module(std::string_view name, v1::Op op, const OpDefinition& definition)
+    : op_(std::move(op)), definition_(definition), name_(name), ports_(definition.ports(op_)) {}
 
 const Port* Module::FindPort(std::string_view name) const {
   const auto* port = std::ranges::find(ports_, name, &Port::name);

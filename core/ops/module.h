@@ -21,6 +21,11 @@ class Module {
   static absl::StatusOr<std::unique_ptr<Module>> Create(v1::Op op,
                                                         const NamedTensors& weights = {});
 
+  // For an op that only the planner makes, and that so has no message. It borrows both arguments.
+  static std::unique_ptr<Module> CreateInternal(std::string_view name,
+                                                const OpDefinition& definition);
+
+  const v1::Op& op() const { return op_; }
   std::string_view name() const { return name_; }
   const Ports& ports() const { return ports_; }
   // Null if there is none.
@@ -38,7 +43,7 @@ class Module {
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs, Context& context) const;
 
  private:
-  Module(v1::Op op, const OpDefinition& definition);
+  Module(std::string_view name, v1::Op op, const OpDefinition& definition);
 
   absl::StatusOr<const Kernel*> SharedKernel(Context& context) const;
 

@@ -18,6 +18,7 @@ struct Row {
 };
 
 constexpr Row kTable[] = {
+    {v1::Op::kTransformerEncoder, &kTransformerEncoder},
     // norm/
     {v1::Op::kBatchNorm, &kBatchNorm},
     {v1::Op::kGroupNorm, &kGroupNorm},

@@ -35,6 +35,7 @@ struct Limits {
   // --max-rank, which bounds requests too; --max-record-tensors; --max-record-nesting; and
   // --max-model-bytes, for all the models together.
   RecordLimits record;
+  bool no_passes = false;  // --no-passes
 };
 
 }  // namespace kiln

@@ -87,7 +87,7 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repos
 absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
                                                      const Survey::Version& files,
                                                      size_t unpublished) {
-  LoadOptions options{limits_.op, limits_.record};
+  LoadOptions options{limits_.op, limits_.record, /*passes=*/!limits_.no_passes};
   const size_t held = repository_.SettledBytes(unpublished);
   options.record_limits.bytes -= std::min(limits_.record.bytes, held);
   Context context{caches_.buffers, caches_.primitives};

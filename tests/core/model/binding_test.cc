@@ -73,6 +73,43 @@ TEST(BindingTest, WrongPathIsAnsweredWithTheRightOnes) {
   EXPECT_THAT(Bind("layer_norm {}", record, ""), IsInvalid("the root is \".\""));
 }
 
+TEST(BindingTest, NearestPathsComeFirstWhereverTheyDiffer) {
+  const Record record = Numbered({"encoder.head.gamma", "bert.encoder.layer.0.norm.gamma"});
+  EXPECT_THAT(Bind("layer_norm {}", record, "encoder.layer.0.norm"),
+              Fails(kNotFound, "its modules are bert.encoder.layer.0.norm, encoder.head"));
+}
+
+TEST(BindingTest, OpWithOneWeightMayNameTheTensor) {
+  const Record record = Numbered({"fc.weight", "fc.bias", "scale"});
+  EXPECT_EQ(Must(Bind("mul {}", record, "scale")), "weight=2 ");
+  EXPECT_EQ(Must(Bind("add {}", record, "fc.bias")), "weight=1 ");
+  EXPECT_THAT(Bind("linear { layout: BURN }", record, "fc.weight"), IsInvalid("is a tensor"));
+}
+
+TEST(BindingTest, SafetensorsMustBeToldTheLayout) {
+  const std::vector<std::string> paths = {"fc.weight", "fc.bias"};
+  for (const char* op : {"linear {}", "lstm {}", "multi_head_attention {}"}) {
+    EXPECT_THAT(Bind(op, Numbered(paths), "fc"), IsInvalid("layout: PYTORCH")) << op;
+  }
+  EXPECT_THAT(Bind("linear { layout: BURN }", Numbered(paths), "fc"), IsOk());
+  EXPECT_THAT(Bind("linear {}", Numbered(paths, RecordFormat::kBurnpack), "fc"), IsOk());
+}
+
+TEST(BindingTest, EncoderTakesSixteenTensorsALayerByPosition) {
+  std::vector<std::string> paths(33);
+  for (size_t i = 0; i < paths.size(); ++i) paths[i] = absl::StrCat(i);
+  const Record record = Numbered(paths, RecordFormat::kBincode);
+  const auto bind = [&](std::string_view layers, std::string_view path) {
+    return BindEncoder(ParseOp(absl::StrCat("transformer_encoder {", layers, "}")), record, path);
+  };
+  const std::vector<Binding> layers = Must(bind("n_layers: 2", "1"));
+  ASSERT_EQ(layers.size(), 2);
+  EXPECT_EQ(layers[0].at("mha.key.weight")->path, "3");
+  EXPECT_EQ(layers[1].at("norm_2.beta")->path, "32");
+  EXPECT_THAT(bind("", "1"), IsInvalid("n_layers must be given"));
+  EXPECT_THAT(bind("n_layers: 9223372036854775807", "1"), IsInvalid("the record ends"));
+}
+
 TEST(BindingTest, OpWithoutWeightsTakesNoPath) {
   EXPECT_THAT(Bind("quantize {}", NormRecord(0), "norm"), IsInvalid("takes no weights"));
   EXPECT_THAT(Bind("layer_norm { affine: false }", NormRecord(0), "norm"),
@@ -106,6 +143,11 @@ TEST(BindingTest, OldBurnWarnsUntilTheOpSaysWhichFormulaItMeans) {
   EXPECT_FALSE(warns("group_norm {}", "0.17.0"));
   EXPECT_FALSE(warns("layer_norm { epsilon_outside_sqrt: false }", "0.13.2"));
   EXPECT_FALSE(warns("rms_norm {}", "0.13.2"));
+  EXPECT_TRUE(warns("transformer_encoder {}", "0.13.2"));
+  EXPECT_TRUE(warns("max_pool2d { kernel_size: 2 }", "0.17.0"));
+  EXPECT_FALSE(warns("max_pool2d { kernel_size: 2 strides: 1 }", "0.17.0"));
+  EXPECT_TRUE(warns("conv1d { padding_same: true stride: 2 }", "0.20.1"));
+  EXPECT_FALSE(warns("conv1d { padding_same: true }", "0.20.1"));
   for (const char* version : {"0.14.0", "1.2.0", "", "0.x"}) {
     EXPECT_FALSE(warns("layer_norm {}", version)) << version;
   }

@@ -10,6 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/model/manifest.h"
+#include "core/record/builder.h"
 #include "tests/support/models.h"
 
 namespace kiln::test {
@@ -22,7 +23,7 @@ class GraphTest : public testing::Test {
   // A manifest whose first input is x [-1, 2], and which goes on with `rest`.
   absl::StatusOr<std::unique_ptr<const Graph>> Build(std::string_view rest) {
     const std::string text = absl::StrCat(
-        R"(format: 1 input { name: "x" dtype: FP32 shape: [-1, 2] axes: ["batch", "width"] })",
+        R"(format: 1 input { name: "x" dtype: FP32 shape: [-1, 2] axes: ["rows", "width"] })",
         rest);
     return Graph::Build(Must(ParseManifest(text)), &record, options, context);
   }
@@ -78,11 +79,19 @@ TEST_F(GraphTest, MistakeIsRefusedWithItsPlace) {
       {y + norm + norm, R"(node 2 "y": an earlier input or node has this name)"},
       {y + R"(node { name: "a:b" op { layer_norm {} } })", "no colon"},
       {y + y + norm, R"(output "y": it needs a name of its own)"},
-      {R"(output { name: "z" })" + norm,
-       R"(no input or earlier node is named "z"; there are x, y)"},
+      {R"(output { name: "z" })" + norm, R"(no input or node is named "z"; there are x, y)"},
       {R"(output { name: "z" value: "y:mean" })" + norm, R"("y" has no output "mean"; it has y)"},
       {y + R"(node { name: "y" inputs { key: "x" value: "y" } op { layer_norm {} } })",
-       R"(no input or earlier node is named "y")"},
+       R"(node 1 "y": it is in a cycle: it reads node 1 "y")"},
+      {y + R"(node { name: "a" inputs { key: "x" value: "y" } op { relu {} } }
+              node { op { relu {} } })" +
+           norm,
+       R"(node 1 "a": it is in a cycle: it reads node 3 "y", which reads node 2, which reads node 1)"},
+      {y + R"(node { name: "first_norm" inputs { key: "x" value: "frist_norm" } op { relu {} } })",
+       "there are first_norm, x"},
+      {"precision: FP16 " + y + norm, "precision must be FP32, BF16 or INT8"},
+      {"precision: 99 " + y + norm, "precision must be FP32, BF16 or INT8"},
+      {y + R"(node { op { transformer_encoder { n_heads: 1 } } })", "it needs weights"},
       {y + R"(node { inputs { key: "z" value: "x" } op { layer_norm {} } })", "unknown tensor"},
       {y + "node { op { dequantize {} } }", "node 1: dequantize: x_min is missing"},
       {y + R"(node { weights: "norm" inputs { key: "beta" value: "x" } op { layer_norm {} } })",
@@ -98,10 +107,71 @@ TEST_F(GraphTest, MistakeIsRefusedWithItsPlace) {
   for (const auto& [text, message] : cases) EXPECT_THAT(Build(text), IsInvalid(message)) << text;
 }
 
-TEST_F(GraphTest, LastNodeThatNoOutputUsesIsWarnedOf) {
+TEST_F(GraphTest, UnusedNodesAndTensorsAreWarnedOf) {
   Must(Build(R"(output { name: "x" } node { op { layer_norm {} } })"));
-  ASSERT_EQ(context.warnings.size(), 1);
+  ASSERT_EQ(context.warnings.size(), 2);
   EXPECT_EQ(context.warnings[0].message, "node 1: no output uses its result");
+  EXPECT_EQ(context.warnings[1].message,
+            "no node uses 2 of the record's tensors: norm.gamma, norm.beta");
+}
+
+TEST_F(GraphTest, NodesMayBeWrittenInAnyOrder) {
+  const auto graph = Must(Build(R"(output { name: "y" }
+      node { name: "y" inputs { key: "x" value: "b" } inputs { key: "other" value: "a" }
+             op { sub {} } }
+      node { name: "b" inputs { key: "x" value: "a" } op { mul { scalar: 10 } } }
+      node { name: "a" inputs { key: "x" value: "x" } op { add { scalar: 1 } } })"));
+  EXPECT_EQ(Doubles(Infer(*graph, {{"x", x}}).at("y")), (std::vector<double>{36, 72}));
+}
+
+TEST_F(GraphTest, LongChainWrittenBackwardsLoads) {
+  constexpr int kNodes = 20'000;
+  std::string text = "output { name: 'v0' }";
+  for (int i = 0; i < kNodes; ++i) {
+    absl::StrAppend(&text, "node { name: 'v", i, "' inputs { key: 'x' value: '",
+                    i + 1 < kNodes ? absl::StrCat("v", i + 1) : "x",
+                    "' } op { add { scalar: 1 } } }");
+  }
+  const auto graph = Must(Build(text));
+  EXPECT_EQ(Doubles(Infer(*graph, {{"x", x}}).at("v0")), (std::vector<double>{20'003, 20'007}));
+}
+
+TEST_F(GraphTest, NodesThatTakeTheSameTensorByPositionAreWarnedOf) {
+  RecordBuilder builder({});
+  builder.encoding().format = RecordFormat::kBincode;
+  for (const char* path : {"0", "1", "2"}) EXPECT_THAT(builder.Add({path, Filled(1)}), IsOk());
+  record = Must(std::move(builder).FinishFromPaths());
+  Must(Build(R"(output { name: "y" } node { weights: "0" op { layer_norm {} } }
+      node { weights: "0" op { layer_norm {} } } node { weights: "1" op { layer_norm {} } })"));
+  ASSERT_EQ(context.warnings.size(), 1);
+  EXPECT_THAT(context.warnings[0].message, testing::StartsWith("node 3: it takes tensor 1"));
+}
+
+TEST_F(GraphTest, TiedWeightsAreHeldOnce) {
+  const auto graph = Must(Build(R"(output { name: "y" }
+      node { weights: "norm" op { layer_norm {} } } node { weights: "norm" op { layer_norm {} } })"));
+  EXPECT_EQ(graph->bytes(), 16);
+}
+
+TEST_F(GraphTest, ReshapeIsAViewThatProtectsWhatIsStillNeeded) {
+  constexpr int64_t kRows = 1 << 20;
+  const auto graph = Must(Build(R"(output { name: "y" } output { name: "x" }
+      node { op { unsqueeze { dim: 0 } } } node { op { transpose { dims: [0, 1] } } }
+      node { op { flatten { start_dim: 0 } } } node { name: "y" op { mul { scalar: 2 } } })"));
+  const Plan plan = Must(graph->MakePlan({{"x", {DType::kFp32, {kRows, 2}}}}, {}, {}));
+  EXPECT_EQ(plan.Measure(1).peak / (kRows * 8), 2);
+  const std::vector<std::string> only = {"y"};
+  const Plan in_place = Must(graph->MakePlan({{"x", {DType::kFp32, {kRows, 2}}}}, only, {}));
+  EXPECT_EQ(in_place.Measure(1).peak / (kRows * 8), 1);
+
+  const NamedTensors outputs = Infer(*graph, {{"x", x}});
+  EXPECT_EQ(Doubles(outputs.at("y")), (std::vector<double>{6, 14}));
+  EXPECT_EQ(Doubles(outputs.at("x")), (std::vector<double>{3, 7}));
+
+  std::vector<Tensor> inputs = {MakeTensor(DType::kFp32, {1, 2}, {3, 7})};
+  const std::byte* address = inputs[0].bytes().data();
+  const Plan small = Must(graph->MakePlan({{"x", x.spec()}}, only, {}));
+  EXPECT_EQ(Must(small.Run(std::move(inputs), context)).at("y").bytes().data(), address);
 }
 
 TEST_F(GraphTest, WeightsAreCheckedAndCopiedWhenItIsBuilt) {
@@ -121,7 +191,7 @@ TEST_F(GraphTest, WeightsAreCheckedAndCopiedWhenItIsBuilt) {
 }
 
 TEST_F(GraphTest, RequestMustFitTheSignature) {
-  const auto graph = Must(Build(R"(input { name: "m" dtype: INT8 shape: [-1] axes: ["batch"] }
+  const auto graph = Must(Build(R"(input { name: "m" dtype: INT8 shape: [-1] axes: ["rows"] }
       output { name: "y" } node { op { layer_norm {} } })"));
   const auto plan = [&](const NamedSpecs& inputs, const std::vector<std::string>& wanted = {}) {
     return graph->MakePlan(inputs, wanted, {}).status();
@@ -134,7 +204,7 @@ TEST_F(GraphTest, RequestMustFitTheSignature) {
   EXPECT_THAT(plan({{"z", {}}}), IsInvalid(R"(unknown input "z"; the model takes x, m)"));
   EXPECT_THAT(plan({{"x", {DType::kFp16, {4, 2}}}}), IsInvalid("must be FP32 [-1, 2]", "FP16"));
   EXPECT_THAT(plan({{"x", {DType::kFp32, {2}}}}), IsInvalid("must be FP32 [-1, 2]"));
-  EXPECT_THAT(plan({rows, {"m", {DType::kInt8, {5}}}}), IsInvalid(R"(axis "batch" has size 4)"));
+  EXPECT_THAT(plan({rows, {"m", {DType::kInt8, {5}}}}), IsInvalid(R"(axis "rows" has size 4)"));
   EXPECT_THAT(plan({rows, mask}, {"z"}), IsInvalid(R"(no output "z"; there are y)"));
   EXPECT_THAT(plan({rows, mask}, {"y", "y"}), IsInvalid("wanted twice"));
 }

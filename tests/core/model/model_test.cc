@@ -74,7 +74,13 @@ TEST_F(ModelTest, ErrorNamesTheFileAtFault) {
   EXPECT_THAT(Load("format: 1 {"), IsInvalid("model.pbtxt: line 1"));
   EXPECT_THAT(Load("format: 1 record: 'gone.mpk'"), Fails(kNotFound, "gone.mpk"));
   EXPECT_THAT(Load(absl::StrReplaceAll(kNormManifest, {{"record:", "#"}})),
-              IsInvalid("model.pbtxt: node 1", "names no record"));
+              IsInvalid("model.pbtxt: line 5: node 1", "names no record"));
+  EXPECT_THAT(Load(absl::StrReplaceAll(kNormManifest, {{"dtype: FP32", ""}})),
+              IsInvalid("model.pbtxt: line 3: input"));
+  EXPECT_THAT(Load(absl::StrCat(kNormManifest, "output { name: 'z' }")),
+              IsInvalid("model.pbtxt: line 4: output"));
+  EXPECT_THAT(Load(absl::StrCat(kNormManifest, "node: [{ op { relu {} } },\n{}]")),
+              IsInvalid("model.pbtxt: node 3: no op"));
   EXPECT_THAT(Load(std::string(kMaxManifestBytes + 1, ' ')),
               Fails(kResourceExhausted, "model.pbtxt"));
   folder.Write("model.safetensors", NormFile(10).substr(0, 40));

@@ -1,0 +1,24 @@
+// The internal ops that take a batch's padding out and put it back.
+
+#pragma once
+
+#include "core/model/network.h"
+
+namespace kiln {
+
+// From `mask_pad` or `mask_keep` [batch, length], the positions to compute: `rows` [tokens], each
+// an index into the mask; `lengths` [batch], how many each sequence has; and `mask_pad` [tokens].
+// It outlines every position, and gives fewer.
+//
+// It keeps the tokens, and all of a sequence that has none, whose queries attend to every key.
+extern const InternalOp kFindTokens;
+// For a graph that reads position 0 even if it is padding. It keeps all of such a sequence, since
+// under a causal mask that query too attends to every key.
+extern const InternalOp kFindTokensAndFirst;
+
+// From x [batch, length, ...], those `rows` as y [tokens, ...]. Both also read the `mask`.
+extern const InternalOp kPackTokens;
+// The reverse, with zeros for the other positions.
+extern const InternalOp kUnpackTokens;
+
+}  // namespace kiln
