@@ -10,6 +10,7 @@ endfunction()
 
 kiln_benchmark(runner kiln_ops)
 kiln_benchmark(open_record kiln_record)
+kiln_benchmark(adagrad kiln_train)
 
 # Generating is a target of its own, so that linting need not compile the result.
 protobuf_generate(OUT_VAR messages PROTOS plain.proto)
@@ -33,3 +34,9 @@ target_link_libraries(bench_layer_norm PRIVATE DNNL::dnnl)
 set_target_properties(bench_layer_norm PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 add_dependencies(benchmarks bench_layer_norm kiln-server)
+
+add_library(bench_failing_fsync MODULE EXCLUDE_FROM_ALL failing_fsync.cc)
+kiln_configure(bench_failing_fsync)
+set_target_properties(bench_failing_fsync PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+add_dependencies(benchmarks bench_failing_fsync)

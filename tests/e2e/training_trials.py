@@ -4,6 +4,7 @@ import hashlib
 import random
 import shutil
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -85,6 +86,20 @@ def kills(folder: Path, count: int) -> Counter[str]:
     tally: Counter[str] = Counter()
     acknowledged: dict[int, int] = {}
     digests: dict[int, tuple[int, str]] = {}
+    # The moments follow the machine's speed, so that on any machine some publishes get through.
+    period, doing = 0.0, ""
+
+    def cycle(run: Run) -> None:
+        nonlocal period, doing
+        start, doing = time.monotonic(), "killed stepping"
+        for _ in range(3):
+            advance(run)
+        doing = "killed publishing"
+        published = run.publish()
+        acknowledged[published.version] = published.step
+        took = time.monotonic() - start
+        period = (period + took) / 2 if period else took
+
     for life in range(count + 1):
         with serving(models) as admin:
             names = [path.name for path in (models / "shift").iterdir()]
@@ -99,20 +114,14 @@ def kills(folder: Path, count: int) -> Counter[str]:
                 shutil.rmtree(models / f"shift/{version}")
             if life == count:
                 break
-            run = Run(admin, config=None if digests else CONFIG)
-            if not digests:
-                advance(run)
-                acknowledged[run.publish().version] = run.step
-            killer = threading.Timer(chance.uniform(0, 0.06), admin.server.process.kill)
+            run = Run(admin, config=None if life else CONFIG)
+            if not life:
+                cycle(run)
+            killer = threading.Timer(chance.uniform(0, 2 * period), admin.server.process.kill)
             killer.start()
             with suppress(grpc.RpcError):
                 while True:
-                    doing = "killed stepping"
-                    for _ in range(3):
-                        advance(run)
-                    doing = "killed publishing"
-                    published = run.publish()
-                    acknowledged[published.version] = published.step
+                    cycle(run)
             killer.join()
             assert admin.server.wait() == -9, admin.server.log
             assert "code=" not in admin.server.log, admin.server.log
