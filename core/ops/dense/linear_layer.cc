@@ -1,7 +1,7 @@
 #include "core/ops/dense/linear_layer.h"
 
 #include <algorithm>
-#include <bit>
+#include <array>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -22,7 +22,22 @@ namespace {
 // A matmul of two dimensions holds 0.3 to 0.6 MiB, mostly in tables of descriptors.
 constexpr size_t kMatmulBytes = 512 << 10;
 
-constexpr int kBlockSizes = std::bit_width(uint64_t{kRowBlock});
+// The numbers of rows that matmuls are compiled for. A block of a few rows takes as long as reading
+// the weights does, so what is left after the large blocks is one block, rounded up.
+constexpr std::array<int64_t, 11> kBlockSizes = {1, 4, 8, 12, 16, 20, 24, 28, 32, 64, kRowBlock};
+constexpr int64_t kLargestRounded = 32;
+
+// The index of the size of the next block.
+size_t NextBlock(int64_t rows_left) {
+  const auto* size = rows_left <= kLargestRounded
+                         ? std::ranges::lower_bound(kBlockSizes, rows_left)
+                         : std::ranges::upper_bound(kBlockSizes, rows_left) - 1;
+  return size - kBlockSizes.begin();
+}
+
+void CopyRows(const float* from, int64_t rows, int64_t width, int64_t pitch, float* to) {
+  for (int64_t row = 0; row < rows; ++row) std::copy_n(from + row * pitch, width, to + row * pitch);
+}
 
 static_assert(int{Activation::kSigmoid} == int{v1::Activation::Kind_MAX});
 
@@ -67,17 +82,34 @@ class LinearLayer::Worker {
     }
   }
 
-  // `rows` is a power of two, up to kRowBlock.
+  // Only the layer's last rows may be other than a multiple of 4.
   void Multiply(int64_t first_row, int64_t rows, int64_t strip) {
+    for (const int64_t end = first_row + rows; first_row < end;) {
+      const size_t block = NextBlock(end - first_row);
+      const int64_t count = std::min(kBlockSizes[block], end - first_row);
+      MultiplyBlock(first_row, count, block, strip);
+      first_row += count;
+    }
+  }
+
+ private:
+  struct Matmul {
+    std::shared_ptr<const Primitive> primitive;
+    std::optional<Execution> execution;
+  };
+
+  void MultiplyBlock(int64_t first_row, int64_t rows, size_t block, int64_t strip) {
+    const int64_t size = kBlockSizes[block];
     const int64_t column = matrix_.FirstColumn(strip);
     const int64_t width = matrix_.Width(strip);
     const int64_t pitch = matrix_.outputs();
     const int64_t corner = first_row * pitch + column;
     const float* residual = operands_.residual == nullptr ? nullptr : operands_.residual + corner;
     const float* bias = layer_.bias_.data() + column;
+    const std::byte* x = operands_.x + first_row * operands_.row_bytes;
     float* y = operands_.y + corner;
-    Execution& matmul = MatmulFor(rows, strip)
-                            .Bind(DNNL_ARG_SRC, operands_.x + first_row * operands_.row_bytes)
+    Execution& matmul = MatmulFor(block, strip)
+                            .Bind(DNNL_ARG_SRC, rows == size ? x : RoundedUp(x, rows, size))
                             .Bind(DNNL_ARG_WEIGHTS, matrix_.Strip(strip));
     if (integer_) {
       // oneDNN's fast matmuls take no zero point for each row.
@@ -95,25 +127,31 @@ class LinearLayer::Worker {
                   .after = layer_.after_});
       return;
     }
-    // The post-op adds to what y holds.
-    if (residual != nullptr && residual != y) {
-      for (int64_t row = 0; row < rows; ++row) {
-        std::copy_n(residual + row * pitch, width, y + row * pitch);
-      }
+    if (rows < size && !sums_) sums_ = context_.buffers.Allocate(size * pitch * sizeof(float));
+    float* sums = rows == size ? y : reinterpret_cast<float*>(sums_.get());
+    // The post-op adds to what is there.
+    if (residual != nullptr && residual != sums) {
+      CopyRows(residual, rows, width, pitch, sums);
+      for (int64_t row = rows; row < size; ++row) std::fill_n(sums + row * pitch, width, 0.0F);
     }
-    matmul.Bind(DNNL_ARG_BIAS, bias).Bind(DNNL_ARG_DST, y).Run();
+    matmul.Bind(DNNL_ARG_BIAS, bias).Bind(DNNL_ARG_DST, sums).Run();
+    if (sums != y) CopyRows(sums, rows, width, pitch, y);
   }
 
- private:
-  struct Matmul {
-    std::shared_ptr<const Primitive> primitive;
-    std::optional<Execution> execution;
-  };
+  // The layer's last rows, and then zeros.
+  const std::byte* RoundedUp(const std::byte* x, int64_t rows, int64_t size) {
+    if (!last_rows_) {
+      last_rows_ = context_.buffers.Allocate(size * operands_.row_bytes);
+      std::fill_n(std::copy_n(x, rows * operands_.row_bytes, last_rows_.get()),
+                  (size - rows) * operands_.row_bytes, std::byte{0});
+    }
+    return last_rows_.get();
+  }
 
-  Execution& MatmulFor(int64_t rows, int64_t strip) {
-    Matmul& matmul =
-        matmuls_[matrix_.IsNarrow(strip)][std::countr_zero(static_cast<uint64_t>(rows))];
+  Execution& MatmulFor(size_t block, int64_t strip) {
+    Matmul& matmul = matmuls_[matrix_.IsNarrow(strip)][block];
     if (!matmul.execution) {
+      const int64_t rows = kBlockSizes[block];
       PrimitiveCache::Key key = {"linear",
                                  {static_cast<int64_t>(matrix_.precision()), rows, matrix_.inputs(),
                                   matrix_.Width(strip)}};
@@ -148,8 +186,10 @@ class LinearLayer::Worker {
   const Operands& operands_;
   Context& context_;
   const bool integer_;
+  Buffer last_rows_;
+  // In INT8, a block's integers. Otherwise, the rows of y that `last_rows_` give.
   Buffer sums_;
-  Matmul matmuls_[2][kBlockSizes];
+  Matmul matmuls_[2][kBlockSizes.size()];
 };
 
 LinearLayer::LinearLayer(PackedMatrix matrix, const Tensor* bias, v1::Fusion fusion)
@@ -172,11 +212,13 @@ void LinearLayer::Reserve(int64_t rows, int64_t inputs, int64_t outputs, const v
   if (precision != DType::kFp32 || fusion.before().kind() != 0 || may_be_in_place) {
     outline.scratch_bytes += BoundedProduct({rows, row_bytes + 8});
   }
+  const int64_t rounded_bytes = BoundedProduct(
+      {std::min(rows + 3, kLargestRounded), row_bytes + BoundedProduct({outputs, 4})});
   // The sums of a block, and oneDNN's copies of those and of its rows, for every size of block.
   const int64_t sums_bytes = std::clamp<int64_t>(outputs, 0, kWidestStrip) * 4;
   outline.scratch_bytes_per_thread =
       std::max<size_t>(outline.scratch_bytes_per_thread,
-                       (64 << 10) + kRowBlock * sums_bytes +
+                       (64 << 10) + kRowBlock * sums_bytes + rounded_bytes +
                            BoundedProduct({4, std::min(rows, kRowBlock), row_bytes + sums_bytes}));
   outline.prepared_bytes +=
       PackedMatrix::Bytes(inputs, outputs, precision) + BoundedProduct({outputs, 4});
@@ -247,8 +289,7 @@ absl::Status LinearLayer::Run(const float* x, int64_t rows, const float* residua
         const int64_t middle = first * strips + strip * count + count / 2;
         if (middle < begin || middle >= end) continue;
         if (!pacer.Allows(count * inputs() * matrix_.Width(strip))) return;
-        ForEachBlock(first, first + count, kRowBlock,
-                     [&](int64_t row, int64_t size) { worker.Multiply(row, size, strip); });
+        worker.Multiply(first, count, strip);
       }
     }
   });

@@ -13,7 +13,7 @@
 
 namespace kiln::dense {
 
-// Immutable. However many rows come, it compiles eight matmuls for each width of strip.
+// Immutable. However many rows come, it compiles at most eleven matmuls for each width of strip.
 class LinearLayer {
  public:
   // Adds what such a layer holds and uses to `outline`. Sizes may be unknown.

@@ -109,15 +109,14 @@ HWY_INLINE void MultiplyBlock(const Product& product, int64_t row, int64_t colum
                            hn::Load(kTag, b + k * kPanel + i % Vectors * kLanes), sums[i]);
     }
   }
-  if (product.add) {
-    HWY_UNROLL(24)
-    for (int i = 0; i < Rows * Vectors; ++i) {
-      sums[i] = hn::Add(sums[i], hn::Load(kTag, c + i / Vectors * c_pitch + i % Vectors * kLanes));
+  const bool add = product.add;
+  HWY_UNROLL(6)
+  for (int i = 0; i < Rows; ++i, c += c_pitch) {
+    HWY_UNROLL(4)
+    for (int j = 0; j < Vectors; ++j) {
+      const Floats sum = sums[i * Vectors + j];
+      hn::Store(add ? hn::Add(sum, hn::Load(kTag, c + j * kLanes)) : sum, kTag, c + j * kLanes);
     }
-  }
-  HWY_UNROLL(24)
-  for (int i = 0; i < Rows * Vectors; ++i) {
-    hn::Store(sums[i], kTag, c + i / Vectors * c_pitch + i % Vectors * kLanes);
   }
 }
 
