@@ -19,6 +19,9 @@ namespace {
 // does not slow, then all share a primitive or two.
 constexpr int64_t kLeastTailFraction = 32;
 
+// Patches are gathered a tap at a time, so as many as stay in the L1 cache meanwhile.
+constexpr int64_t kGatheredBytes = 16 << 10;
+
 // One run. Threads share it.
 struct DirectRun {
   const ConvPanels& panels;
@@ -58,7 +61,7 @@ class DirectWorker {
   // Each returns a tile that makes `rows` pixels, the first of them `pixels`.
   const std::byte* Stretch(const std::byte* x, Interval pixels, int64_t rows);
   const std::byte* Patches(const std::byte* x, int64_t group, Interval pixels, int64_t rows);
-  void GatherRow(const std::byte* row, int64_t window, Interval taps, std::byte* to) const;
+  void Gather(const std::byte* x, int64_t row, Interval columns, std::byte* to) const;
 
   // Calls `copy(in y, in the products, count)` for what `panel` makes of `pixels`.
   template <typename Copy>
@@ -124,42 +127,47 @@ const std::byte* DirectWorker::Stretch(const std::byte* x, Interval pixels, int6
   return tile;
 }
 
-// Copies what `taps` of `window` cover in one row of x, and pads the other taps.
-void DirectWorker::GatherRow(const std::byte* row, int64_t window, Interval taps,
-                             std::byte* to) const {
-  const WindowAxis& columns = grid_.columns;
+// Writes the patches of `columns` in one row of windows. All must meet the padding alike.
+void DirectWorker::Gather(const std::byte* x, int64_t row, Interval columns, std::byte* to) const {
+  const WindowAxis& across = grid_.columns;
   const int64_t pixel = grid_.channels * element_;
   const int64_t tap = layer_.inputs * element_;
-  if (taps.size() < columns.taps) std::memset(to, 0, columns.taps * tap);
-  const int64_t together = columns.dilation == 1 && tap == pixel ? taps.size() : 1;
-  for (int64_t k = taps.begin; k < taps.end; k += together) {
-    std::memcpy(to + k * tap, row + columns.Position(window, k) * pixel, together * tap);
+  const int64_t patch = layer_.taps() * tap;
+  const Interval row_taps = grid_.rows.TapsInside(row);
+  const Interval taps = across.TapsInside(columns.begin);
+  if (row_taps.size() * taps.size() < layer_.taps()) std::memset(to, 0, columns.size() * patch);
+  const int64_t together = across.dilation == 1 && tap == pixel ? taps.size() : 1;
+  const int64_t pitch = columns.size() > 1 ? across.stride * pixel : 0;
+  for (int64_t i = row_taps.begin; i < row_taps.end; ++i) {
+    const std::byte* cells = x + grid_.rows.Position(row, i) * across.size * pixel;
+    for (int64_t j = taps.begin; j < taps.end; j += together) {
+      CopyRuns(cells + across.Position(columns.begin, j) * pixel, pitch,
+               to + (i * across.taps + j) * tap, patch, together * tap, columns.size());
+    }
   }
 }
 
 const std::byte* DirectWorker::Patches(const std::byte* x, int64_t group, Interval pixels,
                                        int64_t rows) {
-  const int64_t patch = sizes_.channels * element_;
-  const int64_t line = patch / grid_.rows.taps;
-  const int64_t row_pitch = grid_.columns.size * grid_.channels * element_;
-  std::byte* to = Staging();
-  int64_t row = pixels.begin / grid_.columns.windows;
-  int64_t column = pixels.begin % grid_.columns.windows;
-  for (int64_t i = 0; i < pixels.size(); ++i, to += patch) {
-    const Interval down = grid_.rows.TapsInside(row);
-    const Interval across = grid_.columns.TapsInside(column);
-    if (down.size() < grid_.rows.taps) std::memset(to, 0, patch);
-    for (int64_t k = down.begin; k < down.end; ++k) {
-      GatherRow(x + grid_.rows.Position(row, k) * row_pitch + group * layer_.inputs * element_,
-                column, across, to + k * line);
-    }
-    if (++column == grid_.columns.windows) {
-      column = 0;
-      ++row;
-    }
+  const WindowAxis& across = grid_.columns;
+  const int64_t patch = layer_.depth() * element_;
+  const int64_t most = std::max<int64_t>(kGatheredBytes / patch, 1);
+  // The windows that meet no padding at either side.
+  const Interval inner = StepsInside({0, across.size - across.extent() + 1}, -across.before,
+                                     across.stride, {0, across.windows});
+  std::byte* tile = Staging();
+  for (int64_t done = 0; done < pixels.size();) {
+    const int64_t row = (pixels.begin + done) / across.windows;
+    const int64_t column = (pixels.begin + done) % across.windows;
+    const int64_t count = column >= inner.begin && column < inner.end
+                              ? std::min({most, inner.end - column, pixels.size() - done})
+                              : 1;
+    Gather(x + group * layer_.inputs * element_, row, {column, column + count},
+           tile + done * patch);
+    done += count;
   }
-  std::memset(to, 0, (rows - pixels.size()) * patch);
-  return Staging();
+  std::memset(tile + pixels.size() * patch, 0, (rows - pixels.size()) * patch);
+  return tile;
 }
 
 template <typename Copy>

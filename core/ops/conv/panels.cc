@@ -63,6 +63,12 @@ PanelSizes PanelSizes::Of(const ConvLayer& layer) {
       (layer.outputs > kMostWholeOutputs || layer.outputs * layer.depth() > kMostWholeWeights)) {
     sizes.width =
         RoundUp(DivideUp(layer.outputs, DivideUp(layer.outputs, kPanelOutputs)), kFrameMultiple);
+    // Below 64 pixels oneDNN wants another layout for a convolution of one tap, but not for one
+    // that steps over the rows of each patch.
+    if (const int64_t rows = layer.slides[0].taps; rows <= kMostSlidingTaps && !sizes.sliding) {
+      sizes.slide = {.taps = rows, .stride = rows};
+      sizes.channels /= rows;
+    }
   }
   sizes.panels = DivideUp(layer.outputs, sizes.width);
 

@@ -23,8 +23,8 @@ struct PanelSizes {
   // The frames of a tile of x that makes `pixels` of y.
   int64_t Frames(int64_t pixels) const { return (pixels - 1) * slide.stride + slide.extent(); }
 
-  // Whether a tile is a stretch of x, over which the taps slide. Otherwise each of its frames is
-  // a patch: all that one window covers in one group, gathered.
+  // Whether a tile is a stretch of x, over which the taps slide. Otherwise it holds a patch for
+  // each pixel: all that one window covers in one group, gathered.
   bool sliding;
   // What the primitive sees.
   Slide slide;

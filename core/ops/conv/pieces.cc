@@ -19,17 +19,24 @@ std::optional<int64_t> PieceQueue::Next() {
     Range& range = ranges_[(own_ + emptied_) % ranges_.size()];
     const int64_t piece = range.next.fetch_add(1, std::memory_order_relaxed);
     if (piece >= range.end) continue;
-    status_ = context_.proceed();
-    if (status_.ok()) return piece;
+    if (Proceed()) return piece;
   }
   return std::nullopt;
+}
+
+bool PieceQueue::Proceed() {
+  status_.Update(context_.proceed());
+  return status_.ok();
+}
+
+int ThreadsFor(double work, const Context& context) {
+  return static_cast<int>(std::clamp<double>(work / kWorkPerShare, 1, context.threads));
 }
 
 absl::Status SharePieces(int64_t pieces, double work, const Context& context,
                          absl::FunctionRef<void(PieceQueue&)> thread) {
   if (pieces == 0) return absl::OkStatus();
-  const int threads = static_cast<int>(
-      std::clamp<double>(work / kWorkPerShare, 1, std::min<int64_t>(context.threads, pieces)));
+  const int threads = static_cast<int>(std::min<int64_t>(ThreadsFor(work, context), pieces));
   std::vector<PieceQueue::Range> ranges(threads);
   for (int i = 0; i < threads; ++i) {
     ranges[i].next = pieces * i / threads;

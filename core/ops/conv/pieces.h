@@ -30,6 +30,9 @@ class PieceQueue {
   // Nothing once all are taken, or `context.proceed` fails.
   std::optional<int64_t> Next();
 
+  // Whether `context.proceed` still succeeds. Ask during a long piece.
+  bool Proceed();
+
   // The failure of `context.proceed`, if there was one.
   const absl::Status& status() const { return status_; }
 
@@ -41,8 +44,11 @@ class PieceQueue {
   absl::Status status_;
 };
 
-// Calls `thread` on as many threads as `work`, in multiply-adds, is worth. Each must empty its
-// queue. Between them they get each of [0, pieces) once.
+// How many threads `work`, in multiply-adds, is worth.
+int ThreadsFor(double work, const Context& context);
+
+// Calls `thread` on up to that many. Each must empty its queue. Between them they get each of [0,
+// pieces) once.
 absl::Status SharePieces(int64_t pieces, double work, const Context& context,
                          absl::FunctionRef<void(PieceQueue&)> thread);
 

@@ -1,6 +1,7 @@
 #include "core/ops/conv/tile_multiplier.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "core/ops/dnnl/convert.h"
 #include "core/ops/primitive_cache.h"
@@ -52,6 +53,8 @@ size_t TileMultiplier::Bytes(int64_t inputs, const BlockSizes& blocks) {
 }
 
 void TileMultiplier::Load(const Tensor& x, Interval groups, Interval frames) {
+  const std::array tile = {groups.begin, groups.end, frames.begin, frames.end};
+  if (std::exchange(loaded_, tile) == tile) return;
   groups_ = groups.size();
   frames_ = std::min(pitch_, RoundUp(frames.size(), kFrameMultiple));
   const DType dtype = x.dtype();

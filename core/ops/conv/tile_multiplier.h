@@ -24,7 +24,8 @@ class TileMultiplier {
   // A bound on what one allocates.
   static size_t Bytes(int64_t inputs, const BlockSizes& blocks);
 
-  // Copies `frames` of `groups` out of x [N, C, L], counting groups on through the batch.
+  // Copies `frames` of `groups` out of x [N, C, L], counting groups on through the batch. x must
+  // be the same in every call.
   void Load(const Tensor& x, Interval groups, Interval frames);
 
   // Multiplies `weights` [groups, rows, inputs] by the tile, group by group. The result is
@@ -51,6 +52,8 @@ class TileMultiplier {
   // Panels of [groups, inputs, frames], of which the last may be narrow.
   Tensor tile_;
   Tensor products_;
+  // The bounds of the groups and frames that it holds.
+  std::array<int64_t, 4> loaded_ = {};
   int64_t groups_ = 0;
   // Rounded up, so that all lengths share a few primitives.
   int64_t frames_ = 0;

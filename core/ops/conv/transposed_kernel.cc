@@ -1,23 +1,21 @@
 #include "core/ops/conv/transposed_kernel.h"
 
 #include <algorithm>
-#include <atomic>
+#include <optional>
 
 #include "core/ops/conv/overlap_add.h"
+#include "core/ops/conv/pieces.h"
 #include "core/ops/conv/tile_multiplier.h"
 #include "core/ops/dnnl/convert.h"
-#include "core/ops/parallel.h"
 
 namespace kiln {
 namespace {
 
-// What is worth waking a thread for, in multiply-adds: some tens of microseconds.
-constexpr double kWorkPerThread = 2e6;
-// Loading a product and adding it to y takes about as long as this many multiply-adds.
-constexpr int64_t kWorkPerProduct = 8;
-// With this many blocks for each thread, an uneven share costs little.
-constexpr int64_t kBlocksPerThread = 4;
-// Frames whose taps straddle two windows are multiplied for both, so windows must not be short.
+// With this many parts for each thread, the faster can take some over from the slower.
+constexpr int64_t kPartsPerThread = 6;
+// Frames whose taps straddle two windows are multiplied for both, so windows should be long. They
+// are short only where threads would otherwise have nothing to do.
+constexpr int64_t kGoodWindowFrames = 512;
 constexpr int64_t kMinWindowFrames = 32;
 
 // A part of y that one thread computes alone.
@@ -47,8 +45,8 @@ class Convolution {
   absl::Status Run(Context& context) const;
 
  private:
-  // False if it gave up, because `context.proceed` failed.
-  bool Compute(const Part& part, TileMultiplier& multiplier, const Context& context) const;
+  // Gives up once `queue` says so.
+  void Compute(const Part& part, TileMultiplier& multiplier, PieceQueue& queue) const;
   void AddTile(const Part& block, Interval frames, TileMultiplier& multiplier) const;
 
   // A part's channels are neighbours: it has several groups only if it has all their outputs.
@@ -81,49 +79,37 @@ absl::Status Convolution::Run(Context& context) const {
   const int64_t samples = x_.shape()[0];
   const int64_t frames = x_.shape()[2];
   const double work = static_cast<double>(samples * frames) * y_.shape()[1] * filter_.taps *
-                      (filter_.inputs + kWorkPerProduct);
-  const int threads =
-      static_cast<int>(std::clamp<double>(work / kWorkPerThread, 1, context.threads));
+                      (filter_.inputs + kWorkPerElement);
+  const int threads = ThreadsFor(work, context);
 
-  // Threads share out samples and channels, and the time axis too if those are few.
+  // Threads share out samples and groups; if those are few, the time axis; and then the outputs,
+  // each part of which must load the tiles again.
   const int64_t group_blocks = DivideUp(filter_.groups, blocks_.groups);
   const int64_t output_blocks = DivideUp(filter_.outputs, blocks_.outputs);
-  const int64_t blocks = samples * group_blocks * output_blocks;
-  const int64_t most_windows = blocks >= kBlocksPerThread * threads ? 1 : threads;
-  const int64_t window_size =
-      DivideUp(length_, std::clamp<int64_t>(frames / kMinWindowFrames, 1, most_windows));
+  const int64_t rows = samples * group_blocks;
+  const int64_t cuts = threads == 1 ? 1 : DivideUp(kPartsPerThread * threads, rows);
+  const int64_t least_windows =
+      std::min(frames / kMinWindowFrames, DivideUp(threads, rows * output_blocks));
+  const int64_t window_size = DivideUp(
+      length_, std::max<int64_t>({std::min(frames / kGoodWindowFrames, cuts), least_windows, 1}));
   const int64_t windows = DivideUp(length_, window_size);
+  const int64_t share = DivideUp(output_blocks, DivideUp(cuts, windows)) * blocks_.outputs;
+  const int64_t shares = DivideUp(filter_.outputs, share);
 
-  std::atomic<bool> whole = true;
-  ParallelFor(threads, blocks * windows, [&](int64_t begin, int64_t end) {
+  return SharePieces(rows * windows * shares, work, context, [&](PieceQueue& queue) {
     TileMultiplier multiplier(filter_.inputs, blocks_, context);
-    // Blocks of outputs vary fastest and go together, since they multiply the same tiles.
-    while (begin < end) {
-      const int64_t first = begin % output_blocks;
-      const int64_t count = std::min(output_blocks - first, end - begin);
-      const int64_t index = begin / output_blocks;
-      const Part part = {
-          .sample = index / windows / group_blocks,
-          .groups = Piece(index / windows % group_blocks, blocks_.groups, filter_.groups),
-          .outputs = {first * blocks_.outputs,
-                      std::min(filter_.outputs, (first + count) * blocks_.outputs)},
-          .window = Piece(index % windows, window_size, length_)};
-      if (!Compute(part, multiplier, context)) {
-        whole = false;
-        return;
-      }
-      begin += count;
+    while (const std::optional<int64_t> piece = queue.Next()) {
+      const int64_t row = *piece / shares / windows;
+      Compute({.sample = row / group_blocks,
+               .groups = Piece(row % group_blocks, blocks_.groups, filter_.groups),
+               .outputs = Piece(*piece % shares, share, filter_.outputs),
+               .window = Piece(*piece / shares % windows, window_size, length_)},
+              multiplier, queue);
     }
   });
-  if (whole) return absl::OkStatus();
-  absl::Status why = context.proceed();
-  // The clock may have been set back since.
-  why.Update(absl::AbortedError("it was stopped part way"));
-  return why;
 }
 
-bool Convolution::Compute(const Part& part, TileMultiplier& multiplier,
-                          const Context& context) const {
+void Convolution::Compute(const Part& part, TileMultiplier& multiplier, PieceQueue& queue) const {
   const Interval frames =
       placement_.FramesReaching(part.window, {0, x_.shape()[2]}, {0, filter_.taps});
   const int64_t first_group = part.sample * filter_.groups + part.groups.begin;
@@ -139,7 +125,7 @@ bool Convolution::Compute(const Part& part, TileMultiplier& multiplier,
     Part block = part;
     for (int64_t output = part.outputs.begin; output < part.outputs.end;
          output += blocks_.outputs) {
-      if (!context.proceed().ok()) return false;
+      if (!queue.Proceed()) return;
       block.outputs = {output, std::min(part.outputs.end, output + blocks_.outputs)};
       Fill(block, fresh);
       AddTile(block, tile, multiplier);
@@ -147,7 +133,6 @@ bool Convolution::Compute(const Part& part, TileMultiplier& multiplier,
   }
   Fill(part, {fresh.end, part.window.end});
   if (y_.dtype() != DType::kFp32) Narrow(part);
-  return true;
 }
 
 void Convolution::AddTile(const Part& block, Interval frames, TileMultiplier& multiplier) const {

@@ -1,6 +1,7 @@
 #include "core/ops/conv/window_loops.h"
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
 
 #include "core/ops/simd.h"
@@ -72,6 +73,16 @@ void RectifyRun(Rectifier rectifier, const float* from, const float* residual, f
   const ConvFinish finish = {nullptr, residual, rectifier};
   ForEachVector(count, [&](int64_t i, auto lanes)
                            HWY_ATTR { Finish(lanes.Load(from + i), finish, lanes, to, i); });
+}
+
+void CopyShortRuns(const std::byte* from, int64_t from_pitch, std::byte* to, int64_t to_pitch,
+                   int64_t bytes, int64_t runs) {
+  ForEachVector(bytes / sizeof(float), [&](int64_t at, auto lanes) HWY_ATTR {
+    for (int64_t run = 0; run < runs; ++run) {
+      lanes.Store(lanes.Load(reinterpret_cast<const float*>(from + run * from_pitch) + at),
+                  reinterpret_cast<float*>(to + run * to_pitch) + at);
+    }
+  });
 }
 
 // The cells of x in one window along one axis, and the axis's factor in the divisor of a mean.
@@ -296,6 +307,7 @@ HWY_AFTER_NAMESPACE();
 namespace kiln {
 
 HWY_EXPORT(RectifyRun);
+HWY_EXPORT(CopyShortRuns);
 HWY_EXPORT(PoolRun);
 HWY_EXPORT(DepthwiseRun);
 HWY_EXPORT(WinogradInputs);
@@ -305,6 +317,19 @@ HWY_EXPORT(WinogradOutputs);
 void Rectify(Rectifier rectifier, const float* from, const float* residual, float* to,
              int64_t count) {
   KILN_DISPATCH(RectifyRun)(rectifier, from, residual, to, count);
+}
+
+void CopyRuns(const std::byte* from, int64_t from_pitch, std::byte* to, int64_t to_pitch,
+              int64_t bytes, int64_t runs) {
+  const uintptr_t all = reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) |
+                        from_pitch | to_pitch | bytes;
+  if (bytes <= 128 && all % sizeof(float) == 0) {
+    KILN_DISPATCH(CopyShortRuns)(from, from_pitch, to, to_pitch, bytes, runs);
+    return;
+  }
+  for (int64_t run = 0; run < runs; ++run) {
+    std::memcpy(to + run * to_pitch, from + run * from_pitch, bytes);
+  }
 }
 
 void PoolPixels(Pooling pooling, const WindowGrid& grid, Interval pixels, const float* x,

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "core/ops/conv/window.h"
@@ -19,6 +20,11 @@ struct Rectifier {
 // `to` = rectifier(`from` + `residual`). `residual` may be null, and `from` may be `to`.
 void Rectify(Rectifier rectifier, const float* from, const float* residual, float* to,
              int64_t count);
+
+// Copies `runs` runs of `bytes` each, which lie a pitch apart. Any type will do. For short runs it
+// is several times as fast as a memcpy() for each.
+void CopyRuns(const std::byte* from, int64_t from_pitch, std::byte* to, int64_t to_pitch,
+              int64_t bytes, int64_t runs);
 
 // What turns a convolution's sums into y. `residual` may be null, or y itself.
 struct ConvFinish {

@@ -159,8 +159,7 @@ TEST(ConvTranspose1d, StopsPartWayWhenNobodyWantsIt) {
   runner.proceed = [&] { return ++asked <= 3 ? absl::OkStatus() : absl::CancelledError("gone"); };
   EXPECT_THAT(runner.Run(layer.Op(), Zeros(layer, kFp32)),
               Fails(absl::StatusCode::kCancelled, "gone"));
-  // The fourth answer stops the work, and the fifth is returned.
-  EXPECT_EQ(asked, 5);
+  EXPECT_EQ(asked, 4);
 }
 
 TEST(ConvTranspose1d, NewLengthsBatchesAndStridesCompileNothing) {

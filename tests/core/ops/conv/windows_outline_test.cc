@@ -154,11 +154,10 @@ TEST(Conv, NewLengthsAndBatchesCompileNothing) {
 }
 
 TEST(Windows, StopPartWayWhenNobodyWantsThem) {
-  for (const Shapes& call :
-       {Shapes{"conv1d {}", {1, 1, 100'000}, {1, 1, 1000}},
-        Shapes{"conv1d { groups: 2 }", {1, 2, 100'000}, {2, 1, 1000}},
-        Shapes{"conv2d {}", {1, 32, 80, 80}, {128, 32, 3, 3}},
-        Shapes{"max_pool1d { kernel_size: 1000 stride: 1 }", {1, 1, 100'000}}}) {
+  for (const Shapes& call : {Shapes{"conv1d {}", {1, 1, 10'000}, {1, 1, 1000}},
+                             Shapes{"conv1d { groups: 2 }", {1, 2, 4000}, {2, 1, 1000}},
+                             Shapes{"conv2d {}", {1, 32, 80, 80}, {128, 32, 3, 3}},
+                             Shapes{"max_pool1d { kernel_size: 1000 stride: 1 }", {1, 1, 4000}}}) {
     OpRunner runner;
     int asked = 0;
     runner.proceed = [&] { return ++asked, absl::OkStatus(); };
