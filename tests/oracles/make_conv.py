@@ -117,7 +117,8 @@ POOLS: list[tuple[str, tuple[int, ...], Callable[[torch.Tensor], torch.Tensor]]]
         torch.nn.AvgPool2d(3, 2, 1, ceil_mode=True),
     ),
     (
-        "avg_pool2d { kernel_size: 3 strides: 2 padding: 1 ceil_mode: true count_include_pad: false }",
+        "avg_pool2d { kernel_size: 3 strides: 2 padding: 1 ceil_mode: true "
+        "count_include_pad: false }",
         (1, 2, 6, 5),
         torch.nn.AvgPool2d(3, 2, 1, ceil_mode=True, count_include_pad=False),
     ),

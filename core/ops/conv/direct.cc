@@ -208,7 +208,7 @@ void DirectWorker::Compute(int64_t piece) {
   const bool into_y =
       panels == 1 && start >= 0 && start + multiplier.pixels * sizes_.width <= run_.y_elements;
   float* products = into_y ? y + start : Products();
-  if (run_.residual != nullptr && !(into_y && run_.residual == run_.y)) {
+  if (run_.residual != nullptr && (!into_y || run_.residual != run_.y)) {
     const float* residual = run_.residual + sample * run_.y_elements;
     ForEachOutputRun(panel, pixels, [&](int64_t in_y, int64_t at, int64_t count) {
       std::copy_n(residual + in_y, count, products + at);
