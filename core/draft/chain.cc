@@ -313,8 +313,7 @@ void WriteLeftOut(const std::vector<Layer>& unplaced, const std::vector<Layer>& 
                     {"", layer.path, OpFor(layer, origin).text});
   }
   for (const Layer& layer : unknown) {
-    writer.LeaveOut(absl::StrCat(layer.path, ", a ", layer.name, ", for which no op was found."),
-                    {});
+    writer.LeaveOut(absl::StrCat(layer.path, " (", layer.name, "). Add what it does by hand."), {});
   }
 }
 

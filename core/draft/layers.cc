@@ -226,10 +226,14 @@ std::vector<Layer> PositionalLayers(Tensors tensors) {
     }
     tensors = tensors.subspan(count);
   }
-  // With no names to go by, tall matrices without a bias that come before all else are tables.
+  // With no names to go by, matrices without a bias that come before all else are tables, if they
+  // are tall or cannot read the one before.
+  int64_t width = 0;
   for (Layer& layer : layers) {
-    if (layer.kind != Kind::kLinear || layer.bias || layer.in <= layer.out) break;
-    if (&layer != &layers.back()) layer.kind = Kind::kEmbedding;
+    if (layer.kind != Kind::kLinear || layer.bias || &layer == &layers.back()) break;
+    if (width == 0 ? layer.in <= layer.out : layer.in == width) break;
+    layer.kind = Kind::kEmbedding;
+    width = layer.out;
   }
   return layers;
 }

@@ -47,9 +47,31 @@ std::string NodeLine(const ManifestWriter::Node& node) {
   return absl::StrCat("node { ", absl::StrJoin(NodeFields(node), " "), " }");
 }
 
+// Breaks the line of an op between its attributes, whose names are the words that end in a colon.
+std::string WrapOp(std::string_view field) {
+  std::vector<std::string> attributes;
+  for (const std::string_view word : absl::StrSplit(field, ' ')) {
+    if (attributes.empty() || (word.ends_with(':') && word != "kind:")) attributes.emplace_back();
+    absl::StrAppend(&attributes.back(), " ", word);
+  }
+  std::string lines;
+  std::string line = " ";
+  for (const std::string& attribute : attributes) {
+    if (line.size() + attribute.size() > kColumns) {
+      absl::StrAppend(&lines, std::exchange(line, "      "), "\n");
+    }
+    line += attribute;
+  }
+  return lines + line;
+}
+
 std::string NodeLines(const ManifestWriter::Node& node) {
   if (const std::string line = NodeLine(node); line.size() <= kColumns) return line + "\n";
-  return absl::StrCat("node {\n  ", absl::StrJoin(NodeFields(node), "\n  "), "\n}\n");
+  std::string lines = "node {\n";
+  for (const std::string& field : NodeFields(node)) {
+    absl::StrAppend(&lines, field.starts_with("op ") ? WrapOp(field) : "  " + field, "\n");
+  }
+  return lines + "}\n";
 }
 
 }  // namespace

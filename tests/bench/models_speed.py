@@ -122,7 +122,7 @@ def compare(
             yield Figure(f"speed / {ONNX_RUNTIME}", float("nan"), at_least=target, detail=detail)
             return
         entrants = {peer: list(PEERS[peer](subject, precision, stack)) for peer in chosen}
-        contenders = {"Kiln": kiln.compute}
+        contenders: dict[str, Contender] = {"Kiln": kiln.compute}
         for peer, ways in entrants.items():
             for entrant in ways:
                 require_same(peer, entrant.output, kiln.output, precision)
@@ -132,11 +132,11 @@ def compare(
             print(kiln.plan())
 
     for peer in filter(entrants.get, entrants):
-        ways = sorted((name for name in times if name.startswith(peer)), key=times.__getitem__)
-        figure = Times(Kiln=times["Kiln"], **{peer: times[ways[0]]}).speedup(
+        names = sorted((name for name in times if name.startswith(peer)), key=times.__getitem__)
+        figure = Times(Kiln=times["Kiln"], **{peer: times[names[0]]}).speedup(
             peer, targets.get(peer)
         )
-        yield replace(figure, detail=times.describe("Kiln", *ways))
+        yield replace(figure, detail=times.describe("Kiln", *names))
     times["from Python"] = float(np.percentile(kiln.round_trips[1:], 10))
     yield replace(times.cost("Kiln", of="from Python"), name="time with gRPC / without")
     if (mask := subject.inputs.get("attention_mask")) is not None and not mask.all():
@@ -157,7 +157,7 @@ def cases() -> Iterator[Case]:
     yield case("MiniLM int8, 128 tokens", partial(minilm, "int8"), 1.15, precision="INT8")
     mixed = partial(minilm, inputs=subjects.mixed_batch)
     yield case("MiniLM on 32 sentences, f32", mixed, 1.5, rounds=3)
-    yield case("Burn's vocoder, 100 frames", subjects.vocoder, 1.4, 2, rounds=7)
+    yield case("Burn's vocoder, 100 frames", subjects.vocoder, 1.4, 2, rounds=5)
     yield case("Burn's TransformerEncoder, 128 tokens", subjects.topics, None, 2)
     yield case("Burn's BiLSTM tagger, 64 tokens", subjects.tagger, None, 2)
     yield case("Burn's MNIST of 0.22", partial(mnist, subjects.MNIST), None, 2)

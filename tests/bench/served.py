@@ -1,4 +1,4 @@
-"""A whole model as a contender: in kiln-server, timed by the server's own clock and the caller's."""
+"""A whole model as a contender: in kiln-server, timed by its clock and by the caller's."""
 
 import os
 import time

@@ -14,7 +14,7 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 def export(forward: Any, inputs: Arrays, file: Path, axes: dict[int, str] | None = None) -> None:
-    """`axes` are those of every input that may vary. The others are fixed, which suits the peers."""
+    """`axes` are those of every input that may vary. The rest are fixed, which suits the peers."""
     import torch
 
     module = torch.nn.Module()

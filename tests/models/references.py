@@ -31,8 +31,8 @@ def save(name: str, model: Path, inputs: Any, **outputs: Any) -> Path:
     folder = REFERENCES / Path(name).name
     folder.mkdir(parents=True)
     (folder / "model").symlink_to(model)
-    expected = {f"expected {name}": np.asarray(output) for name, output in outputs.items()}
-    np.savez(folder / "case.npz", **{name: np.asarray(x) for name, x in inputs.items()}, **expected)
+    expected = {f"expected {name}": output for name, output in outputs.items()}
+    np.savez(folder / "case.npz", **inputs, **expected)
     return folder
 
 

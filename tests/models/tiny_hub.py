@@ -24,7 +24,7 @@ Arrays = dict[str, Any]
 Case = tuple[Arrays, Arrays]
 
 WORDS = 40
-SIZES = {"vocab_size": WORDS, "max_position_embeddings": 16}
+SIZES: dict[str, Any] = {"vocab_size": WORDS, "max_position_embeddings": 16}
 BERT = SIZES | {
     "hidden_size": 12,
     "intermediate_size": 20,
@@ -32,7 +32,12 @@ BERT = SIZES | {
     "num_hidden_layers": 2,
 }
 DISTILBERT = SIZES | {"dim": 12, "hidden_dim": 20, "n_heads": 2, "n_layers": 2}
-RESNET = {"embedding_size": 4, "hidden_sizes": [8, 16], "depths": [2, 1], "num_labels": 5}
+RESNET: dict[str, Any] = {
+    "embedding_size": 4,
+    "hidden_sizes": [8, 16],
+    "depths": [2, 1],
+    "num_labels": 5,
+}
 
 
 def tokens(types: bool, pad: int = 0) -> Arrays:

@@ -1,0 +1,286 @@
+"""kiln init. test_whole_models.py checks the numbers of what it writes for Hugging Face folders."""
+
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from cases import MNIST, MODELS, assert_matches, place, read_case
+from programs import assert_failed, kiln, succeeded
+from protocol import ROOT, models_pb2
+from reference import assert_close, read_safetensors, write_safetensors
+
+ZOOS = ROOT / "tests/data/burn"
+
+
+def draft(path, *flags):
+    return succeeded(kiln("init", path, "--print", *flags))
+
+
+def ops(manifest):
+    """The ops of the nodes that are not in comments."""
+    return re.findall(r"^[^#\n]*\bop \{ (\w+)", manifest, re.MULTILINE)
+
+
+def paths(manifest):
+    return re.findall(r'^[^#\n]*\bweights: "(.*?)"', manifest, re.MULTILINE)
+
+
+def comments(manifest):
+    return " ".join(re.findall(r"^# (.*)", manifest, re.MULTILINE))
+
+
+def copy(name, tmp_path):
+    return shutil.copytree(MODELS / "hub" / name, tmp_path / name)
+
+
+def edit(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def floats(**shapes):
+    return {name.replace("__", "."): np.ones(shape, np.float32) for name, shape in shapes.items()}
+
+
+def assert_all_run(serve, repository, records):
+    """The draft of each record loads, and runs on inputs of the shapes that it declares."""
+    for index, record in enumerate(records):
+        succeeded(kiln("init", record, "--out", repository / f"model{index}"))
+    server = serve("--models", repository)
+    for index, record in enumerate(records):
+        described = server.models.Describe(models_pb2.DescribeRequest(model=f"model{index}"))
+        assert not described.summary.error, record
+        types = {1: np.float32, 8: np.int64, 13: bool}
+        inputs = {
+            given.name: np.zeros([24 if n < 0 else n for n in given.shape], types[given.dtype])
+            for given in described.inputs
+        }
+        assert np.isfinite(server.infer(f"model{index}", inputs)["y"]).all(), record
+
+
+def test_a_draft_of_every_kind_of_record_runs(serve, tmp_path):
+    records = [*ZOOS.glob("*/zoo_full.*"), *ZOOS.glob("*/layer_norm.*"), *ZOOS.glob("*/zoo.bpk")]
+    records += [file for file in MODELS.glob("[bd]*/**/model.*") if file.suffix != ".pbtxt"]
+    assert len(records) > 35
+    assert_all_run(serve, tmp_path, records)
+
+
+def test_a_draft_of_everyone_elses_records_runs(serve, external_data, tmp_path):
+    records = [file for file in (external_data / "burn").glob("v*") if "v0.6" not in file.name]
+    assert_all_run(serve, tmp_path, records)
+
+
+@pytest.mark.parametrize("extension", ["bpk", "mpk", "bin", "safetensors"])
+def test_modules_are_recognised_in_every_format(extension):
+    tagger = draft(MODELS / f"burn/tagger/model.{extension}")
+    assert ops(tagger) == ["embedding", "bi_lstm", "linear"]
+    topics = draft(MODELS / f"burn/topics/model.{extension}")
+    embeddings = ["embedding", "positions", "embedding", "add"]
+    assert ops(topics) == [*embeddings, "transformer_encoder", "linear"]
+    assert "ASSUMED: THE ORDER OF THE LAYERS" in topics
+    assert "ASSUMED: n_heads, quiet_softmax, causal, norm_first" in topics
+    assert "LEFT OUT" not in tagger + topics
+
+
+@pytest.mark.parametrize("extension", ["bpk", "mpk", "bin", "safetensors"])
+def test_a_draft_whose_guesses_are_right_gives_burns_numbers(serve, tmp_path, extension):
+    record = MODELS / f"burn/tagger/model.{extension}"
+    server = serve("--models", place(tmp_path / "tagger", record, draft(record)))
+    inputs, expected = read_case(record.parent)
+    scores = server.infer("tagger", inputs)["y"]
+    assert_close(scores - np.log(np.exp(scores).sum(-1, keepdims=True)), expected["y"], 1e-4)
+
+
+def test_burns_config_gives_what_it_can_and_is_not_taken_for_the_hubs(serve, tmp_path):
+    source, folder = MODELS / "burn/post_norm_padded", tmp_path / "artifacts"
+    (folder / "checkpoint").mkdir(parents=True)
+    shutil.copy(source / "model.mpk", folder)
+    encoder = {"d_model": 16, "n_heads": 4, "norm_first": False, "quiet_softmax": False}
+    config = {"model_type": "bert", "other": {"d_model": 8, "n_heads": 2}, "transformer": encoder}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert "It is a draft" in succeeded(kiln("init", folder))
+    assert "ASSUMED: causal" in (folder / "model.pbtxt").read_text()
+    assert_matches(serve("--models", folder), "artifacts", source)
+
+
+def test_an_older_burns_formulas_are_written_out(serve, tmp_path):
+    def old_norms(version):
+        text = draft(ZOOS / f"v{version}/zoo_full.mpk")
+        return set(re.findall(r"(\w+) \{[^{}]*epsilon_outside_sqrt: true", text))
+
+    assert old_norms("0.13") == {"layer_norm", "group_norm", "instance_norm"}
+    assert old_norms("0.16") == {"group_norm", "instance_norm"}
+    assert old_norms("0.21") == set()
+    record = ZOOS / "v0.13/layer_norm.mpk"
+    server = serve("--models", place(tmp_path / "norm", record, draft(record)))
+    burn = read_safetensors(ZOOS / "v0.13/outputs.safetensors")
+    y = server.infer("norm", {"x": burn["x"].reshape(-1, 8)})["y"]
+    assert_close(y, burn["layer_norm"].reshape(-1, 8))
+
+
+def test_no_tensor_is_dropped_in_silence():
+    record = ZOOS / "v0.21/zoo_full.mpk"
+    text = draft(record)
+    assert "LEFT OUT" in text
+    for tensor in json.loads(succeeded(kiln("inspect", record, "--json")))["tensors"]:
+        assert f'"{tensor["path"].rpartition(".")[0]}"' in text
+
+
+def test_norms_that_are_listed_apart_follow_their_layers(external_data):
+    text = draft(external_data / "burn/v0.17_cnn_bn_half.mpk")
+    assert paths(text) == ["conv1", "bn1", "conv2", "bn2", "conv3", "bn3", "fc1", "fc2"]
+
+
+@pytest.mark.parametrize("name", MNIST)
+def test_the_size_of_mnists_images_is_found_from_the_widths(external_data, name):
+    text = draft(external_data / "burn" / name)
+    assert "shape: [-1, 1, 28, 28]" in text
+    assert ops(text).count("max_pool2d") == (0 if MNIST[name] == "0.8" else 2)
+
+
+def test_pytorchs_layout_and_numbered_names_are_understood(serve, tmp_path):
+    widths = {2: (5, 3), 10: (2, 5)}
+    tensors = {f"net.{n}.weight": np.ones(shape, np.float32) for n, shape in widths.items()}
+    tensors |= {f"net.{n}.bias": np.zeros(shape[0], np.float32) for n, shape in widths.items()}
+    record = write_safetensors(tmp_path / "net/w.safetensors", dict(sorted(tensors.items())))
+    succeeded(kiln("init", record))
+    text = record.with_name("model.pbtxt").read_text()
+    assert paths(text) == ["net.2", "net.10"]
+    assert "layout: PYTORCH" in text
+    assert serve("--models", record.parent).infer("net", {"x": [[1, 2, 3]]})["y"].tolist() == [
+        [30, 30]
+    ]
+
+
+def test_a_layout_that_nothing_shows_is_marked(tmp_path):
+    record = write_safetensors(tmp_path / "w.safetensors", floats(a__weight=(3, 3), a__bias=3))
+    assert "ASSUMED: the layout" in draft(record)
+
+
+def test_names_from_a_file_stay_text(serve, tmp_path):
+    name = 'é"\\\nexpose_modules: true #'
+    tensors = floats(**{f"{name}.weight": (2, 3), f"{name}.bias": 2, f"{name}x": 4})
+    succeeded(kiln("init", write_safetensors(tmp_path / 'odd/"é.safetensors', tensors)))
+    server = serve("--models", tmp_path / "odd")
+    assert server.infer("odd", {"x": [[1, 2, 3]]})["y"].tolist() == [[7, 7]]
+    assert not server.models.List(models_pb2.ListRequest()).models[0].exposes_modules
+
+
+def test_odd_shapes_do_no_harm(tmp_path):
+    shapes = [(), (0,), (2, 0), (0, 2, 3), (2, 2), (2, 1, 1, 1), (1,) * 5, (1,) * 6]
+    for index, shape in enumerate(shapes):
+        tensors = floats(a__weight=shape, a__bias=shape[:1], b__gamma=shape, c__weight=(4, 2))
+        tensors |= floats(d__running_mean=shape, d__running_var=shape, d__weight=shape)
+        assert "format: 1" in draft(write_safetensors(tmp_path / f"{index}.safetensors", tensors))
+
+
+def test_what_holds_no_model_is_refused(tmp_path):
+    assert_failed(kiln("init", tmp_path / "absent"), "absent", "No such file")
+    assert_failed(kiln("init", tmp_path), "holds no record")
+    assert_failed(kiln("init", MODELS / "burn/tagger", "--print"), "several", "model.bin")
+    assert_failed(kiln("init", ZOOS / "v0.21/adagrad.mpk", "--print"), "AdaGrad's state")
+    assert_failed(kiln("init", ROOT / "LICENSE", "--print"), "LICENSE")
+
+
+def test_a_manifest_is_replaced_only_when_asked(tmp_path):
+    folder, out = copy("distilbert", tmp_path), tmp_path / "out"
+    out.mkdir()
+    for target, flags in ((folder, ()), (out, ("--out", out))):
+        (manifest := target / "model.pbtxt").write_text("mine")
+        before = set(target.iterdir())
+        assert_failed(kiln("init", folder, *flags), "model.pbtxt", "--force")
+        assert (manifest.read_text(), set(target.iterdir())) == ("mine", before)
+        assert "draft" not in succeeded(kiln("init", folder, *flags, "--force"))
+        assert manifest.read_text() == draft(folder)
+    (out / "model.pbtxt").unlink()
+    (out / "model.safetensors").write_text("mine")
+    assert_failed(kiln("init", folder, "--out", out), "model.safetensors", "--force")
+
+
+def test_a_snapshot_of_links_is_served_where_it_is(serve, tmp_path):
+    source, snapshot = MODELS / "hub/bert_sentences", tmp_path / "snapshots/0123abc"
+    (blobs := tmp_path / "blobs").mkdir()
+    for index, file in enumerate(path for path in source.rglob("*") if path.is_file()):
+        link = snapshot / file.relative_to(source)
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(shutil.copy(file, blobs / str(index)))
+    assert draft(snapshot / "model.safetensors") == draft(snapshot / "config.json") == draft(source)
+    succeeded(kiln("init", ".", cwd=snapshot))
+    assert_matches(serve("--models", snapshot), "0123abc", source)
+
+
+def test_a_hub_models_manifest_assumes_nothing_and_says_what_callers_need(tmp_path):
+    folder = copy("distilbert_classifier", tmp_path)
+    edit(folder / "config.json", id2label={"1": "POSITIVE", "0": "NEGATIVE"})
+    text = draft(folder, "--precision", "int8")
+    assert "ASSUMED" not in text
+    assert "precision: INT8" in text
+    assert 'axes: ["batch", "length"]' in text
+    assert "NEGATIVE, POSITIVE" in comments(text)
+    assert "up to 16 tokens" in comments(text)
+
+
+def test_truncated_embeddings_are_cut(serve, tmp_path):
+    folder = copy("bert_sentences", tmp_path)
+    edit(folder / "config_sentence_transformers.json", truncate_dim=5)
+    succeeded(kiln("init", folder))
+    inputs, expected = read_case(folder)
+    output = serve("--models", folder).infer(folder.name, inputs)["sentence_embedding"]
+    assert_close(output, expected["sentence_embedding"][:, :5], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "changes", "named"),
+    [
+        ("bert_tagger", "config.json", {"model_type": "mpnet"}, '"mpnet"'),
+        ("bert_tagger", "config.json", {"architectures": ["BertLMHeadModel"]}, "BertLMHeadModel"),
+        ("bert_tagger", "config.json", {"position_embedding_type": "relative_key"}, "relative_key"),
+        ("bert_tagger", "config.json", {"hidden_act": "mish"}, "mish"),
+        ("bert_tagger", "config.json", {"is_decoder": True}, "is_decoder"),
+        ("bert_tagger", "config.json", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
+        ("bert_tagger", "config.json", {"auto_map": {"AutoModel": "own.Bert"}}, "auto_map"),
+        ("bert_tagger", "config.json", {"num_hidden_layers": 2**31}, "encoder.layer.2"),
+        ("bert_tagger", "config.json", {"num_attention_heads": "3"}, "num_attention_heads must"),
+        ("bert_sentences", "1_Pooling/config.json", {"pooling_mode": "lasttoken"}, "lasttoken"),
+        ("bert_sentences", "1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
+        ("bert_sentences", "2_Normalize/config.json", {"module_input_name": "x"}, "module_input"),
+        ("resnet_basic", "config.json", {"layer_type": "preactivation"}, "preactivation"),
+        ("resnet_basic", "config.json", {"depths": [1e300]}, "stages.0.layers.2"),
+        ("timm_basic", "config.json", {"architecture": "seresnet18"}, "seresnet18"),
+        ("timm_basic", "config.json", {"architecture": "resnet50_gn"}, "resnet50_gn"),
+        ("timm_basic", "config.json", {"model_args": {"output_stride": 8}}, "output_stride"),
+        ("timm_basic", "config.json", {"global_pool": "max"}, "global_pool"),
+    ],
+)
+def test_what_kiln_would_compute_wrongly_is_refused_by_name(tmp_path, name, file, changes, named):
+    folder = copy(name, tmp_path)
+    edit(folder / file, **changes)
+    assert_failed(kiln("init", folder), named)
+    assert not (folder / "model.pbtxt").exists()
+
+
+def test_a_hub_folder_that_is_not_whole_says_what_is_wrong(tmp_path):
+    folder = copy("bert_sentences", tmp_path)
+    modules = json.loads((folder / "modules.json").read_text())
+    dense = {"path": "3_Dense", "type": "sentence_transformers.models.Dense"}
+    (folder / "modules.json").write_text(json.dumps([*modules, dense]))
+    assert_failed(kiln("init", folder), "models.Dense")
+    (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
+    assert_failed(kiln("init", folder), "LFS")
+    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
+    assert_failed(kiln("init", folder), "pytorch_model.bin", "model.safetensors")
+    (folder / "model.safetensors.index.json").write_text("{}")
+    assert_failed(kiln("init", folder), "shards")
+    (folder / "config.json").write_text("{")
+    assert_failed(kiln("init", folder), "config.json", "line 1")
+
+
+def test_the_guides_draft_has_the_layers_of_its_corrected_manifest(tmp_path):
+    (command,) = re.findall(r"^kiln (init .*)", (ROOT / "docs/from-burn.md").read_text(), re.M)
+    (tmp_path / "tests").symlink_to(ROOT / "tests")
+    succeeded(kiln(*command.split(), cwd=tmp_path))
+    drafted, corrected = (
+        base / "models/digits/1/model.pbtxt" for base in (tmp_path, ROOT / "deploy")
+    )
+    assert paths(drafted.read_text()) == paths(corrected.read_text())
