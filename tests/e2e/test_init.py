@@ -53,7 +53,7 @@ def assert_all_run(serve, repository, records):
         assert not described.summary.error, record
         types = {1: np.float32, 8: np.int64, 13: bool}
         inputs = {
-            given.name: np.zeros([24 if n < 0 else n for n in given.shape], types[given.dtype])
+            given.name: np.zeros([12 if n < 0 else n for n in given.shape], types[given.dtype])
             for given in described.inputs
         }
         assert np.isfinite(server.infer(f"model{index}", inputs)["y"]).all(), record
@@ -113,7 +113,8 @@ def test_an_older_burns_formulas_are_written_out(serve, tmp_path):
     assert old_norms("0.16") == {"group_norm", "instance_norm"}
     assert old_norms("0.21") == set()
     record = ZOOS / "v0.13/layer_norm.mpk"
-    server = serve("--models", place(tmp_path / "norm", record, draft(record)))
+    succeeded(kiln("init", record, "--out", tmp_path / "norm"))
+    server = serve("--models", tmp_path)
     burn = read_safetensors(ZOOS / "v0.13/outputs.safetensors")
     y = server.infer("norm", {"x": burn["x"].reshape(-1, 8)})["y"]
     assert_close(y, burn["layer_norm"].reshape(-1, 8))
