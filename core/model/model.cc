@@ -16,6 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr size_t kIdleWhileLoading = 16 << 20;
+
 absl::Status LoadRecord(const fs::path& file, const LoadOptions& options, Model& model) {
   ABSL_ASSIGN_OR_RETURN(model.record, ReadRecord(file, options.record_limits));
   ABSL_ASSIGN_OR_RETURN(model.files[file.filename()], Digest::Of(file));
@@ -45,10 +47,7 @@ absl::Status LoadGraph(const fs::path& folder, const LoadOptions& options, Conte
   ABSL_RETURN_IF_ERROR(About(subject, graph.status()));
   model.graph = *std::move(graph);
   if (!exposed) model.record.reset();
-  ABSL_RETURN_IF_ERROR(About(subject, model.graph->Warm(options.op_limits, context)));
-  // The record, and the copies that were packed, have left holes between the weights that stay.
-  malloc_trim(0);
-  return absl::OkStatus();
+  return About(subject, model.graph->Warm(options.op_limits, context));
 }
 
 }  // namespace
@@ -57,7 +56,14 @@ absl::StatusOr<Model> Model::Load(const fs::path& path, const LoadOptions& optio
                                   Context& context) {
   Model model{.has_manifest = HasManifest(path)};
   if (model.has_manifest) {
-    ABSL_RETURN_IF_ERROR(LoadGraph(path, options, context, model));
+    // Buffers of the sizes that packing and warming need would lie idle in the requests' pool.
+    BufferPool buffers(kIdleWhileLoading);
+    Context loading{buffers, context.primitives, context.threads, {}, context.proceed};
+    ABSL_RETURN_IF_ERROR(LoadGraph(path, options, loading, model));
+    context.warnings.insert(context.warnings.end(), loading.warnings.begin(),
+                            loading.warnings.end());
+    // The record, and the copies that were packed, have left holes between the weights that stay.
+    malloc_trim(0);
   } else if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
     ABSL_ASSIGN_OR_RETURN(const fs::path file, FindRecord(path));
     ABSL_RETURN_IF_ERROR(LoadRecord(file, options, model));

@@ -241,8 +241,7 @@ def test_loaded_model_takes_little_more_than_its_weights(serve, tmp_path, rng):
     head += f'input {{ name: "x" dtype: FP32 shape: [-1, 4, {width}] }}'
     write_model(tmp_path / "m", head + nodes, tensors)
     weights = sum(tensor.nbytes for tensor in tensors.values())
-    flags = ["--idle-buffer-bytes", 0]
-    server = serve("--models", tmp_path, *flags)
+    server = serve("--models", tmp_path)
     server.infer("m", {"x": np.ones((1, 4, width), np.float32)})
-    assert weights < anonymous_bytes(server) - anonymous_bytes(serve(*flags)) < 1.3 * weights
+    assert weights < anonymous_bytes(server) - anonymous_bytes(serve()) < 1.3 * weights
     assert describe(server, "m").summary.bytes == pytest.approx(weights, rel=0.05)

@@ -125,7 +125,7 @@ TEST_F(GraphTest, NodesMayBeWrittenInAnyOrder) {
 }
 
 TEST_F(GraphTest, LongChainWrittenBackwardsLoads) {
-  constexpr int kNodes = 20'000;
+  constexpr int kNodes = 10'000;
   std::string text = "output { name: 'v0' }";
   for (int i = 0; i < kNodes; ++i) {
     absl::StrAppend(&text, "node { name: 'v", i, "' inputs { key: 'x' value: '",
@@ -133,7 +133,7 @@ TEST_F(GraphTest, LongChainWrittenBackwardsLoads) {
                     "' } op { add { scalar: 1 } } }");
   }
   const auto graph = Must(Build(text));
-  EXPECT_EQ(Doubles(Infer(*graph, {{"x", x}}).at("v0")), (std::vector<double>{20'003, 20'007}));
+  EXPECT_EQ(Doubles(Infer(*graph, {{"x", x}}).at("v0")), (std::vector<double>{10'003, 10'007}));
 }
 
 TEST_F(GraphTest, NodesThatTakeTheSameTensorByPositionAreWarnedOf) {

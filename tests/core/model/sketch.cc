@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "absl/base/no_destructor.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -23,6 +24,11 @@ NamedSpecs SpecsOfRequest(const NamedTensors& request) {
 }
 
 }  // namespace
+
+OpRunner& Sketch::SharedRunner() {
+  static absl::NoDestructor<OpRunner> runner;
+  return *runner;
+}
 
 std::string Sketch::Input(const Tensor& sent, std::string_view axes) {
   const std::string& name =

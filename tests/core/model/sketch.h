@@ -48,10 +48,13 @@ class Sketch {
   std::vector<Tensor> Run(const Network& network);
   std::vector<Tensor> Run(const Graph& graph, const NamedTensors& request);
 
-  OpRunner runner;
+  OpRunner& runner = SharedRunner();
   Context context{runner.buffers, runner.primitives};
 
  private:
+  // Compiling the primitives anew for each sketch would take most of the tests' time.
+  static OpRunner& SharedRunner();
+
   std::vector<Tensor> Run(const Plan& plan, const NamedTensors& request);
 
   std::string text_ = "format: 1 layout: BURN\n";
