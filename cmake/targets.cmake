@@ -1,7 +1,7 @@
 # What every Kiln target has in common.
 
 function(kiln_configure target)
-  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   # No contraction: results must not depend on where the compiler chose to fuse a multiply and add.
   target_compile_options(${target} PRIVATE
     -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)

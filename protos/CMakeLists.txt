@@ -4,7 +4,7 @@ find_package(Protobuf CONFIG REQUIRED GLOBAL)
 file(GLOB protos CONFIGURE_DEPENDS kiln/v1/*.proto)
 add_library(kiln_messages STATIC)
 protobuf_generate(TARGET kiln_messages PROTOS ${protos} IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
-target_include_directories(kiln_messages SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(kiln_messages SYSTEM PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>)
 target_link_libraries(kiln_messages PUBLIC protobuf::libprotobuf)
 
 # Every generated header, for tools that read the sources without building them.

@@ -9,6 +9,7 @@
 #include "client/cli/inputs.h"
 #include "client/cli/op_argument.h"
 #include "client/cli/outputs.h"
+#include "client/cli/print.h"
 #include "client/cli/remote.h"
 #include "core/tensor/text.h"
 #include "kiln/client.h"
@@ -16,39 +17,19 @@
 namespace kiln {
 namespace {
 
-absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
-    std::span<const std::string> texts,
-    absl::FunctionRef<absl::StatusOr<DType>(std::string_view)> usual_type,
-    std::vector<std::string>& warnings) {
-  // All of them first: an array that the shell split at its spaces shows only in its later pieces.
-  std::vector<InputArgument> arguments;
-  for (const std::string& text : texts) {
-    ABSL_ASSIGN_OR_RETURN(arguments.emplace_back(), ParseInputArgument(text));
-  }
-  std::vector<v1::Tensor> inputs;
-  for (const InputArgument& argument : arguments) {
-    absl::StatusOr<DType> usual = DType::kFp32;
-    const absl::StatusOr<Tensor> tensor =
-        LoadInput(argument, [&] { return usual = usual_type(argument.name); }, warnings);
-    // That failure is not this input's.
-    ABSL_RETURN_IF_ERROR(usual.status());
-    ABSL_RETURN_IF_ERROR(About(argument.name, tensor.status()));
-    inputs.push_back(ViewTensor(argument.name, static_cast<v1::DataType>(tensor->dtype()),
-                                {tensor->shape().begin(), tensor->shape().end()}, tensor->bytes(),
-                                tensor->buffer()));
-  }
-  return inputs;
-}
-
 absl::Status Deliver(const CallResult& result, std::vector<std::string> warnings,
                      const RemoteArguments& arguments) {
-  ABSL_RETURN_IF_ERROR(arguments.out ? SaveOutputs(result.outputs, *arguments.out)
-                                     : PrintOutputs(result.outputs, std::cout));
-  if (!std::cout.flush()) return absl::DataLossError("cannot write to standard output");
   warnings.insert(warnings.end(), result.warnings.begin(), result.warnings.end());
-  for (const std::string& warning : warnings) {
-    std::cerr << "kiln: warning: " << Printable(warning) << '\n';
+  if (arguments.out) {
+    ABSL_RETURN_IF_ERROR(SaveOutputs(result.outputs, *arguments.out));
   }
+  if (arguments.json) {
+    ABSL_RETURN_IF_ERROR(PrintOutputsAsJson(result, warnings, arguments.out, std::cout));
+  } else if (!arguments.out) {
+    ABSL_RETURN_IF_ERROR(PrintOutputs(result.outputs, std::cout));
+  }
+  if (!std::cout.flush()) return absl::DataLossError("cannot write to standard output");
+  for (const std::string& warning : warnings) Warn(warning);
   return absl::OkStatus();
 }
 
@@ -107,11 +88,7 @@ absl::Status RunInferCommand(const Client& client, const RemoteArguments& argume
     if (!model) {
       ABSL_ASSIGN_OR_RETURN(model, client.Describe(arguments.target, options));
     }
-    for (const v1::TensorInfo& input : model->inputs()) {
-      if (input.name() == name) return DTypeFromNumber(input.dtype()).value_or(DType::kFp32);
-    }
-    // The server will say which inputs there are.
-    return DType::kFp32;
+    return DeclaredInputType(*model, name);
   };
   std::vector<std::string> warnings;
   ABSL_ASSIGN_OR_RETURN(std::vector<v1::Tensor> inputs,
@@ -123,7 +100,7 @@ absl::Status RunInferCommand(const Client& client, const RemoteArguments& argume
 
 absl::Status RunHealthCommand(const Client& client, const RemoteArguments& arguments) {
   ABSL_RETURN_IF_ERROR(client.Health({.wait_for_ready = arguments.wait}));
-  std::cout << "ready\n";
+  std::cout << (arguments.json ? R"({"ready": true})" : "ready") << '\n';
   return absl::OkStatus();
 }
 

@@ -17,7 +17,10 @@
 #include "absl/strings/strip.h"
 #include "client/cli/elements.h"
 #include "client/cli/npy.h"
+#include "client/cli/paths.h"
 #include "core/tensor/text.h"
+#include "kiln/tensors.h"
+#include "kiln/v1/models.pb.h"
 
 namespace kiln {
 namespace {
@@ -47,7 +50,7 @@ absl::StatusOr<Number> ToNumber(const Json& json, DType dtype) {
   using Limits = std::numeric_limits<Number>;
   if (json.is_number_unsigned()) return json.get<uint64_t>();
   if (json.is_number_integer()) return json.get<int64_t>();
-  if (json.is_boolean() && dtype == DType::kBool) return json.get<bool>() ? 1 : 0;
+  if (json.is_boolean() && !IsFloat(dtype)) return json.get<bool>() ? 1 : 0;
   if (json.is_number_float()) {
     const auto value = json.get<double>();
     // The parser may have rounded it to another whole number.
@@ -178,7 +181,40 @@ absl::StatusOr<Tensor> LoadInput(const InputArgument& argument,
   return ChooseType(*saved, argument, usual_type, warnings);
 }
 
+absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
+    std::span<const std::string> texts,
+    absl::FunctionRef<absl::StatusOr<DType>(std::string_view)> usual_type,
+    std::vector<std::string>& warnings) {
+  // All of them first: an array that the shell split at its spaces shows only in its later pieces.
+  std::vector<InputArgument> arguments;
+  for (const std::string& text : texts) {
+    ABSL_ASSIGN_OR_RETURN(arguments.emplace_back(), ParseInputArgument(text));
+  }
+  std::vector<v1::Tensor> inputs;
+  for (const InputArgument& argument : arguments) {
+    absl::StatusOr<DType> usual = DType::kFp32;
+    const absl::StatusOr<Tensor> tensor =
+        LoadInput(argument, [&] { return usual = usual_type(argument.name); }, warnings);
+    // That failure is not this input's.
+    ABSL_RETURN_IF_ERROR(usual.status());
+    ABSL_RETURN_IF_ERROR(About(argument.name, tensor.status()));
+    inputs.push_back(ViewTensor(argument.name, static_cast<v1::DataType>(tensor->dtype()),
+                                {tensor->shape().begin(), tensor->shape().end()}, tensor->bytes(),
+                                tensor->buffer()));
+  }
+  return inputs;
+}
+
+DType DeclaredInputType(const v1::DescribeResponse& model, std::string_view name) {
+  for (const v1::TensorInfo& input : model.inputs()) {
+    if (input.name() == name) return DTypeFromNumber(input.dtype()).value_or(DType::kFp32);
+  }
+  // The server will say which inputs there are.
+  return DType::kFp32;
+}
+
 absl::StatusOr<std::string> ReadArgumentFile(const std::string& path) {
+  ABSL_RETURN_IF_ERROR(CheckExists(path));
   absl::Status too_large = absl::ResourceExhaustedError(
       absl::StrCat(path, " is larger than the ", kMaxFileBytes, " bytes that a request can hold"));
   std::string content;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,6 +13,10 @@
 #include "core/tensor/tensor.h"
 
 namespace kiln {
+namespace v1 {
+class DescribeResponse;
+class Tensor;
+}  // namespace v1
 
 struct InputArgument {
   std::string name;
@@ -33,6 +38,15 @@ absl::StatusOr<Tensor> ParseJsonTensor(std::string_view text, DType dtype);
 absl::StatusOr<Tensor> LoadInput(const InputArgument& argument,
                                  absl::FunctionRef<absl::StatusOr<DType>()> usual_type,
                                  std::vector<std::string>& warnings);
+
+// The same for each NAME=VALUE of `texts`, where `usual_type` is told the name.
+absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
+    std::span<const std::string> texts,
+    absl::FunctionRef<absl::StatusOr<DType>(std::string_view)> usual_type,
+    std::vector<std::string>& warnings);
+
+// The type of a model's input, or FP32 if it has none of that name.
+DType DeclaredInputType(const v1::DescribeResponse& model, std::string_view name);
 
 // What a nlohmann::json exception says, without its identifier.
 std::string JsonErrorMessage(std::string_view what);

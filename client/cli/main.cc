@@ -9,10 +9,12 @@
 
 #include "absl/log/globals.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/connect.h"
 #include "client/cli/init.h"
 #include "client/cli/records/commands.h"
 #include "client/cli/remote.h"
+#include "core/tensor/suggest.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -39,10 +41,23 @@ Examples:
   kiln infer layer_norm 'x=[[1, 2, 3, 4, 5, 6, 7, 8]]'
   kiln infer encoder --model-version 2 x=x.npy --outputs y --out results)";
 
+constexpr std::string_view kBenchHelp = R"(
+Each caller sends a request when its last has been answered. The times include
+the network. Inputs that are not given as NAME=VALUE are made up, with a batch of
+1 and other open sizes of 128, or of what the model takes. Ctrl-C ends it
+early, with the figures so far.
+
+Examples:
+  kiln bench layer_norm
+  kiln bench encoder --size batch=8 --size length=64 --concurrency 1,4,16
+  kiln bench classifier --size image=1,3,224,224 --seconds 10 --json
+  kiln bench encoder input_ids=ids.npy)";
+
 constexpr std::string_view kModelsExamples = R"(
 Examples:
   kiln models
-  kiln models layer_norm)";
+  kiln models layer_norm
+  kiln models layer_norm --plan)";
 
 constexpr std::string_view kLoadExamples = R"(
 Examples:
@@ -71,6 +86,7 @@ constexpr std::string_view kExamples = R"(
 Examples:
   kiln models
   kiln infer layer_norm 'x=[[1, 2, 3, 4, 5, 6, 7, 8]]'
+  kiln bench layer_norm
   kiln op --help)";
 
 // Commands that take as long as a model is large have no time limit unless given one.
@@ -126,7 +142,7 @@ void AddModelName(CLI::App& command, RemoteArguments& arguments) {
 }
 
 void AddJsonFlag(CLI::App& command, RemoteArguments& arguments) {
-  command.add_flag("--json", arguments.json, "Print the server's answer as JSON");
+  command.add_flag("--json", arguments.json, "Print one JSON object");
 }
 
 CLI::Option* AddVersionFlag(CLI::App& command, RemoteArguments& arguments) {
@@ -141,6 +157,10 @@ void AddTensorFlags(CLI::App& command, RemoteArguments& arguments) {
       ->type_name("NAME,...")
       ->delimiter(',')
       ->allow_extra_args(false);
+  AddJsonFlag(command, arguments);
+}
+
+void AddOutFlag(CLI::App& command, RemoteArguments& arguments) {
   command.add_option("--out", arguments.out, "Write each output to DIR/NAME.npy, not as text")
       ->type_name("DIR");
 }
@@ -155,15 +175,35 @@ void AddCallCommands(const RemoteCommands& commands) {
           ->type_name("MODEL:PATH");
   AddVersionFlag(op, arguments)->needs(weights);
   AddTensorFlags(op, arguments);
+  AddOutFlag(op, arguments);
 
   CLI::App& infer =
       commands.Add("infer", "Run a model", absl::StrCat(kValues, kInferExamples), RunInferCommand);
   AddModelName(infer, arguments);
   AddVersionFlag(infer, arguments);
   AddTensorFlags(infer, arguments);
+  AddOutFlag(infer, arguments);
 
-  commands.Add("health", "Exit with 0 if the server is ready", kHealthExamples, RunHealthCommand)
-      .add_flag("--wait", arguments.wait, "Wait for it to be ready, up to --timeout");
+  CLI::App& bench = commands.Add("bench", "Measure a model's throughput and latency", kBenchHelp,
+                                 RunBenchCommand);
+  AddModelName(bench, arguments);
+  AddVersionFlag(bench, arguments);
+  AddTensorFlags(bench, arguments);
+  bench.add_option("--size", arguments.sizes, "An open axis's size, or an input's shape")
+      ->type_name("AXIS=N|INPUT=N,...")
+      ->allow_extra_args(false);
+  bench.add_option("--concurrency", arguments.concurrency, "The numbers of callers. Default: 1,8")
+      ->type_name("N,...")
+      ->delimiter(',')
+      ->check(CLI::Range(1, 1024).description(""))
+      ->allow_extra_args(false);
+  bench.add_option("--seconds", arguments.seconds, "How long to measure each. Default: 3")
+      ->type_name("N");
+
+  CLI::App& health = commands.Add("health", "Exit with 0 if the server is ready", kHealthExamples,
+                                  RunHealthCommand);
+  health.add_flag("--wait", arguments.wait, "Wait for it to be ready, up to --timeout");
+  AddJsonFlag(health, arguments);
 }
 
 void AddModelCommands(const RemoteCommands& commands) {
@@ -172,6 +212,8 @@ void AddModelCommands(const RemoteCommands& commands) {
                                   kModelsExamples, RunModelsCommand);
   CLI::Option* name = models.add_option("model", arguments.target, "The model to describe");
   AddVersionFlag(models, arguments)->needs(name);
+  models.add_flag("--plan", arguments.plan, "Show the steps of its graph, and where the time goes")
+      ->needs(name);
   AddJsonFlag(models, arguments);
 
   CLI::App& load = commands.Add("load", "Serve what is now in a model's folder", kLoadExamples,
@@ -181,9 +223,10 @@ void AddModelCommands(const RemoteCommands& commands) {
       ->type_name("VERSIONS");
   AddJsonFlag(load, arguments);
 
-  AddModelName(commands.Add("unload", "Stop serving a model; its files stay", kUnloadExamples,
-                            RunUnloadCommand),
-               arguments);
+  CLI::App& unload = commands.Add("unload", "Stop serving a model; its files stay", kUnloadExamples,
+                                  RunUnloadCommand);
+  AddModelName(unload, arguments);
+  AddJsonFlag(unload, arguments);
 
   CLI::App& upload = commands.Add("upload", "Send a new version of a model, and serve it",
                                   kUploadExamples, RunUploadCommand, kNoTimeout);
@@ -201,6 +244,7 @@ void AddModelCommands(const RemoteCommands& commands) {
       ->type_name("DIR")
       ->required();
   AddVersionFlag(exporter, arguments);
+  AddJsonFlag(exporter, arguments);
 }
 
 // CLI11 takes an empty value for none, so a script's unset variable would quietly turn off TLS or
@@ -234,9 +278,10 @@ int FailUsage(const CLI::App& app, const CLI::ParseError& error) {
   std::vector<std::string_view> commands;
   for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
   const std::vector<std::string> unknown = app.remaining();
-  return Fail(kBadUsage,
-              absl::StrCat(unknown.empty() ? error.what() : "unknown " + Quoted(unknown.front()),
-                           "; the commands are ", ListNames(commands)));
+  const std::string cause = unknown.empty() ? error.what()
+                                            : absl::StrCat("unknown ", Quoted(unknown.front()),
+                                                           Suggestion(unknown.front(), commands));
+  return Fail(kBadUsage, absl::StrCat(cause, "; the commands are ", absl::StrJoin(commands, ", ")));
 }
 
 int Main(int argc, char** argv) {

@@ -6,40 +6,23 @@
 #include <span>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/paths.h"
+#include "client/cli/print.h"
+#include "client/cli/progress.h"
 #include "client/cli/remote.h"
+#include "core/record/syntax/parse.h"
 #include "core/tensor/text.h"
-#include "google/protobuf/json/json.h"
 #include "kiln/client.h"
 
 namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
-using Row = std::vector<std::string>;
-
-size_t Characters(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char byte) { return (byte & 0xc0) != 0x80; });
-}
-
-void PrintTable(const std::vector<Row>& rows) {
-  std::vector<size_t> widths(rows.front().size());
-  for (const Row& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Characters(row[i]));
-  }
-  for (const Row& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      absl::StrAppend(&line, row[i], std::string(widths[i] - Characters(row[i]) + 2, ' '));
-    }
-    std::cout << absl::StripTrailingAsciiWhitespace(line) << '\n';
-  }
-}
 
 void PrintTensors(const char* heading,
                   const google::protobuf::RepeatedPtrField<v1::TensorInfo>& tensors) {
@@ -56,17 +39,6 @@ void PrintTensors(const char* heading,
   }
   std::cout << '\n';
   PrintTable(rows);
-}
-
-std::string FormatBytes(uint64_t bytes) {
-  if (bytes < 1024) return absl::StrCat(bytes, " B");
-  double size = static_cast<double>(bytes) / 1024;
-  const char* prefix = "KMGTPE";
-  while (size >= 1024) {
-    size /= 1024;
-    ++prefix;
-  }
-  return absl::StrFormat("%.1f %ciB", size, *prefix);
 }
 
 void PrintSummaries(std::span<const v1::ModelSummary> models) {
@@ -86,16 +58,23 @@ void PrintSummaries(std::span<const v1::ModelSummary> models) {
   PrintTable(rows);
 }
 
-absl::Status PrintJson(const google::protobuf::Message& message) {
-  google::protobuf::json::PrintOptions options;
-  options.add_whitespace = true;
-  options.always_print_fields_with_no_presence = true;
-  options.preserve_proto_field_names = true;
-  options.unquote_int64_if_possible = true;
-  std::string text;
-  ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(message, &text, options));
-  std::cout << text;
-  return absl::OkStatus();
+void PrintPlan(const v1::DescribeResponse& model) {
+  double total = 0;
+  for (const v1::PlanStep& step : model.steps()) total += step.seconds();
+  std::vector<Row> rows = {{"TIME", "OP", "NODES", "IMPLEMENTATION", "NOTES"}};
+  for (const v1::PlanStep& step : model.steps()) {
+    rows.push_back({total > 0 ? absl::StrFormat("%5.1f%%", 100 * step.seconds() / total) : "-",
+                    Printable(step.op()), Printable(step.nodes()),
+                    step.implementation().empty() ? "kiln" : Printable(step.implementation()),
+                    Printable(absl::StrJoin(step.notes(), "; "))});
+  }
+  std::cout << '\n';
+  PrintTable(rows);
+  const uint64_t runs = model.timed_runs();
+  std::cout << absl::StrFormat(
+      "\n%.3f ms a run, %s\n", 1e3 * total / static_cast<double>(std::max<uint64_t>(runs, 1)),
+      runs == 0 ? "from the one that warmed the model; send a request for times of your own"
+                : absl::StrCat("over ", runs, runs == 1 ? " run" : " runs"));
 }
 
 absl::Status PrintModels(std::span<const v1::ModelSummary> models, bool json) {
@@ -128,7 +107,7 @@ absl::Status AddFiles(const fs::path& path, std::vector<fs::path>& files) {
   std::error_code error;
   if (!fs::is_directory(path, error)) {
     files.push_back(path);
-    return absl::OkStatus();
+    return CheckExists(path);
   }
   std::vector<fs::path> found;
   for (fs::directory_iterator entry(path, error), end; !error && entry != end;
@@ -155,13 +134,28 @@ absl::Status RunModelsCommand(const Client& client, const RemoteArguments& argum
     ABSL_ASSIGN_OR_RETURN(const auto models, client.List());
     return PrintModels(models, arguments.json);
   }
-  ABSL_ASSIGN_OR_RETURN(const v1::DescribeResponse model,
-                        client.Describe(arguments.target, {.version = arguments.version}));
+  ABSL_ASSIGN_OR_RETURN(
+      const v1::DescribeResponse model,
+      client.Describe(arguments.target, {.version = arguments.version, .plan = arguments.plan}));
+  if (arguments.plan && !model.summary().has_graph()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(Quoted(arguments.target), " has no manifest, and so no plan"));
+  }
   if (arguments.json) return PrintJson(model);
   PrintSummaries({&model.summary(), 1});
   PrintTensors("INPUT", model.inputs());
   PrintTensors("OUTPUT", model.outputs());
-  PrintTensors("WEIGHT", model.weights());
+  if (arguments.plan) {
+    PrintPlan(model);
+  } else {
+    PrintTensors("WEIGHT", model.weights());
+  }
+  const bool has_precision = model.precision() != v1::DATA_TYPE_UNSPECIFIED;
+  if (has_precision || !model.warnings().empty()) std::cout << '\n';
+  if (has_precision) std::cout << "precision: " << v1::DataType_Name(model.precision()) << '\n';
+  for (const std::string& warning : model.warnings()) {
+    std::cout << "warning: " << Printable(warning) << '\n';
+  }
   return absl::OkStatus();
 }
 
@@ -170,24 +164,33 @@ absl::Status RunLoadCommand(const Client& client, const RemoteArguments& argumen
   if (arguments.pin) {
     ABSL_ASSIGN_OR_RETURN(pin, ParsePin(*arguments.pin));
   }
+  std::optional<Progress> progress(std::in_place, "loading");
   ABSL_ASSIGN_OR_RETURN(const auto models, client.Load(arguments.target, pin));
+  progress.reset();
   return PrintModels(models, arguments.json);
 }
 
 absl::Status RunUnloadCommand(const Client& client, const RemoteArguments& arguments) {
   ABSL_RETURN_IF_ERROR(client.Unload(arguments.target));
-  std::cout << "unloaded " << Printable(arguments.target) << '\n';
+  std::cout << (arguments.json ? absl::StrCat(R"({"unloaded": )", JsonString(arguments.target), "}")
+                               : "unloaded " + Printable(arguments.target))
+            << '\n';
   return absl::OkStatus();
 }
 
 absl::Status RunUploadCommand(const Client& client, const RemoteArguments& arguments) {
   std::vector<fs::path> files;
   for (const std::string& path : arguments.paths) ABSL_RETURN_IF_ERROR(AddFiles(path, files));
+  std::optional<Progress> progress(std::in_place, "uploading");
+  const auto show = [&](uint64_t done, uint64_t total) {
+    progress->Show(done < total ? "uploading" : "the server is checking it", done, total);
+  };
+  const CallOptions options{.version = arguments.version, .progress = show};
   ABSL_ASSIGN_OR_RETURN(const v1::UploadResponse response,
-                        client.Upload(arguments.target, files, {.version = arguments.version}));
+                        client.Upload(arguments.target, files, options));
+  progress.reset();
   if (!response.serving()) {
-    std::cerr << "kiln: warning: a pin or a newer version keeps it from serving; see kiln load "
-                 "--pin\n";
+    Warn("a pin or a newer version keeps it from serving; see kiln load --pin");
   }
   if (arguments.json) return PrintJson(response);
   std::cout << "uploaded " << Printable(arguments.target) << " version " << response.version()
@@ -197,8 +200,15 @@ absl::Status RunUploadCommand(const Client& client, const RemoteArguments& argum
 
 absl::Status RunExportCommand(const Client& client, const RemoteArguments& arguments) {
   const fs::path folder = arguments.out.value_or("");
+  std::optional<Progress> progress(std::in_place, "exporting");
+  const auto show = [&](uint64_t done, uint64_t total) {
+    progress->Show("exporting", done, total);
+  };
+  const CallOptions options{.version = arguments.version, .progress = show};
   ABSL_ASSIGN_OR_RETURN(const v1::VersionFiles exported,
-                        client.Export(arguments.target, folder, {.version = arguments.version}));
+                        client.Export(arguments.target, folder, options));
+  progress.reset();
+  if (arguments.json) return PrintJson(exported);
   std::cout << "exported " << Printable(arguments.target) << " version " << exported.version()
             << '\n';
   for (const v1::VersionFiles::File& file : exported.files()) {

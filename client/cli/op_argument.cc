@@ -9,8 +9,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "client/cli/inputs.h"
+#include "core/tensor/suggest.h"
 #include "core/tensor/text.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/json/json.h"
@@ -25,26 +27,28 @@ using Json = nlohmann::json;
 // The op that Burn's nameless options are for.
 constexpr std::string_view kBurnOptionsOp = "conv_transpose1d";
 
-std::string FieldNames(const pb::Descriptor& message) {
+std::vector<std::string_view> FieldNames(const pb::Descriptor& message) {
   std::vector<std::string_view> names;
   names.reserve(message.field_count());
   for (int i = 0; i < message.field_count(); ++i) names.push_back(message.field(i)->name());
-  return ListNames(names);
+  return names;
 }
 
 absl::StatusOr<pb::Message*> ChooseOp(std::string_view name, v1::Op& op) {
   const pb::FieldDescriptor* field = v1::Op::descriptor()->FindFieldByName(name);
   if (field == nullptr) {
-    return absl::InvalidArgumentError(absl::StrCat(Quoted(name), " is not an op; the ops are ",
-                                                   FieldNames(*v1::Op::descriptor())));
+    const std::vector<std::string_view> ops = FieldNames(*v1::Op::descriptor());
+    return absl::InvalidArgumentError(absl::StrCat(Quoted(name), " is not an op",
+                                                   Suggestion(name, ops), "; the ops are ",
+                                                   absl::StrJoin(ops, ", ")));
   }
   return v1::Op::GetReflection()->MutableMessage(&op, field);
 }
 
 absl::Status BadAttributes(std::string_view cause, const pb::Message& attributes) {
-  return absl::InvalidArgumentError(absl::StrCat(absl::StripSuffix(cause, "."),
-                                                 "; the attributes are ",
-                                                 FieldNames(*attributes.GetDescriptor())));
+  return absl::InvalidArgumentError(
+      absl::StrCat(absl::StripSuffix(cause, "."), "; the attributes are ",
+                   ListNames(FieldNames(*attributes.GetDescriptor()))));
 }
 
 // Whether `text` opens a JSON object that has a key. In the text format, names have no quotes.
@@ -150,6 +154,10 @@ absl::StatusOr<v1::Op> ParseOpArgument(std::string_view text) {
 }
 
 DType UsualInputType(const v1::Op& op, std::string_view input) {
+  if (input.starts_with("mask_")) return DType::kBool;
+  if (input == "lengths" || ((op.has_embedding() || op.has_positions()) && input == "x")) {
+    return DType::kInt64;
+  }
   const bool quantized =
       (op.has_quantized_batch_norm() &&
        (input == "t" || input == "m" || input == "v" || input == "beta" || input == "gamma")) ||

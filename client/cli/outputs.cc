@@ -13,11 +13,14 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/elements.h"
 #include "client/cli/npy.h"
+#include "client/cli/print.h"
+#include "core/record/syntax/parse.h"
 #include "core/tensor/convert.h"
 #include "core/tensor/text.h"
-#include "kiln/tensors.h"
+#include "kiln/client.h"
 
 namespace kiln {
 namespace {
@@ -70,6 +73,14 @@ void PrintValues(const TensorSpec& spec, int axis, const std::byte*& next, std::
   out << ']';
 }
 
+void PrintData(const Tensor& tensor, std::ostream& out) {
+  if (const std::byte* next = tensor.bytes().data(); tensor.elements() > 0) {
+    PrintValues(tensor.spec(), 0, next, out);
+  } else {
+    out << "[]";
+  }
+}
+
 std::string FileName(std::string_view output) {
   std::string name;
   for (const char c : output) {
@@ -106,13 +117,31 @@ absl::Status PrintOutputs(std::span<const v1::Tensor> outputs, std::ostream& out
   ABSL_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors, FromMessages(outputs));
   for (size_t i = 0; i < tensors.size(); ++i) {
     out << absl::StrCat(Printable(outputs[i].name()), ": ", tensors[i].spec(), "\n");
-    if (const std::byte* next = tensors[i].bytes().data(); tensors[i].elements() > 0) {
-      PrintValues(tensors[i].spec(), 0, next, out);
-    } else {
-      out << "[]";
-    }
+    PrintData(tensors[i], out);
     out << '\n';
   }
+  return absl::OkStatus();
+}
+
+absl::Status PrintOutputsAsJson(const CallResult& result, std::span<const std::string> warnings,
+                                const std::optional<std::string>& folder, std::ostream& out) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors, FromMessages(result.outputs));
+  out << R"({"version": )" << result.version << R"(, "outputs": {)";
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const std::string& name = result.outputs[i].name();
+    out << (i > 0 ? ",\n" : "\n") << JsonString(name) << R"(: {"dtype": ")"
+        << Name(tensors[i].dtype()) << R"(", "shape": )" << FormatShape(tensors[i].shape());
+    if (folder) {
+      out << R"(, "file": )"
+          << JsonString((std::filesystem::path(*folder) / FileName(name)).native());
+    } else {
+      out << R"(, "data":)" << '\n';
+      PrintData(tensors[i], out);
+    }
+    out << '}';
+  }
+  const auto quote = [](std::string* text, const std::string& each) { *text += JsonString(each); };
+  out << "},\n" << R"("warnings": [)" << absl::StrJoin(warnings, ", ", quote) << "]}\n";
   return absl::OkStatus();
 }
 

@@ -29,12 +29,20 @@ struct RemoteArguments {
   std::vector<std::string> paths;
   bool json = false;
   bool wait = false;
+  bool plan = false;
+
+  std::vector<std::string> sizes;
+  std::vector<int> concurrency = {1, 8};
+  double seconds = 3;
 };
 
 // In calls.cc.
 absl::Status RunOpCommand(const Client& client, const RemoteArguments& arguments);
 absl::Status RunInferCommand(const Client& client, const RemoteArguments& arguments);
 absl::Status RunHealthCommand(const Client& client, const RemoteArguments& arguments);
+
+// In bench.cc.
+absl::Status RunBenchCommand(const Client& client, const RemoteArguments& arguments);
 
 // In models.cc.
 absl::Status RunModelsCommand(const Client& client, const RemoteArguments& arguments);

@@ -13,6 +13,7 @@
 #include "core/model/nearest.h"
 #include "core/ops/table.h"
 #include "core/ops/transformer_encoder.h"
+#include "core/tensor/suggest.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -70,7 +71,8 @@ absl::Status NoSuchPath(const Record& record, std::string_view path) {
     if (seen.insert(Parent(tensor.path)).second) modules.push_back(Parent(tensor.path));
   }
   return absl::NotFoundError(absl::StrCat("the record has no tensors under ", Quoted(path),
-                                          "; its modules are ", ListNames(Nearest(path, modules))));
+                                          Suggestion(path, modules), "; its modules are ",
+                                          ListNames(Nearest(path, modules))));
 }
 
 absl::StatusOr<Binding> BindByName(std::span<const Port> ports, const Record& record,

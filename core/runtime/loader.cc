@@ -16,6 +16,7 @@
 #include "core/model/pin.h"
 #include "core/runtime/checkpoint_files.h"
 #include "core/runtime/staging.h"
+#include "core/tensor/suggest.h"
 
 namespace kiln {
 namespace {
@@ -209,7 +210,13 @@ absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& p
   }
   absl::MutexLock lock(mutex_);
   Survey survey = Survey::Of(place);
-  if (absl::IsNotFound(survey.error)) return About(Subject(name, 0), survey.error);
+  if (absl::IsNotFound(survey.error)) {
+    const std::vector<ModelName> others = layout_.Names().value_or(std::vector<ModelName>());
+    std::vector<std::string_view> names;
+    names.reserve(others.size());
+    for (const ModelName& other : others) names.emplace_back(other.text());
+    return About(Subject(name, 0) + Suggestion(name.text(), names), survey.error);
+  }
   const Repository::Versions before = repository_.List(name.text());
   if (pin) survey.pin = *pin;
   Repository::Versions after = Prepare(name, survey);

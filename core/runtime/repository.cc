@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/tensor/suggest.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -52,9 +53,11 @@ absl::StatusOr<ModelHandle> Repository::Find(std::string_view name,
   absl::ReaderMutexLock lock(mutex_);
   const auto found = table_.find(name);
   if (found == table_.end()) {
-    const auto names = std::views::keys(table_);
-    return absl::NotFoundError(absl::StrCat("there is no model ", Quoted(name), "; the models are ",
-                                            ListNames({names.begin(), names.end()})));
+    const auto keys = std::views::keys(table_);
+    const std::vector<std::string_view> names(keys.begin(), keys.end());
+    return absl::NotFoundError(absl::StrCat("there is no model ", Quoted(name),
+                                            Suggestion(name, names), "; the models are ",
+                                            ListNames(names)));
   }
   for (const auto& [number, entry] : found->second) {
     if (entry.model != nullptr && version.value_or(number) == number) return entry.model;

@@ -5,6 +5,8 @@
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
 
+#include <array>
+#include <atomic>
 #include <future>
 #include <map>
 
@@ -34,6 +36,11 @@ class Echo final : public v1::Inference::Service {
  public:
   grpc::Status Execute(grpc::ServerContext* context, const v1::ExecuteRequest* request,
                        v1::ExecuteResponse* response) override {
+    ++calls;
+    if (failures-- > 0) {
+      if (breaks_off) context->AddInitialMetadata("reply", "begun");
+      return {grpc::StatusCode::UNAVAILABLE, "not now"};
+    }
     response->set_id(request->id());
     response->set_version(request->weights().version());
     *response->mutable_outputs() = request->inputs();
@@ -51,6 +58,26 @@ class Echo final : public v1::Inference::Service {
     return {grpc::StatusCode::NOT_FOUND, "no " + request->model()};
   }
 
+  grpc::Status Stream(
+      grpc::ServerContext* context,
+      grpc::ServerReaderWriter<v1::StreamResponse, v1::StreamRequest>* stream) override {
+    for (v1::StreamRequest request; stream->Read(&request);) {
+      if (request.infer().model() == "stop") return {grpc::StatusCode::UNAVAILABLE, "stopping"};
+      v1::StreamResponse response;
+      const grpc::Status status =
+          request.has_execute() ? Execute(context, &request.execute(), response.mutable_execute())
+                                : Infer(context, &request.infer(), response.mutable_infer());
+      response.set_code(status.error_code());
+      response.set_message(status.error_message());
+      stream->Write(response);
+    }
+    return grpc::Status::OK;
+  }
+
+  std::atomic<int> calls = 0;
+  // Execute fails this many times, after starting its reply if `breaks_off`.
+  std::atomic<int> failures = 0;
+  std::atomic<bool> breaks_off = false;
   absl::Notification released;
 };
 
@@ -80,6 +107,13 @@ class Store final : public v1::Models::Service {
     return ending;
   }
 
+  grpc::Status Unload(grpc::ServerContext* /*context*/, const v1::UnloadRequest* request,
+                      v1::UnloadResponse* /*response*/) override {
+    ++unloads;
+    if (request->model() == "busy") return {grpc::StatusCode::UNAVAILABLE, "not now"};
+    return grpc::Status::OK;
+  }
+
   void Offer(const std::vector<std::pair<std::string, uint64_t>>& files,
              std::vector<std::string> data) {
     header.Clear();
@@ -94,6 +128,7 @@ class Store final : public v1::Models::Service {
   v1::VersionFiles header;
   std::vector<std::string> pieces;
   grpc::Status ending;
+  std::atomic<int> unloads = 0;
 };
 
 // Everything under `folder`, by its path from there.
@@ -152,6 +187,7 @@ TEST_F(ClientTest, RefusesOptionsThatItWouldHaveToIgnore) {
   EXPECT_THAT(client.Execute(v1::Tensor(), {}), IsInvalid("kiln.v1.Tensor is not an op"));
   EXPECT_THAT(client.Execute(v1::LayerNorm(), {}, {.version = 2}), IsInvalid("version"));
   EXPECT_THAT(client.Infer("m", {}, {.weights = {{"m", "."}}}), IsInvalid("weights"));
+  EXPECT_THAT(client.Execute(v1::Softmax(), {}), IsInvalid("softmax or log_softmax"));
 }
 
 TEST_F(ClientTest, TakesRepliesPastGrpcsDefaultLimit) {
@@ -172,6 +208,76 @@ TEST_F(ClientTest, GivesUpAtTheDeadline) {
   EXPECT_THAT(client.Infer("slow", {}, {.deadline = absl::InfinitePast()}), too_late);
   const Client hasty = Must(Client::Create(address, {.timeout = absl::Milliseconds(20)}));
   EXPECT_THAT(hasty.Infer("slow", {}), too_late);
+}
+
+TEST_F(ClientTest, RetriesOnlyWhatIsSafeToRepeat) {
+  echo.failures = 2;
+  // Larger than what gRPC keeps for a retry by default.
+  const v1::Tensor x = MakeTensor("x", {1 << 18}, std::vector<float>(1 << 18));
+  EXPECT_THAT(client.Execute(v1::LayerNorm(), {x}), IsOk());
+  EXPECT_EQ(echo.calls, 3);
+  EXPECT_THAT(client.Unload("busy"), Fails(StatusCode::kUnavailable, "not now"));
+  EXPECT_EQ(store.unloads, 1);
+}
+
+TEST_F(ClientTest, AStartedCallOutlivesItsClient) {
+  std::string seen;
+  const PendingCall call = Must(Client::Create(address))
+                               .StartExecute(v1::LayerNorm(), {MakeScalar("n", 7)}, {.id = "mine"},
+                                             [&](const auto& result) { seen = Must(result).id; });
+  EXPECT_THAT(Must(Must(call.Wait()).Values<int>("n")), ElementsAre(7));
+  EXPECT_EQ(seen, "mine");
+  EXPECT_THAT(client.StartInfer("m", {}).Wait(), Fails(StatusCode::kNotFound, "no m"));
+  EXPECT_THAT(client.StartExecute(v1::Tensor(), {}).Wait(), IsInvalid("not an op"));
+}
+
+TEST_F(ClientTest, AStartedCallEndsWhenCancelledOrLate) {
+  const PendingCall call = client.StartInfer("slow", {});
+  EXPECT_THAT(
+      client.StartInfer("slow", {}, {.deadline = absl::Now() + absl::Milliseconds(20)}).Wait(),
+      Fails(StatusCode::kDeadlineExceeded));
+  EXPECT_FALSE(call.IsDone());
+  call.Cancel();
+  EXPECT_THAT(call.Wait(), Fails(StatusCode::kCancelled));
+  call.Cancel();
+}
+
+TEST_F(ClientTest, AStreamAnswersInOrderAndOutlivesAFailure) {
+  const Stream stream = client.OpenStream();
+  const PendingCall failed = stream.Infer("absent", {});
+  const v1::Tensor x = MakeTensor("x", {1 << 18}, std::vector<float>(1 << 18));
+  std::vector<std::string> sent;
+  std::vector<std::string> answered;
+  // More than flow control lets through before a reply is read.
+  for (int i = 0; i < 100; ++i) {
+    stream.Execute(v1::LayerNorm(), {x}, {.id = sent.emplace_back(absl::StrCat(i))},
+                   [&](const auto& result) { answered.push_back(Must(result).id); });
+  }
+  EXPECT_THAT(stream.Infer("m", {}, {.wait_for_ready = true}).Wait(), IsInvalid("OpenStream"));
+  EXPECT_THAT(stream.Close(), IsOk());
+  EXPECT_EQ(answered, sent);
+  EXPECT_THAT(failed.Wait(), Fails(StatusCode::kNotFound, "no absent"));
+  EXPECT_THAT(stream.Infer("m", {}).Wait(), Fails(StatusCode::kCancelled, "closed"));
+}
+
+TEST_F(ClientTest, AStreamsEndFailsWhatIsUnanswered) {
+  const auto stopped = Fails(StatusCode::kUnavailable, "stopping");
+  const Stream stream = client.OpenStream();
+  EXPECT_THAT(stream.Execute(v1::LayerNorm(), {}).Wait(), IsOk());
+  stream.Infer("stop", {});
+  EXPECT_THAT(stream.Execute(v1::LayerNorm(), {}).Wait(), stopped);
+  EXPECT_THAT(stream.Execute(v1::LayerNorm(), {}).Wait(), stopped);
+  EXPECT_THAT(stream.Close(), stopped);
+
+  const Stream other = client.OpenStream();
+  const PendingCall slow = other.Infer("slow", {});
+  other.Cancel();
+  EXPECT_THAT(slow.Wait(), Fails(StatusCode::kCancelled));
+}
+
+TEST_F(ClientTest, AStreamThatIsDroppedIsStillAnswered) {
+  const PendingCall call = Must(Client::Create(address)).OpenStream().Execute(v1::LayerNorm(), {});
+  EXPECT_THAT(call.Wait(), IsOk());
 }
 
 TEST_F(ClientTest, SendsItsTokenAsABearer) {
@@ -196,8 +302,14 @@ TEST_F(ClientTest, UploadedFilesComeBackFromAnExport) {
   const std::vector<fs::path> files = {folder.Write("in/model.mpk", record),
                                        folder.Write("in/empty", ""),
                                        folder.Write("in/model.pbtxt", "format: 1")};
-  EXPECT_EQ(Must(client.Upload("m", files, {.version = 4})).version(), 4);
-  EXPECT_EQ(Must(client.Export("m", folder.path() / "a/b")).files_size(), 3);
+  std::vector<uint64_t> left;
+  const auto progress = [&](uint64_t done, uint64_t total) { left.push_back(total - done); };
+  EXPECT_EQ(Must(client.Upload("m", files, {.version = 4, .progress = progress})).version(), 4);
+  EXPECT_EQ(Must(client.Export("m", folder.path() / "a/b", {.progress = progress})).files_size(),
+            3);
+  ASSERT_EQ(left.size(), 14);
+  EXPECT_EQ(left[0], (4 << 20) + 12);
+  EXPECT_EQ(left[6] + left[13], 0);
   EXPECT_TRUE(Contents(folder.path() / "a/b") == Contents(folder.path() / "in"));
 }
 
@@ -256,6 +368,76 @@ TEST_F(ClientTest, CreateRefusesWhatCouldNeverWork) {
   EXPECT_THAT(Client::Create(address, {.tls = TlsOptions{.authorities = "ca.pem"}}),
               IsInvalid("PEM"));
   EXPECT_THAT(Client::Create(address, {.tls = TlsOptions{.key = "k"}}), IsInvalid("together"));
+}
+
+struct Replica {
+  Replica() {
+    grpc::EnableDefaultHealthCheckService(true);
+    int port = 0;
+    server = grpc::ServerBuilder()
+                 .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
+                 .RegisterService(&echo)
+                 .RegisterService(&store)
+                 .BuildAndStart();
+    address = absl::StrCat("127.0.0.1:", port);
+  }
+
+  void Stop() const { server->Shutdown(std::chrono::system_clock::now()); }
+
+  Echo echo;
+  Store store;
+  std::unique_ptr<grpc::Server> server;
+  std::string address;
+};
+
+class ReplicasTest : public testing::Test {
+ protected:
+  void Call(int times) const {
+    for (int i = 0; i < times; ++i) {
+      EXPECT_THAT(client.StartExecute(v1::LayerNorm(), {}).Wait(), IsOk());
+      EXPECT_THAT(client.Unload("m"), IsOk());
+    }
+  }
+
+  std::array<Replica, 2> replicas;
+  Replica& low = replicas[replicas[0].address < replicas[1].address ? 0 : 1];
+  Replica& high = replicas[&low == replicas.data() ? 1 : 0];
+  const Client client = Must(Client::Create(absl::StrCat("ipv4:", high.address, ",", low.address)));
+};
+
+TEST_F(ReplicasTest, CallsTakeTurnsButAdminCallsStayOnOneUntilItIsGone) {
+  while (low.echo.calls == 0 || high.echo.calls == 0) Must(client.Execute(v1::LayerNorm(), {}));
+  low.echo.calls = high.echo.calls = 0;
+  const Client pinned = client.Pinned();
+  Call(10);
+  EXPECT_EQ(low.echo.calls, 5);
+  EXPECT_EQ(low.store.unloads, 10);
+  EXPECT_EQ(client.Replicas().size(), 2);
+  low.Stop();
+  Call(10);
+  EXPECT_EQ(high.echo.calls, 15);
+  EXPECT_EQ(high.store.unloads, 10);
+  EXPECT_THAT(pinned.Unload("m"), Fails(StatusCode::kUnavailable));
+}
+
+TEST_F(ReplicasTest, OneThatIsNotReadyIsTheLastResort) {
+  low.server->GetHealthCheckService()->SetServingStatus(false);
+  Call(10);
+  EXPECT_EQ(low.echo.calls, 0);
+  EXPECT_THAT(client.Health(), IsOk());
+  high.Stop();
+  Call(1);
+  EXPECT_THAT(client.Health(), Fails(StatusCode::kUnavailable, "not ready"));
+}
+
+TEST_F(ReplicasTest, AReplyThatBreaksOffIsAskedForAgain) {
+  high.Stop();
+  low.echo.breaks_off = true;
+  low.echo.failures = 1;
+  EXPECT_THAT(client.Execute(v1::LayerNorm(), {}), IsOk());
+  low.echo.failures = 1;
+  Call(1);
+  EXPECT_EQ(low.echo.calls, 4);
 }
 
 TEST(TensorsTest, AViewSharesTheBytesAndHoldsTheirOwner) {

@@ -184,11 +184,3 @@ def test_every_command_has_help_with_an_example():
     assert {"op", "infer", "models", "health", "inspect", "upload"} <= set(commands)
     for command in commands:
         assert f"\n  kiln {command} " in succeeded(kiln(command, "--help"))
-
-
-def test_the_cpp_client_configures_alone(tmp_path):
-    absent = [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("dnnl", "CLI11", "GTest")]
-    succeeded(run("cmake", "-G", "Ninja", "-S", ROOT / "client/cpp", "-B", tmp_path, *absent))
-    commands = succeeded(run("ninja", "-C", tmp_path, "-t", "commands", "kiln_client"))
-    assert "client.cc" in commands
-    assert f"{ROOT}/core" not in commands

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,11 +13,16 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/paths.h"
+#include "client/cli/print.h"
+#include "client/cli/progress.h"
 #include "client/cli/records/convert.h"
 #include "client/cli/records/inspect.h"
 #include "client/cli/records/quantize_batch_norm.h"
 #include "core/draft/guess.h"
 #include "core/record/read.h"
+#include "core/record/syntax/parse.h"
 #include "core/record/write.h"
 #include "core/tensor/text.h"
 
@@ -78,17 +84,49 @@ absl::StatusOr<WriteOptions> ChooseWriteOptions(const Arguments& arguments) {
   return options;
 }
 
+absl::StatusOr<Record> Open(const std::string& file, const RecordLimits& limits) {
+  ABSL_RETURN_IF_ERROR(CheckExists(file));
+  return ReadRecord(file, limits);
+}
+
+// Shows how much has been written.
+class WatchedDisk final : public Disk {
+ public:
+  explicit WatchedDisk(Progress& progress) : progress_(progress) {}
+
+  ssize_t Write(int descriptor, std::string_view bytes) override {
+    progress_.Show("writing", written_);
+    // One tensor can be most of a record.
+    const ssize_t count = Disk::Write(descriptor, bytes.substr(0, 16 << 20));
+    if (count > 0) written_ += count;
+    return count;
+  }
+
+  int Sync(int descriptor) override {
+    progress_.Show("flushing to disk", written_);
+    return Disk::Sync(descriptor);
+  }
+
+ private:
+  Progress& progress_;
+  uint64_t written_ = 0;
+};
+
 absl::Status RunInspect(const Arguments& arguments) {
-  ABSL_ASSIGN_OR_RETURN(const Record record, ReadRecord(arguments.in, arguments.limits));
+  ABSL_ASSIGN_OR_RETURN(const Record record, Open(arguments.in, arguments.limits));
   (arguments.json ? PrintRecordAsJson : PrintRecord)(record, arguments.statistics, std::cout);
   return absl::OkStatus();
 }
 
 absl::Status RunConvert(const Arguments& arguments) {
   ABSL_ASSIGN_OR_RETURN(const WriteOptions options, ChooseWriteOptions(arguments));
-  ABSL_ASSIGN_OR_RETURN(const Record source, ReadRecord(arguments.in, arguments.limits));
+  std::optional<Progress> progress(std::in_place, "reading");
+  ABSL_ASSIGN_OR_RETURN(const Record source, Open(arguments.in, arguments.limits));
+  progress->Show("converting");
+  WatchedDisk disk(*progress);
   if (arguments.like.empty()) {
-    const absl::Status status = ConvertRecord(source, arguments.out, options, arguments.limits);
+    const absl::Status status =
+        ConvertRecord(source, arguments.out, options, arguments.limits, disk);
     if (absl::IsFailedPrecondition(status) &&
         (source.positional() ||
          (StoresOnlyPaths(source.format()) && !StoresOnlyPaths(options.format)))) {
@@ -97,10 +135,11 @@ absl::Status RunConvert(const Arguments& arguments) {
     }
     ABSL_RETURN_IF_ERROR(status);
   } else {
-    ABSL_ASSIGN_OR_RETURN(const Record pattern, ReadRecord(arguments.like, arguments.limits));
+    ABSL_ASSIGN_OR_RETURN(const Record pattern, Open(arguments.like, arguments.limits));
     ABSL_RETURN_IF_ERROR(
-        ConvertRecordLike(source, pattern, arguments.out, options, arguments.limits));
+        ConvertRecordLike(source, pattern, arguments.out, options, arguments.limits, disk));
   }
+  progress.reset();
   if (StoresOnlyPaths(options.format) || !arguments.like.empty()) {
     for (const std::string& change : ChangesSince(source)) {
       std::cerr << "kiln: note: " << change << '\n';
@@ -115,7 +154,7 @@ absl::Status RunQuantize(const Arguments& arguments) {
         absl::StrCat("--epsilon must be finite and above 0, not ", arguments.epsilon));
   }
   ABSL_ASSIGN_OR_RETURN(const WriteOptions options, ChooseWriteOptions(arguments));
-  ABSL_ASSIGN_OR_RETURN(const Record record, ReadRecord(arguments.in, arguments.limits));
+  ABSL_ASSIGN_OR_RETURN(const Record record, Open(arguments.in, arguments.limits));
   const absl::StatusOr<std::vector<std::string>> paths =
       arguments.modules.empty() ? FindBatchNorms(record) : arguments.modules;
   if (!paths.ok()) return About(Printable(arguments.in), paths.status());
@@ -123,6 +162,7 @@ absl::Status RunQuantize(const Arguments& arguments) {
   const DType type = arguments.type == "qint8" ? DType::kInt8 : DType::kUint8;
   std::vector<RecordTensor> weights;
   std::string report;
+  std::vector<std::string> entries;
   for (const std::string& path : *paths) {
     const auto module = QuantizeBatchNorm(record, path, arguments.epsilon, type);
     if (!module.ok()) return About(Printable(arguments.in), module.status());
@@ -130,13 +170,21 @@ absl::Status RunQuantize(const Arguments& arguments) {
     absl::StrAppendFormat(&report, "%s: %d channels, off by at most %.3g within 3 deviations\n",
                           Printable(path), module->weights.front().tensor.elements(),
                           module->error);
+    entries.push_back(absl::StrCat(R"({"path": )", JsonString(path), R"(, "channels": )",
+                                   module->weights.front().tensor.elements(), R"(, "error": )",
+                                   module->error, "}"));
   }
   const std::string op =
       absl::StrCat("quantized_batch_norm { variance_epsilon: ", arguments.epsilon,
                    " scale_after_normalization: true }");
   ABSL_ASSIGN_OR_RETURN(const Record quantized, MakeRecord(std::move(weights), {{"op", op}}));
   ABSL_RETURN_IF_ERROR(WriteRecord(quantized, arguments.out, options));
-  std::cout << report << "op: " << op << '\n';
+  if (arguments.json) {
+    std::cout << R"({"op": )" << JsonString(op) << R"(, "modules": [)"
+              << absl::StrJoin(entries, ", ") << "]}\n";
+  } else {
+    std::cout << report << "op: " << op << '\n';
+  }
   return absl::OkStatus();
 }
 
@@ -193,6 +241,7 @@ void AddRecordCommands(CLI::App& app, absl::Status& outcome) {
       add("quantize-batch-norm", "Make weights for quantized_batch_norm from a float BatchNorm",
           kQuantizeHelp, RunQuantize);
   AddFileFlags(quantize, *arguments);
+  quantize.add_flag("--json", arguments->json, "Print one JSON object");
   quantize.add_option("--module", arguments->modules, "A BatchNorm's path. Default: all of them")
       ->type_name("PATH")
       ->allow_extra_args(false);

@@ -147,11 +147,11 @@ std::optional<Precision> PrecisionOf(const Record& record) {
 }  // namespace
 
 absl::Status ConvertRecord(const Record& source, const std::filesystem::path& file,
-                           const WriteOptions& options, const RecordLimits& limits) {
-  if (!StoresOnlyPaths(options.format)) return WriteRecord(source, file, options);
+                           const WriteOptions& options, const RecordLimits& limits, Disk& disk) {
+  if (!StoresOnlyPaths(options.format)) return WriteRecord(source, file, options, disk);
   std::vector<std::string> paths = CurrentPaths(source);
   if (std::ranges::equal(paths, source.tensors(), {}, {}, &RecordTensor::path)) {
-    return WriteRecord(source, file, options);
+    return WriteRecord(source, file, options, disk);
   }
   RecordBuilder builder = BuilderLike(source, limits);
   for (size_t i = 0; i < paths.size(); ++i) {
@@ -160,12 +160,12 @@ absl::Status ConvertRecord(const Record& source, const std::filesystem::path& fi
     ABSL_RETURN_IF_ERROR(builder.Add(std::move(entry)));
   }
   ABSL_ASSIGN_OR_RETURN(const Record renamed, std::move(builder).FinishFromPaths());
-  return WriteRecord(renamed, file, options);
+  return WriteRecord(renamed, file, options, disk);
 }
 
 absl::Status ConvertRecordLike(const Record& source, const Record& pattern,
                                const std::filesystem::path& file, WriteOptions options,
-                               const RecordLimits& limits) {
+                               const RecordLimits& limits, Disk& disk) {
   const absl::StatusOr<Record> filled = Fill(pattern, source, limits);
   if (!filled.ok()) return About("--like", filled.status());
   const auto dtype = [](const RecordTensor& entry) { return entry.tensor.dtype(); };
@@ -177,7 +177,7 @@ absl::Status ConvertRecordLike(const Record& source, const Record& pattern,
           "--like: its precision is ", DescribePrecision(pattern), ", so choose a --precision"));
     }
   }
-  return ConvertRecord(*filled, file, options, limits);
+  return ConvertRecord(*filled, file, options, limits, disk);
 }
 
 std::vector<std::string> ChangesSince(const Record& record) {

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "client/cli/print.h"
 #include "client/cli/records/inspect.h"
 #include "client/cli/records/listing.h"
 #include "core/tensor/statistics.h"
@@ -15,41 +16,6 @@
 
 namespace kiln {
 namespace {
-
-using Row = std::vector<std::string>;
-
-// A longer cell pushes the rest of its own row aside, and leaves the other rows alone.
-constexpr size_t kWidestColumn = 56;
-
-size_t Width(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
-// A row's last cell runs on past its column.
-void PrintTable(const std::vector<Row>& rows, std::ostream& out) {
-  std::vector<size_t> widths;
-  for (const Row& row : rows) {
-    widths.resize(std::max(widths.size(), row.size()));
-    for (size_t i = 0; i + 1 < row.size(); ++i) {
-      widths[i] = std::max(widths[i], std::min(Width(row[i]), kWidestColumn));
-    }
-  }
-  for (const Row& row : rows) {
-    std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      line.append(row[i]).append(widths[i] - std::min(widths[i], Width(row[i])) + 2, ' ');
-    }
-    out << absl::StripTrailingAsciiWhitespace(line) << '\n';
-  }
-}
-
-std::string FormatBytes(size_t bytes) {
-  if (bytes < 1024) return absl::StrCat(bytes, " B");
-  double amount = bytes / 1024.0;
-  const char* unit = "KMGT";
-  for (; amount >= 1024 && unit[1] != '\0'; ++unit) amount /= 1024;
-  return absl::StrFormat("%.1f %ciB", amount, *unit);
-}
 
 std::string FormatScalar(const RecordNode& node) {
   return std::visit(

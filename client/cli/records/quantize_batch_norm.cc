@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/tensor/convert.h"
+#include "core/tensor/suggest.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -62,9 +63,10 @@ absl::StatusOr<Fields> FindByName(const Record& record, std::string_view path) {
   }
   if (fields[kMean] == nullptr || fields[kVariance] == nullptr) {
     const auto known = FindBatchNorms(record).value_or(std::vector<std::string>());
+    const std::vector<std::string_view> paths(known.begin(), known.end());
     return absl::NotFoundError(
-        absl::StrCat("it has no running_mean and running_var; the record's BatchNorm modules are ",
-                     ListNames({known.begin(), known.end()})));
+        absl::StrCat("it has no running_mean and running_var", Suggestion(path, paths),
+                     "; the record's BatchNorm modules are ", ListNames(paths)));
   }
   if (!unused.empty()) {
     return absl::InvalidArgumentError(

@@ -1,54 +1,33 @@
 #include "kiln/client.h"
 
-#include <iterator>
-
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "google/protobuf/wrappers.pb.h"
 #include "kiln/connection.h"
-#include "kiln/v1/inference.pb.h"
+#include "kiln/requests.h"
 
 namespace kiln {
 namespace {
 
-// These have the wire format of grpc.health.v1's messages. Generating those here would clash with
-// the copy that many programs link already.
-using HealthRequest = google::protobuf::StringValue;
-using HealthResponse = google::protobuf::Int32Value;
-constexpr int kServing = 1;
+using client_internal::Connection;
 
-// Puts an op's own message in the field of v1::Op that has its type.
-absl::Status SetOp(const google::protobuf::Message& message, v1::Op& op) {
-  const google::protobuf::Descriptor* kinds = v1::Op::descriptor();
-  if (message.GetDescriptor() == kinds) {
-    static_cast<google::protobuf::Message&>(op).CopyFrom(message);
-    return absl::OkStatus();
-  }
-  for (int i = 0; i < kinds->field_count(); ++i) {
-    if (kinds->field(i)->message_type() != message.GetDescriptor()) continue;
-    v1::Op::GetReflection()->MutableMessage(&op, kinds->field(i))->CopyFrom(message);
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(absl::StrCat(message.GetTypeName(), " is not an op"));
+absl::StatusOr<CallResult> Run(const Connection& connection,
+                               const client_internal::Request& request,
+                               const CallOptions& options) {
+  if (!request.ok()) return request.status();
+  v1::InferResponse response;
+  ABSL_RETURN_IF_ERROR(connection.Call(client_internal::MethodOf(*request),
+                                       client_internal::BodyOf(*request), response, options));
+  return client_internal::ToResult(std::move(response));
 }
 
-template <typename Request>
-Request MakeRequest(std::vector<v1::Tensor> inputs, const CallOptions& options) {
-  Request request;
-  request.set_id(options.id);
-  for (v1::Tensor& input : inputs) *request.add_inputs() = std::move(input);
-  request.mutable_outputs()->Assign(options.outputs.begin(), options.outputs.end());
-  return request;
-}
-
-template <typename Response>
-CallResult ToResult(Response response) {
-  return {.outputs = {std::make_move_iterator(response.mutable_outputs()->begin()),
-                      std::make_move_iterator(response.mutable_outputs()->end())},
-          .warnings = {response.warnings().begin(), response.warnings().end()},
-          .id = response.id(),
-          .version = response.version()};
+// Makes the call `name` of kiln.v1.Models on the pinned replica.
+absl::Status Manage(const Connection& connection, std::string_view name,
+                    const google::protobuf::Message& request, google::protobuf::Message& response,
+                    const CallOptions& options) {
+  const CallOptions timed = connection.WithDeadline(options);
+  return connection.Pinned(timed)->Call(absl::StrCat("/kiln.v1.Models/", name), request, response,
+                                        timed);
 }
 
 }  // namespace
@@ -70,37 +49,19 @@ absl::StatusOr<Client> Client::Create(std::string_view address, const ClientOpti
 absl::StatusOr<CallResult> Client::Execute(const google::protobuf::Message& op,
                                            std::vector<v1::Tensor> inputs,
                                            const CallOptions& options) const {
-  auto request = MakeRequest<v1::ExecuteRequest>(std::move(inputs), options);
-  ABSL_RETURN_IF_ERROR(SetOp(op, *request.mutable_op()));
-  if (options.weights) {
-    request.mutable_weights()->set_model(options.weights->model);
-    request.mutable_weights()->set_path(options.weights->path);
-    if (options.version) request.mutable_weights()->set_version(*options.version);
-  } else if (options.version) {
-    return absl::InvalidArgumentError("a version was given, but no hosted weights");
-  }
-  v1::ExecuteResponse response;
-  ABSL_RETURN_IF_ERROR(connection_->Call("/kiln.v1.Inference/Execute", request, response, options));
-  return ToResult(std::move(response));
+  return Run(*connection_, client_internal::ExecuteRequest(op, std::move(inputs), options),
+             options);
 }
 
 absl::StatusOr<CallResult> Client::Infer(std::string_view model, std::vector<v1::Tensor> inputs,
                                          const CallOptions& options) const {
-  if (options.weights) {
-    return absl::InvalidArgumentError("a model has its own weights; only Execute takes others");
-  }
-  auto request = MakeRequest<v1::InferRequest>(std::move(inputs), options);
-  request.set_model(model);
-  if (options.version) request.set_version(*options.version);
-  v1::InferResponse response;
-  ABSL_RETURN_IF_ERROR(connection_->Call("/kiln.v1.Inference/Infer", request, response, options));
-  return ToResult(std::move(response));
+  return Run(*connection_, client_internal::InferRequest(model, std::move(inputs), options),
+             options);
 }
 
 absl::StatusOr<std::vector<v1::ModelSummary>> Client::List(const CallOptions& options) const {
   v1::ListResponse response;
-  ABSL_RETURN_IF_ERROR(
-      connection_->Call("/kiln.v1.Models/List", v1::ListRequest(), response, options));
+  ABSL_RETURN_IF_ERROR(Manage(*connection_, "List", v1::ListRequest(), response, options));
   return std::vector<v1::ModelSummary>(response.models().begin(), response.models().end());
 }
 
@@ -109,8 +70,9 @@ absl::StatusOr<v1::DescribeResponse> Client::Describe(std::string_view model,
   v1::DescribeRequest request;
   request.set_model(model);
   if (options.version) request.set_version(*options.version);
+  request.set_plan(options.plan);
   v1::DescribeResponse response;
-  ABSL_RETURN_IF_ERROR(connection_->Call("/kiln.v1.Models/Describe", request, response, options));
+  ABSL_RETURN_IF_ERROR(Manage(*connection_, "Describe", request, response, options));
   return response;
 }
 
@@ -121,7 +83,7 @@ absl::StatusOr<std::vector<v1::ModelSummary>> Client::Load(std::string_view mode
   request.set_model(model);
   if (pin) *request.mutable_pin() = *pin;
   v1::LoadResponse response;
-  ABSL_RETURN_IF_ERROR(connection_->Call("/kiln.v1.Models/Load", request, response, options));
+  ABSL_RETURN_IF_ERROR(Manage(*connection_, "Load", request, response, options));
   return std::vector<v1::ModelSummary>(response.models().begin(), response.models().end());
 }
 
@@ -129,23 +91,37 @@ absl::Status Client::Unload(std::string_view model, const CallOptions& options) 
   v1::UnloadRequest request;
   request.set_model(model);
   v1::UnloadResponse response;
-  return connection_->Call("/kiln.v1.Models/Unload", request, response, options);
+  return Manage(*connection_, "Unload", request, response, options);
 }
 
 absl::Status Client::Health(const CallOptions& options) const {
-  constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
-  CallOptions attempt = options;
-  attempt.deadline = connection_->Deadline(options);
+  using client_internal::kPollInterval;
+  const CallOptions attempt = connection_->WithDeadline(options);
   while (true) {
-    HealthResponse response;
-    ABSL_RETURN_IF_ERROR(
-        connection_->Call("/grpc.health.v1.Health/Check", HealthRequest(), response, attempt));
-    if (response.value() == kServing) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const bool ready, connection_->CheckHealth(attempt));
+    if (ready) return absl::OkStatus();
     if (!options.wait_for_ready || absl::Now() + kPollInterval >= *attempt.deadline) {
       return absl::UnavailableError("the server is up, but not ready");
     }
     absl::SleepFor(kPollInterval);
   }
+}
+
+Client Client::Pinned(const CallOptions& options) const {
+  return Client(connection_->Pinned(options));
+}
+
+std::vector<Client> Client::Replicas() const {
+  std::vector<Client> clients;
+  for (Connection::Handle& replica : connection_->Replicas()) {
+    clients.push_back(Client(std::move(replica)));
+  }
+  return clients;
+}
+
+absl::Status Client::Call(const std::string& method, const google::protobuf::Message& request,
+                          google::protobuf::Message& response, const CallOptions& options) const {
+  return connection_->Call(method, request, response, options);
 }
 
 }  // namespace kiln

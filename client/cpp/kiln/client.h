@@ -1,12 +1,14 @@
-// Calls a Kiln server.
+// Calls a Kiln server, or the replicas that share its name.
 //
-// Thread-safe. Copies of a Client share one connection, which the first call opens and later calls
-// reopen. A failure has the status code and the message that the server or gRPC gave.
+// Thread-safe. Copies of a Client share its connections, which the first call opens and later calls
+// reopen. A call that is safe to repeat is retried while it is UNAVAILABLE. A failure has the
+// status code and the message that the server or gRPC gave.
 
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,6 +24,11 @@
 #include "kiln/v1/op.pb.h"
 
 namespace kiln {
+namespace client_internal {
+struct Answer;
+class Connection;
+class StreamCall;
+}  // namespace client_internal
 
 // The certificates and the key are PEM text.
 struct TlsOptions {
@@ -63,6 +70,10 @@ struct CallOptions {
   std::optional<absl::Time> deadline = {};
   // While the server cannot be reached, waits until the deadline instead of failing at once.
   bool wait_for_ready = false;
+  // Has Describe add the graph's steps.
+  bool plan = false;
+  // Upload and Export tell it the bytes so far and in all, on the calling thread.
+  std::function<void(uint64_t done, uint64_t total)> progress = nullptr;
 };
 
 // What an op or a model answered.
@@ -86,12 +97,67 @@ struct CallResult {
   }
 };
 
+// A request whose answer may be yet to come. It carries on if this and its client are destroyed.
+class PendingCall {
+ public:
+  // Runs once: on one of gRPC's threads, which it must not block, or at once if the request cannot
+  // be sent.
+  using Callback = std::function<void(const absl::StatusOr<CallResult>&)>;
+
+  explicit PendingCall(std::shared_ptr<client_internal::Answer> answer)
+      : answer_(std::move(answer)) {}
+
+  // Returns once the callback, if there is one, has.
+  absl::StatusOr<CallResult> Wait() const;
+
+  // Whether Wait() would return at once.
+  bool IsDone() const;
+
+  // Makes it CANCELLED, unless it has been answered or is part of a stream.
+  void Cancel() const;
+
+ private:
+  std::shared_ptr<client_internal::Answer> answer_;
+};
+
+// Many requests on one call, answered in the order asked. One that fails does not end the stream.
+// It stays on one replica: if that stops, the unanswered requests and all later ones fail.
+class Stream {
+ public:
+  Stream(Stream&&) = default;
+  Stream& operator=(Stream&&) = delete;
+  // Does not wait. The requests so far are still answered.
+  ~Stream();
+
+  // As the Client's. They never block, so it is for the caller to bound the unanswered requests.
+  PendingCall Execute(const google::protobuf::Message& op, std::vector<v1::Tensor> inputs,
+                      const CallOptions& options = {}, PendingCall::Callback done = nullptr) const;
+  PendingCall Infer(std::string_view model, std::vector<v1::Tensor> inputs,
+                    const CallOptions& options = {}, PendingCall::Callback done = nullptr) const;
+
+  // Takes no more requests, waits for the answers to those so far, and returns how the call ended.
+  absl::Status Close() const;
+
+  // Ends it now. The unanswered requests are CANCELLED.
+  void Cancel() const;
+
+ private:
+  friend class Client;
+
+  explicit Stream(std::shared_ptr<client_internal::StreamCall> call) : call_(std::move(call)) {}
+
+  std::shared_ptr<client_internal::StreamCall> call_;
+};
+
 class Client {
  public:
   // `address` is HOST:PORT, unix:PATH or any other gRPC target. Does not wait for the server.
   static absl::StatusOr<Client> Create(std::string_view address, const ClientOptions& options = {});
 
+  // Ops and models go to each ready replica in turn.
+
   // Runs one op. `op` is an op's own message, such as a v1::LayerNorm, or a v1::Op that holds one.
+  // A message that several ops share, such as v1::Arithmetic, must be in a v1::Op.
   absl::StatusOr<CallResult> Execute(const google::protobuf::Message& op,
                                      std::vector<v1::Tensor> inputs,
                                      const CallOptions& options = {}) const;
@@ -100,17 +166,31 @@ class Client {
   absl::StatusOr<CallResult> Infer(std::string_view model, std::vector<v1::Tensor> inputs,
                                    const CallOptions& options = {}) const;
 
+  // The same two without blocking.
+  PendingCall StartExecute(const google::protobuf::Message& op, std::vector<v1::Tensor> inputs,
+                           const CallOptions& options = {},
+                           PendingCall::Callback done = nullptr) const;
+  PendingCall StartInfer(std::string_view model, std::vector<v1::Tensor> inputs,
+                         const CallOptions& options = {},
+                         PendingCall::Callback done = nullptr) const;
+
+  // The deadline is for the whole stream, and by default there is none.
+  Stream OpenStream(const CallOptions& options = {}) const;
+
+  // OK if a replica is ready, UNAVAILABLE while they load or drain. With `wait_for_ready`, waits
+  // for one to become ready.
+  absl::Status Health(const CallOptions& options = {}) const;
+
+  // The calls about models stay on one replica for as long as it answers, so that each sees what
+  // the last did.
+
   // Every version of every model, by name and then version.
   absl::StatusOr<std::vector<v1::ModelSummary>> List(const CallOptions& options = {}) const;
 
   absl::StatusOr<v1::DescribeResponse> Describe(std::string_view model,
                                                 const CallOptions& options = {}) const;
 
-  // OK if the server is ready, UNAVAILABLE while it loads or drains. With `wait_for_ready`, waits
-  // for it to become ready.
-  absl::Status Health(const CallOptions& options = {}) const;
-
-  // The rest need the server's admin token.
+  // These four need the server's admin token.
 
   // Makes what is served of a model match its folder, and returns its versions. `pin` replaces the
   // choice of versions that is kept there; an empty one chooses the newest.
@@ -133,13 +213,22 @@ class Client {
                                           const std::filesystem::path& folder,
                                           const CallOptions& options = {}) const;
 
- private:
-  class Connection;
+  // A client of that one replica, which never moves to another. Finding it may block.
+  Client Pinned(const CallOptions& options = {}) const;
 
-  explicit Client(std::shared_ptr<const Connection> connection)
+  // Clients that each stay on one replica, over new connections: one for each address of the name
+  // or, since a load balancer may hide several behind it, many for a lone address.
+  std::vector<Client> Replicas() const;
+
+  // Makes any unary call, "/SERVICE/NAME", with this client's token, deadline and retries.
+  absl::Status Call(const std::string& method, const google::protobuf::Message& request,
+                    google::protobuf::Message& response, const CallOptions& options = {}) const;
+
+ private:
+  explicit Client(std::shared_ptr<const client_internal::Connection> connection)
       : connection_(std::move(connection)) {}
 
-  std::shared_ptr<const Connection> connection_;
+  std::shared_ptr<const client_internal::Connection> connection_;
 };
 
 }  // namespace kiln

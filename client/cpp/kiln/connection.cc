@@ -1,109 +1,69 @@
 #include "kiln/connection.h"
 
-#include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/proto_utils.h>
-#include <grpcpp/security/credentials.h>
-#include <grpcpp/support/channel_arguments.h>
 
 #include <algorithm>
 #include <limits>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "google/protobuf/wrappers.pb.h"
 
-namespace kiln {
+namespace kiln::client_internal {
 namespace {
 
 using google::protobuf::Message;
 
-// Protobuf's own limit. The server's is lower, and its refusal names it.
-constexpr size_t kMaxMessageBytes = std::numeric_limits<int32_t>::max();
-
-bool IsLoopback(std::string_view address) {
-  return address.starts_with("127.") || address.starts_with("localhost:") ||
-         address.starts_with("[::1]:") || address.starts_with("0.0.0.0:");
-}
-
-absl::Status CheckAddress(std::string_view address) {
-  // gRPC would take a bare port for a host, and a URL for a host called "http".
-  if (std::ranges::all_of(address, absl::ascii_isdigit) || address.starts_with(':') ||
-      address.starts_with("http://") || address.starts_with("https://")) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("an address is HOST:PORT or unix:PATH, not \"", address, "\""));
-  }
-  return absl::OkStatus();
-}
-
-// gRPC's own complaints about these reach only its log.
-absl::Status CheckTls(const TlsOptions& tls) {
-  if (tls.certificate.empty() != tls.key.empty()) {
-    return absl::InvalidArgumentError("a client's certificate and its key go together");
-  }
-  const auto check = [](std::string_view what, std::string_view pem, std::string_view label) {
-    if (pem.empty() || absl::StrContains(pem, absl::StrCat(label, "-----"))) {
-      return absl::OkStatus();
-    }
-    return absl::InvalidArgumentError(absl::StrCat(what, " is not a ", label, " in PEM format"));
-  };
-  ABSL_RETURN_IF_ERROR(check("the TLS authority", tls.authorities, "CERTIFICATE"));
-  ABSL_RETURN_IF_ERROR(check("the TLS certificate", tls.certificate, "CERTIFICATE"));
-  // OpenSSL would ask for the passphrase on the terminal.
-  if (absl::StrContains(tls.key, "ENCRYPTED")) {
-    return absl::InvalidArgumentError("the TLS key has a passphrase; remove it with openssl pkey");
-  }
-  return check("the TLS key", tls.key, "PRIVATE KEY");
-}
-
-std::shared_ptr<grpc::Channel> MakeChannel(std::string_view address,
-                                           const std::optional<TlsOptions>& tls) {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (1 << 24) - 1);
-  arguments.SetInt(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 32 << 20);
-  // A server starts in a fraction of the second that gRPC would wait before trying again.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  // gRPC would send even these through $https_proxy.
-  if (IsLoopback(address)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  if (tls && !tls->server_name.empty()) arguments.SetSslTargetNameOverride(tls->server_name);
-  const auto credentials = tls ? grpc::SslCredentials({.pem_root_certs = tls->authorities,
-                                                       .pem_private_key = tls->key,
-                                                       .pem_cert_chain = tls->certificate})
-                               : grpc::InsecureChannelCredentials();
-  return grpc::CreateCustomChannel(std::string(address), credentials, arguments);
-}
+constexpr const char* kHealthCheck = "/grpc.health.v1.Health/Check";
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<const Client::Connection>> Client::Connection::Create(
-    std::string_view address, const ClientOptions& options) {
-  ABSL_RETURN_IF_ERROR(CheckAddress(address));
-  ABSL_RETURN_IF_ERROR(CheckTls(options.tls.value_or(TlsOptions())));
+absl::Status CheckSize(const Message& request) {
+  constexpr size_t kMaxMessageBytes = std::numeric_limits<int32_t>::max();
+  const size_t bytes = request.ByteSizeLong();
+  if (bytes <= kMaxMessageBytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the request has ", bytes, " bytes, but a message holds at most ", kMaxMessageBytes));
+}
+
+absl::StatusOr<Connection::Handle> Connection::Create(std::string_view address,
+                                                      const ClientOptions& options) {
+  ABSL_ASSIGN_OR_RETURN(const Endpoint endpoint, Endpoint::Create(address, options.tls));
   // gRPC aborts on metadata that is not printable.
   if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
     return absl::InvalidArgumentError("a token is one word of printable ASCII");
   }
   auto connection = std::make_shared<Connection>();
-  connection->channel_ = MakeChannel(address, options.tls);
+  connection->endpoint_ = std::make_shared<Endpoint>(endpoint);
   connection->timeout_ = options.timeout;
   connection->token_ = options.token;
+  if (endpoint.IsSingle()) return connection->To("");
+  connection->channels_ = {endpoint.Open(Route::kReadyReplicas),
+                           endpoint.Open(Route::kAllReplicas)};
+  connection->unresolved_ = connection->To("");
   return connection;
 }
 
-absl::Status Client::Connection::Call(const std::string& method, const Message& request,
-                                      Message& response, const CallOptions& options) const {
-  if (const size_t bytes = request.ByteSizeLong(); bytes > kMaxMessageBytes) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "the request has ", bytes, " bytes, but a message holds at most ", kMaxMessageBytes));
-  }
+Connection::Handle Connection::To(const std::string& replica) const {
+  auto connection = std::make_shared<Connection>();
+  connection->endpoint_ = endpoint_;
+  connection->channels_ = {endpoint_->Open(Route::kOneReplica, replica)};
+  connection->timeout_ = timeout_;
+  connection->token_ = token_;
+  return connection;
+}
+
+absl::Status Connection::CallOn(const std::shared_ptr<grpc::Channel>& channel,
+                                const std::string& method, const Message& request,
+                                Message& response, const CallOptions& options) const {
   grpc::CompletionQueue queue;
   grpc::ClientContext context;
   Prepare(options, context);
   grpc::Status status;
-  const auto call = grpc::TemplatedGenericStub<Message, Message>(channel_).PrepareUnaryCall(
+  const auto call = grpc::TemplatedGenericStub<Message, Message>(channel).PrepareUnaryCall(
       &context, method, request, &queue);
   call->StartCall();
   call->Finish(&response, &status, &status);
@@ -113,15 +73,86 @@ absl::Status Client::Connection::Call(const std::string& method, const Message& 
   return FromGrpc(status);
 }
 
-void Client::Connection::Prepare(const CallOptions& options, grpc::ClientContext& context) const {
+absl::Status Connection::Call(const std::string& method, const Message& request, Message& response,
+                              const CallOptions& options) const {
+  ABSL_RETURN_IF_ERROR(CheckSize(request));
+  if (channels_.size() == 1 || !(IsSafeToRepeat(method) || method == kHealthCheck)) {
+    return CallOn(channels_.back(), method, request, response, options);
+  }
+  const CallOptions attempt = WithDeadline(options);
+  absl::Status status;
+  for (const auto& channel : channels_) {
+    status = CallOn(channel, method, request, response, attempt);
+    if (!absl::IsUnavailable(status)) break;
+  }
+  return status;
+}
+
+absl::StatusOr<bool> Connection::CheckHealth(const CallOptions& options) const {
+  // These have the wire format of grpc.health.v1's messages. Generating those here would clash with
+  // the copy that many programs link already.
+  const google::protobuf::StringValue request;
+  google::protobuf::Int32Value response;
+  constexpr int kServing = 1;
+  ABSL_RETURN_IF_ERROR(Call(kHealthCheck, request, response, options));
+  return response.value() == kServing;
+}
+
+// One that is not ready does, and may need an admin most.
+bool Connection::Answers(absl::Time deadline) const {
+  constexpr absl::Duration kPatience = absl::Seconds(5);
+  const absl::Status status =
+      CheckHealth({.deadline = std::min(deadline, absl::Now() + kPatience)}).status();
+  return !absl::IsUnavailable(status) && !absl::IsDeadlineExceeded(status);
+}
+
+Connection::Handle Connection::Pinned(const CallOptions& options) const {
+  if (unresolved_ == nullptr) return shared_from_this();
+  const absl::Time deadline = *WithDeadline(options).deadline;
+  while (true) {
+    mutex_.lock();
+    Handle known = pinned_;
+    mutex_.unlock();
+    if (known != nullptr && known->Answers(deadline)) return known;
+    const std::vector<std::string> targets = endpoint_->Replicas();
+    for (const std::string& target : targets) {
+      Handle replica = To(target);
+      if (!replica->Answers(deadline)) continue;
+      absl::MutexLock lock(mutex_);
+      if (pinned_ == known) pinned_ = std::move(replica);
+      return pinned_;
+    }
+    if (!options.wait_for_ready || targets.empty() || absl::Now() + kPollInterval >= deadline) {
+      // Its call will say what is wrong.
+      return unresolved_;
+    }
+    absl::SleepFor(kPollInterval);
+  }
+}
+
+std::vector<Connection::Handle> Connection::Replicas() const {
+  // Behind a load balancer that picks among 3 at random, these miss a given one 1 time in 17,000.
+  constexpr int kFreshConnections = 24;
+  std::vector<std::string> targets;
+  if (!endpoint_->IsSingle()) targets = endpoint_->Replicas();
+  if (targets.size() <= 1) targets.assign(kFreshConnections, "");
+  std::vector<Handle> replicas;
+  replicas.reserve(targets.size());
+  for (const std::string& target : targets) replicas.push_back(To(target));
+  return replicas;
+}
+
+void Connection::Prepare(const CallOptions& options, grpc::ClientContext& context) const {
+  const absl::Time deadline = options.deadline.value_or(absl::Now() + timeout_);
   // gRPC takes a time before 1970 for no deadline at all.
-  context.set_deadline(absl::ToChronoTime(std::max(Deadline(options), absl::UnixEpoch())));
+  context.set_deadline(absl::ToChronoTime(std::max(deadline, absl::UnixEpoch())));
   context.set_wait_for_ready(options.wait_for_ready);
   if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
 }
 
-absl::Time Client::Connection::Deadline(const CallOptions& options) const {
-  return options.deadline.value_or(absl::Now() + timeout_);
+CallOptions Connection::WithDeadline(CallOptions options) const {
+  if (!options.deadline) options.deadline = absl::Now() + timeout_;
+  return options;
 }
 
-}  // namespace kiln
+}  // namespace kiln::client_internal

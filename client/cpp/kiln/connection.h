@@ -1,4 +1,5 @@
-// A channel, and what every call on it has in common. Internal to the client. Thread-safe.
+// The channels to a server, and what every call on them has in common. Internal to the client.
+// Thread-safe.
 
 #pragma once
 
@@ -8,35 +9,72 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "kiln/client.h"
+#include "kiln/endpoint.h"
 
-namespace kiln {
+namespace kiln::client_internal {
 
-class Client::Connection {
+inline constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
+
+class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  static absl::StatusOr<std::shared_ptr<const Connection>> Create(std::string_view address,
-                                                                  const ClientOptions& options);
+  using Handle = std::shared_ptr<const Connection>;
+  using Channels = std::vector<std::shared_ptr<grpc::Channel>>;
+
+  static absl::StatusOr<Handle> Create(std::string_view address, const ClientOptions& options);
 
   // Makes the unary call `method`, which is "/SERVICE/NAME".
   absl::Status Call(const std::string& method, const google::protobuf::Message& request,
                     google::protobuf::Message& response, const CallOptions& options) const;
 
+  // Whether the server is ready. An error if it does not answer.
+  absl::StatusOr<bool> CheckHealth(const CallOptions& options) const;
+
+  // The replica of the admin calls so far or, once that is gone, the first that answers.
+  Handle Pinned(const CallOptions& options) const;
+
+  // As Client::Replicas().
+  std::vector<Handle> Replicas() const;
+
   // Gives a call its deadline and its token.
   void Prepare(const CallOptions& options, grpc::ClientContext& context) const;
 
-  absl::Time Deadline(const CallOptions& options) const;
+  // `options` with a deadline, for a call that takes several attempts or steps.
+  CallOptions WithDeadline(CallOptions options) const;
 
-  const std::shared_ptr<grpc::Channel>& channel() const { return channel_; }
+  // A call that is safe to repeat tries these in turn while it is UNAVAILABLE. If there are two,
+  // the second takes over when no replica is ready, and when one dies part way through its reply,
+  // after which gRPC does not retry. Other calls use the last.
+  const Channels& channels() const { return channels_; }
 
  private:
-  std::shared_ptr<grpc::Channel> channel_;
+  absl::Status CallOn(const std::shared_ptr<grpc::Channel>& channel, const std::string& method,
+                      const google::protobuf::Message& request, google::protobuf::Message& response,
+                      const CallOptions& options) const;
+  // A new connection that stays on `replica` or, without one, on whichever it reaches.
+  Handle To(const std::string& replica) const;
+  bool Answers(absl::Time deadline) const;
+
+  std::shared_ptr<const Endpoint> endpoint_;
+  Channels channels_;
   absl::Duration timeout_;
   std::string token_;
+  // What Pinned() gives if it finds no replica. Null unless this connection balances.
+  Handle unresolved_;
+
+  mutable absl::Mutex mutex_;
+  mutable Handle pinned_ ABSL_GUARDED_BY(mutex_);
 };
+
+// RESOURCE_EXHAUSTED past protobuf's own limit. The server's is lower, and its refusal names it.
+absl::Status CheckSize(const google::protobuf::Message& request);
 
 inline absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
 
-}  // namespace kiln
+}  // namespace kiln::client_internal

@@ -19,6 +19,7 @@ namespace kiln {
 namespace {
 
 namespace fs = std::filesystem;
+using client_internal::FromGrpc;
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 constexpr uint64_t kPieceBytes = 1 << 20;
@@ -26,6 +27,24 @@ constexpr uint64_t kPieceBytes = 1 << 20;
 absl::Status Cannot(std::string_view verb, const fs::path& path, int error = errno) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.native()));
 }
+
+// Counts the bytes of a transfer for CallOptions::progress.
+class Tally {
+ public:
+  Tally(const v1::VersionFiles& header, const CallOptions& options) : options_(options) {
+    for (const v1::VersionFiles::File& file : header.files()) total_ += file.size();
+  }
+
+  void Add(uint64_t bytes) {
+    done_ += bytes;
+    if (options_.progress) options_.progress(done_, total_);
+  }
+
+ private:
+  const CallOptions& options_;
+  uint64_t done_ = 0;
+  uint64_t total_ = 0;
+};
 
 absl::Status AddFile(const fs::path& path, v1::VersionFiles& header) {
   std::error_code error;
@@ -39,7 +58,7 @@ absl::Status AddFile(const fs::path& path, v1::VersionFiles& header) {
 
 // OK also if the server stops listening, since the call's status then says why.
 absl::Status SendFile(const fs::path& path, uint64_t size,
-                      grpc::ClientWriter<v1::UploadRequest>& writer) {
+                      grpc::ClientWriter<v1::UploadRequest>& writer, Tally& tally) {
   const File file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (file == nullptr) return Cannot("read", path);
   while (size > 0) {
@@ -49,6 +68,7 @@ absl::Status SendFile(const fs::path& path, uint64_t size,
     v1::UploadRequest request;
     request.set_data(std::move(piece));
     if (!writer.Write(request)) return absl::OkStatus();
+    tally.Add(request.data().size());
   }
   if (std::ferror(file.get()) != 0) return Cannot("read", path);
   if (size > 0 || std::fgetc(file.get()) != EOF) {
@@ -106,7 +126,7 @@ absl::Status CheckNames(const v1::VersionFiles& header, const fs::path& folder) 
   return absl::OkStatus();
 }
 
-absl::Status ReceiveFile(Download& download, uint64_t size, const fs::path& path) {
+absl::Status ReceiveFile(Download& download, uint64_t size, const fs::path& path, Tally& tally) {
   const File file(std::fopen(path.c_str(), "wbx"), std::fclose);
   if (file == nullptr) return Cannot("write", path);
   while (size > 0) {
@@ -117,15 +137,18 @@ absl::Status ReceiveFile(Download& download, uint64_t size, const fs::path& path
     }
     if (std::fwrite(piece.data(), piece.size(), 1, file.get()) != 1) return Cannot("write", path);
     size -= piece.size();
+    tally.Add(piece.size());
   }
   if (std::fflush(file.get()) != 0 || fsync(fileno(file.get())) != 0) return Cannot("write", path);
   return absl::OkStatus();
 }
 
-absl::Status ReceiveFiles(Download& download, const fs::path& folder, const fs::path& staging) {
+absl::Status ReceiveFiles(Download& download, const fs::path& folder, const fs::path& staging,
+                          const CallOptions& options) {
   ABSL_RETURN_IF_ERROR(CheckNames(download.header(), folder));
+  Tally tally(download.header(), options);
   for (const v1::VersionFiles::File& file : download.header().files()) {
-    ABSL_RETURN_IF_ERROR(ReceiveFile(download, file.size(), staging / file.name()));
+    ABSL_RETURN_IF_ERROR(ReceiveFile(download, file.size(), staging / file.name(), tally));
   }
   if (download.Next(1).empty()) return absl::OkStatus();
   return absl::DataLossError("the server sent more bytes than its files have");
@@ -142,14 +165,17 @@ absl::StatusOr<v1::UploadResponse> Client::Upload(std::string_view model,
   if (options.version) header.set_version(*options.version);
   for (const fs::path& path : files) ABSL_RETURN_IF_ERROR(AddFile(path, header));
 
+  const CallOptions timed = connection_->WithDeadline(options);
+  const auto replica = connection_->Pinned(timed);
   grpc::ClientContext context;
-  connection_->Prepare(options, context);
+  replica->Prepare(timed, context);
   v1::UploadResponse response;
-  const auto writer = v1::Models::Stub(connection_->channel()).Upload(&context, &response);
+  const auto writer = v1::Models::Stub(replica->channels().back()).Upload(&context, &response);
   absl::Status sent;
+  Tally tally(header, options);
   if (writer->Write(first)) {
     for (int i = 0; i < header.files_size() && sent.ok(); ++i) {
-      sent = SendFile(files[i], header.files(i).size(), *writer);
+      sent = SendFile(files[i], header.files(i).size(), *writer, tally);
     }
   }
   if (sent.ok()) {
@@ -178,11 +204,13 @@ absl::StatusOr<v1::VersionFiles> Client::Export(std::string_view model, const fs
   v1::ExportRequest request;
   request.set_model(model);
   if (options.version) request.set_version(*options.version);
+  const CallOptions timed = connection_->WithDeadline(options);
+  const auto replica = connection_->Pinned(timed);
   grpc::ClientContext context;
-  connection_->Prepare(options, context);
-  const auto reader = v1::Models::Stub(connection_->channel()).Export(&context, request);
+  replica->Prepare(timed, context);
+  const auto reader = v1::Models::Stub(replica->channels().back()).Export(&context, request);
   Download download(*reader);
-  const absl::Status received = ReceiveFiles(download, folder, staging);
+  const absl::Status received = ReceiveFiles(download, folder, staging, options);
   if (!download.ended()) context.TryCancel();
   absl::Status finished = FromGrpc(reader->Finish());
   // The server's reason for ending early says more than what is missing as a result.

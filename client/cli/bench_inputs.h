@@ -1,0 +1,24 @@
+// The inputs that `kiln bench` makes up for a model.
+
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kiln/v1/models.pb.h"
+
+namespace kiln {
+
+// `given`, and a tensor for each other input of `model`.
+//
+// A size that the model leaves open comes from `sizes`, each of which is AXIS=N or INPUT=N,N,...;
+// or from a given tensor's axis of the same name. Otherwise it is 1 for the batch, and `length` for
+// the rest. The batch is the axis of that name, or a first axis that has none.
+absl::StatusOr<std::vector<v1::Tensor>> MakeBenchInputs(const v1::DescribeResponse& model,
+                                                        std::vector<v1::Tensor> given,
+                                                        const std::vector<std::string>& sizes,
+                                                        int64_t length);
+
+}  // namespace kiln

@@ -1,0 +1,33 @@
+// How the kiln command prints.
+
+#pragma once
+
+#include <cstdint>
+#include <iostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace google::protobuf {
+class Message;
+}
+
+namespace kiln {
+
+using Row = std::vector<std::string>;
+
+// In aligned columns. A row's last cell runs on past its column.
+void PrintTable(const std::vector<Row>& rows, std::ostream& out = std::cout);
+
+// On standard output, with the proto's own names, and with the fields that have their defaults.
+absl::Status PrintJson(const google::protobuf::Message& message);
+
+// One line on standard error.
+void Warn(std::string_view warning);
+
+// "1.5 MiB".
+std::string FormatBytes(uint64_t bytes);
+
+}  // namespace kiln
