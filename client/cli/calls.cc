@@ -24,7 +24,8 @@ absl::Status Deliver(const CallResult& result, std::vector<std::string> warnings
     ABSL_RETURN_IF_ERROR(SaveOutputs(result.outputs, *arguments.out));
   }
   if (arguments.json) {
-    ABSL_RETURN_IF_ERROR(PrintOutputsAsJson(result, warnings, arguments.out, std::cout));
+    ABSL_RETURN_IF_ERROR(PrintOutputsAsJson(absl::StrCat(R"("version": )", result.version),
+                                            result.outputs, warnings, arguments.out, std::cout));
   } else if (!arguments.out) {
     ABSL_RETURN_IF_ERROR(PrintOutputs(result.outputs, std::cout));
   }

@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cstdlib>
+#include <functional>
 #include <iostream>
 #include <memory>
 #include <string>
@@ -14,6 +15,7 @@
 #include "client/cli/init.h"
 #include "client/cli/records/commands.h"
 #include "client/cli/remote.h"
+#include "client/cli/train.h"
 #include "core/tensor/suggest.h"
 #include "core/tensor/text.h"
 
@@ -122,11 +124,17 @@ struct RemoteCommands {
   CLI::App& Add(const char* name, const char* summary, std::string_view footer,
                 absl::Status (*run)(const Client&, const RemoteArguments&),
                 const char* timeout = kUsualTimeout) const {
-    CLI::App& command = *app.add_subcommand(name, summary)->footer(std::string(footer));
-    command.callback([&arguments = arguments, &outcome = outcome, run, timeout] {
+    return AddTo(
+        app, name, summary, footer, timeout,
+        [&remote = arguments.remote, run](const Client& client) { return run(client, remote); });
+  }
+
+  CLI::App& AddTo(CLI::App& parent, const char* name, const char* summary, std::string_view footer,
+                  const char* timeout, std::function<absl::Status(const Client&)> run) const {
+    CLI::App& command = *parent.add_subcommand(name, summary)->footer(std::string(footer));
+    command.callback([&arguments = arguments, &outcome = outcome, run = std::move(run), timeout] {
       if (!arguments.server.timeout) arguments.server.timeout = timeout;
-      outcome = WithClient(arguments.server,
-                           [&](const Client& client) { return run(client, arguments.remote); });
+      outcome = WithClient(arguments.server, run);
     });
     AddServerFlags(command, arguments.server, timeout);
     return command;
@@ -247,6 +255,17 @@ void AddModelCommands(const RemoteCommands& commands) {
   AddJsonFlag(exporter, arguments);
 }
 
+void AddTrainCommand(const RemoteCommands& commands) {
+  CLI::App& train =
+      AddTrainCommands(commands.app,
+                       [&](CLI::App& parent, const char* name, const char* summary,
+                           std::string_view footer, bool slow, auto run) -> CLI::App& {
+                         return commands.AddTo(parent, name, summary, footer,
+                                               slow ? kNoTimeout : kUsualTimeout, std::move(run));
+                       });
+  AddServerFlags(train, commands.arguments.server, "the command's");
+}
+
 // CLI11 takes an empty value for none, so a script's unset variable would quietly turn off TLS or
 // choose the newest version.
 void RefuseEmptyValues(CLI::App& command) {
@@ -272,8 +291,11 @@ int Fail(int exit_status, std::string_view message) {
 
 int FailUsage(const CLI::App& app, const CLI::ParseError& error) {
   if (const std::vector<CLI::App*> chosen = app.get_subcommands(); !chosen.empty()) {
-    return Fail(kBadUsage,
-                absl::StrCat(error.what(), "; see kiln ", chosen.front()->get_name(), " --help"));
+    std::string command = chosen.front()->get_name();
+    for (const CLI::App* inner : chosen.front()->get_subcommands()) {
+      absl::StrAppend(&command, " ", inner->get_name());
+    }
+    return Fail(kBadUsage, absl::StrCat(error.what(), "; see kiln ", command, " --help"));
   }
   std::vector<std::string_view> commands;
   for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
@@ -301,6 +323,7 @@ int Main(int argc, char** argv) {
   absl::Status outcome;
   AddCallCommands({app, arguments, outcome});
   AddModelCommands({app, arguments, outcome});
+  AddTrainCommand({app, arguments, outcome});
   AddInitCommand(app, outcome);
   RefuseEmptyValues(app);
   AddRecordCommands(app, outcome);

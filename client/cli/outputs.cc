@@ -20,7 +20,6 @@
 #include "core/record/syntax/parse.h"
 #include "core/tensor/convert.h"
 #include "core/tensor/text.h"
-#include "kiln/client.h"
 
 namespace kiln {
 namespace {
@@ -123,12 +122,13 @@ absl::Status PrintOutputs(std::span<const v1::Tensor> outputs, std::ostream& out
   return absl::OkStatus();
 }
 
-absl::Status PrintOutputsAsJson(const CallResult& result, std::span<const std::string> warnings,
+absl::Status PrintOutputsAsJson(std::string_view members, std::span<const v1::Tensor> outputs,
+                                std::span<const std::string> warnings,
                                 const std::optional<std::string>& folder, std::ostream& out) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors, FromMessages(result.outputs));
-  out << R"({"version": )" << result.version << R"(, "outputs": {)";
+  ABSL_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors, FromMessages(outputs));
+  out << '{' << members << R"(, "outputs": {)";
   for (size_t i = 0; i < tensors.size(); ++i) {
-    const std::string& name = result.outputs[i].name();
+    const std::string& name = outputs[i].name();
     out << (i > 0 ? ",\n" : "\n") << JsonString(name) << R"(: {"dtype": ")"
         << Name(tensors[i].dtype()) << R"(", "shape": )" << FormatShape(tensors[i].shape());
     if (folder) {

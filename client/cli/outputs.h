@@ -7,22 +7,22 @@
 #include <ostream>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "kiln/v1/tensor.pb.h"
 
 namespace kiln {
 
-struct CallResult;
-
 // Each checks every tensor's size before it writes anything.
 
 // For each tensor, a line with its name, type and shape, then its values as JSON, a row a line.
 absl::Status PrintOutputs(std::span<const v1::Tensor> outputs, std::ostream& out);
 
-// One object of the version, the outputs by name, and `warnings`. An output has its type, its
-// shape, and its data or, if SaveOutputs() has put that in `folder`, its file.
-absl::Status PrintOutputsAsJson(const CallResult& result, std::span<const std::string> warnings,
+// One object of `members`, which are JSON, the outputs by name, and `warnings`. An output has its
+// type, its shape, and its data or, if SaveOutputs() has put that in `folder`, its file.
+absl::Status PrintOutputsAsJson(std::string_view members, std::span<const v1::Tensor> outputs,
+                                std::span<const std::string> warnings,
                                 const std::optional<std::string>& folder, std::ostream& out);
 
 // Writes each tensor to `folder`/NAME.npy, making the folder if need be. A "/", a "%" or a control

@@ -39,7 +39,7 @@ void PrintTable(const std::vector<Row>& rows, std::ostream& out) {
   }
 }
 
-absl::Status PrintJson(const google::protobuf::Message& message) {
+absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message) {
   google::protobuf::json::PrintOptions options;
   options.add_whitespace = true;
   options.always_print_fields_with_no_presence = true;
@@ -47,6 +47,11 @@ absl::Status PrintJson(const google::protobuf::Message& message) {
   options.unquote_int64_if_possible = true;
   std::string text;
   ABSL_RETURN_IF_ERROR(google::protobuf::json::MessageToJsonString(message, &text, options));
+  return text;
+}
+
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  ABSL_ASSIGN_OR_RETURN(const std::string text, MessageJson(message));
   std::cout << text;
   return absl::OkStatus();
 }

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 
 namespace google::protobuf {
 class Message;
@@ -21,7 +21,10 @@ using Row = std::vector<std::string>;
 // In aligned columns. A row's last cell runs on past its column.
 void PrintTable(const std::vector<Row>& rows, std::ostream& out = std::cout);
 
-// On standard output, with the proto's own names, and with the fields that have their defaults.
+// With the proto's own names, and with the fields that have their defaults.
+absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message);
+
+// The same, on standard output.
 absl::Status PrintJson(const google::protobuf::Message& message);
 
 // One line on standard error.
