@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 FOLDER = Path(__file__).resolve().parents[1] / "data/dense"
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     torch.manual_seed(0)
     modules = torch.nn.ModuleDict(
         {
