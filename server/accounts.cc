@@ -28,6 +28,7 @@ void Tally(const Metrics::Call& call, const Response& response, Statistics::Tota
   totals.succeeded.Add(call.time);
   totals.queued.Add(*response.queue_time);
   totals.computed.Add(*response.compute_time);
+  totals.runs += response.batch_size > 0 ? 1 : 0;
   totals.latest = std::chrono::system_clock::now();
 }
 

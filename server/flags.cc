@@ -158,6 +158,9 @@ void AddLimits(CLI::App& app, Settings& settings) {
               absl::Milliseconds(1));
 
   Group tuning(app, "Tuning");
+  tuning.Count("--max-batch-size", limits.batch_size,
+               "The rows of waiting requests that may run as one; 1 for no batching", 1 << 16);
+  tuning.Time("--max-batch-time", limits.batch_time, "How long such a run may be expected to take");
   tuning.Bytes("--idle-buffer-bytes", limits.idle_buffer_bytes, "Buffers kept for reuse", 0);
   tuning.Bytes("--primitive-cache-bytes", limits.primitive_cache_bytes, "Compiled kernels", 0);
   tuning.Bytes("--module-cache-bytes", limits.module_cache_bytes, "Weights packed for Execute", 0);

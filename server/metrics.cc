@@ -36,7 +36,9 @@ Metrics::Metrics()
       total_time_(Histograms(registry_, "kiln_request_duration_seconds",
                              "From a request's arrival until its response is ready to send.")),
       queue_time_(Histograms(registry_, "kiln_queue_duration_seconds", "Waiting for a worker.")),
-      compute_time_(Histograms(registry_, "kiln_compute_duration_seconds", "Running on one.")) {}
+      compute_time_(Histograms(registry_, "kiln_compute_duration_seconds", "Running on one.")),
+      batch_size_(Histograms(registry_, "kiln_batch_size", "The requests that one run answered.")) {
+}
 
 Metrics::Series& Metrics::Count(const Key& key, const Call& call, const absl::Status& status) {
   absl::ReleasableMutexLock lock(mutex_);
@@ -51,6 +53,10 @@ Metrics::Series& Metrics::Count(const Key& key, const Call& call, const absl::St
                                      compute_time_.Add(labels, Buckets()),
                                      received_bytes_.Add(labels), sent_bytes_.Add(labels)})
                 .first;
+    if (op.empty() && !model.empty()) {
+      const prometheus::Histogram::BucketBoundaries sizes = {1, 2, 4, 8, 16, 32, 64, 128};
+      found->second.batch_size = &batch_size_.Add(labels, sizes);
+    }
   }
   Series& series = found->second;
   prometheus::Counter*& requests = series.requests.at(static_cast<int>(status.code()));
@@ -84,6 +90,9 @@ void Metrics::Record(const Call& call, const Job& job) {
   if (response.queue_time) series.queue_time.Observe(Seconds(*response.queue_time));
   if (response.compute_time) series.compute_time.Observe(Seconds(*response.compute_time));
   if (!response.status.ok()) return;
+  if (series.batch_size != nullptr && response.batch_size > 0) {
+    series.batch_size->Observe(response.batch_size);
+  }
   for (const Warning& warning : response.warnings) {
     prometheus::Labels labels = series.labels;
     labels["kind"] = warning.kind;

@@ -52,6 +52,8 @@ class Metrics final : public prometheus::Collectable {
     prometheus::Histogram& compute_time;
     prometheus::Counter& received_bytes;
     prometheus::Counter& sent_bytes;
+    // Null unless it counts the requests to a graph.
+    prometheus::Histogram* batch_size = nullptr;
     // By status code; null until there is such a call.
     std::array<prometheus::Counter*, 17> requests = {};
   };
@@ -67,6 +69,7 @@ class Metrics final : public prometheus::Collectable {
   prometheus::Family<prometheus::Histogram>& total_time_;
   prometheus::Family<prometheus::Histogram>& queue_time_;
   prometheus::Family<prometheus::Histogram>& compute_time_;
+  prometheus::Family<prometheus::Histogram>& batch_size_;
 
   absl::Mutex mutex_;
   absl::node_hash_map<Key, Series> series_ ABSL_GUARDED_BY(mutex_);

@@ -12,6 +12,8 @@
 #include "absl/time/clock.h"
 #include "core/model/binding.h"
 #include "core/ops/table.h"
+#include "core/runtime/batch.h"
+#include "core/runtime/gathering.h"
 #include "core/runtime/refusal.h"
 #include "core/tensor/text.h"
 
@@ -56,6 +58,13 @@ std::vector<Tensor> TakeInputs(Request& request, BufferPool& buffers) {
     input.data.Clear();
   }
   return tensors;
+}
+
+// The job may be gone afterwards.
+void Finish(Job& job) { std::exchange(job.done, nullptr)(); }
+
+void NotePace(const Served& model, std::chrono::duration<double> time, int64_t elements) {
+  model.seconds_per_element.store(time.count() / elements, std::memory_order_relaxed);
 }
 
 }  // namespace
@@ -136,7 +145,7 @@ absl::StatusOr<size_t> Engine::PlanGraph(Job& job, const NamedSpecs& inputs) {
   return absl::HashOf(model.serial);
 }
 
-absl::StatusOr<size_t> Engine::Prepare(Job& job) {
+absl::Status Engine::Prepare(Job& job) {
   const Request& request = job.request;
   if (request.model || !request.op) {
     ABSL_ASSIGN_OR_RETURN(job.response.model,
@@ -163,31 +172,24 @@ absl::StatusOr<size_t> Engine::Prepare(Job& job) {
                        absl::StrCat("the outputs would take ", footprint.outputs,
                                     " bytes, but --max-output-bytes is ", limits_.output_bytes)));
   }
+  job.fingerprint = absl::HashOf(fingerprint, work, job.unpacked_bytes);
+  job.fit = FitOf(job, footprint, limits_);
   // The inputs exist twice while they are copied.
   const size_t needed = std::max(2 * received, footprint.peak + job.unpacked_bytes);
-  ABSL_RETURN_IF_ERROR(job.ticket.Reserve({QueueOf(job), received, needed}));
-  return absl::HashOf(fingerprint, work, job.unpacked_bytes);
+  return job.ticket.Reserve({QueueOf(job), received, job.fit ? job.fit->bytes : needed});
 }
 
 void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
-  const absl::StatusOr<size_t> fingerprint = Prepare(job);
-  if (!fingerprint.ok()) {
-    job.response.status = fingerprint.status();
-    std::move(done)();
-    return;
-  }
-  const Clock::time_point now = Clock::now();
+  job.done = std::move(done);
+  job.response.status = Prepare(job);
+  if (!job.response.status.ok()) return Finish(job);
+  job.submitted = Clock::now();
   // Here it would have one thread, whereas the time may be that of several.
-  if (run_times_.Latest(*fingerprint).value_or(kCheap) * threads_per_request_ < kCheap &&
-      scheduler_.TryRunHere([&] { Run(job, *fingerprint, 1, now); })) {
-    std::move(done)();
-    return;
+  if (run_times_.Latest(job.fingerprint).value_or(kCheap) * threads_per_request_ < kCheap &&
+      scheduler_.TryRunHere([&] { Run(job, 1); })) {
+    return Finish(job);
   }
-  scheduler_.Submit(QueueOf(job), [this, &job, now, fingerprint = *fingerprint,
-                                   done = std::move(done)]() mutable {
-    Run(job, fingerprint, threads_per_request_, now);
-    std::move(done)();
-  });
+  scheduler_.Submit(QueueOf(job), [this, &job] { RunWithOthersWaiting(job); }, &job);
 }
 
 void Engine::RunOnWorker(size_t queue, Response& response, absl::FunctionRef<void(Context&)> work) {
@@ -206,13 +208,13 @@ void Engine::RunOnWorker(size_t queue, Response& response, absl::FunctionRef<voi
   done.get();
 }
 
-absl::Status Engine::CheckTimely(const Job& job, size_t fingerprint) const {
+absl::Status Engine::CheckTimely(const Job& job) const {
   ABSL_RETURN_IF_ERROR(CheckWanted(job));
   if (job.deadline == absl::InfiniteFuture()) return absl::OkStatus();
   // Under overload every job reaches a worker just before its deadline. To run them all would be to
   // answer none in time.
   const auto left = absl::ToChronoMicroseconds(job.deadline - absl::Now());
-  const auto expected = run_times_.Latest(fingerprint);
+  const auto expected = run_times_.Latest(job.fingerprint);
   if (!expected || left >= 2 * *expected || left >= *job.response.queue_time || queued() == 0) {
     return absl::OkStatus();
   }
@@ -220,12 +222,16 @@ absl::Status Engine::CheckTimely(const Job& job, size_t fingerprint) const {
                                 "the request waited too long to be answered by its deadline"));
 }
 
-void Engine::Run(Job& job, size_t fingerprint, int threads, Clock::time_point submitted) {
+bool Engine::Begin(Job& job, Clock::time_point now) const {
+  job.response.queue_time = now - job.submitted;
+  job.response.status = CheckTimely(job);
+  return job.response.status.ok();
+}
+
+void Engine::Run(Job& job, int threads) {
   Response& response = job.response;
   const Clock::time_point started = Clock::now();
-  response.queue_time = started - submitted;
-  response.status = CheckTimely(job, fingerprint);
-  if (!response.status.ok()) return;
+  if (!Begin(job, started)) return;
 
   Context context{caches_.buffers, caches_.primitives, threads, std::move(response.warnings),
                   [&job] { return CheckWanted(job); }};
@@ -240,7 +246,79 @@ void Engine::Run(Job& job, size_t fingerprint, int threads, Clock::time_point su
   response.status = outputs.status();
   if (!outputs.ok()) return;
   response.outputs = *std::move(outputs);
-  run_times_.Note(fingerprint, *response.compute_time);
+  response.batch_size = 1;
+  run_times_.Note(job.fingerprint, *response.compute_time);
+  if (job.fit) NotePace(*response.model, *response.compute_time, job.fit->elements);
+}
+
+void Engine::RunWithOthersWaiting(Job& job) {
+  if (job.fit) {
+    Gathering gathering(job, limits_);
+    std::vector<Job*> jobs =
+        scheduler_.Withdraw(QueueOf(job), [&](const Job& other) { return gathering.Add(other); });
+    if (!jobs.empty()) {
+      jobs.insert(jobs.begin(), &job);
+      return RunTogether(std::move(jobs));
+    }
+  }
+  Run(job, threads_per_request_);
+  Finish(job);
+}
+
+void Engine::RunTogether(std::vector<Job*> jobs) {
+  std::erase_if(jobs, [&, now = Clock::now()](Job* job) {
+    if (Begin(*job, now)) return false;
+    Finish(*job);
+    return true;
+  });
+  std::vector<Warning> warnings;
+  if (jobs.size() > 1 && TryAsOne(jobs, warnings)) {
+    for (Job* job : jobs) Finish(*job);
+  } else if (jobs.size() > 1 && warnings.empty()) {
+    // Halving finds a bad request in a few runs, and leaves most of the others in batches.
+    const auto middle = jobs.begin() + jobs.size() / 2;
+    RunTogether({jobs.begin(), middle});
+    RunTogether({middle, jobs.end()});
+  } else {
+    // A warning may well be due to every one of them.
+    for (Job* job : jobs) {
+      Run(*job, threads_per_request_);
+      Finish(*job);
+    }
+  }
+}
+
+bool Engine::TryAsOne(std::span<Job* const> jobs, std::vector<Warning>& warnings) {
+  const Clock::time_point started = Clock::now();
+  const auto proceed = [jobs] {
+    const bool wanted = std::ranges::any_of(jobs, [](Job* job) { return CheckWanted(*job).ok(); });
+    return wanted ? absl::OkStatus() : absl::CancelledError("every caller left");
+  };
+  Context context{caches_.buffers, caches_.primitives, threads_per_request_, {}, proceed};
+  absl::StatusOr<std::vector<NamedTensors>> answers;
+  try {
+    answers = RunAsOne(jobs, limits_.op, context);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  warnings = std::move(context.warnings);
+  if (!answers.ok() || !warnings.empty()) return false;
+
+  const auto time = Clock::now() - started;
+  int64_t elements = 0;
+  Response* first = nullptr;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    Response& response = jobs[i]->response;
+    elements += jobs[i]->fit->elements;
+    response.compute_time = time;
+    response.status = CheckWanted(*jobs[i]);
+    if (!response.status.ok()) continue;
+    response.outputs = std::move((*answers)[i]);
+    if (first == nullptr) first = &response;
+    ++first->batch_size;
+  }
+  NotePace(*jobs.front()->response.model, time, elements);
+  return true;
 }
 
 }  // namespace kiln

@@ -4,6 +4,8 @@
 
 #include <chrono>
 #include <cstddef>
+#include <span>
+#include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
@@ -51,11 +53,17 @@ class Engine {
   // Both return a hash of what is to be run, less its inputs.
   absl::StatusOr<size_t> PlanOp(Job& job, const NamedSpecs& inputs);
   absl::StatusOr<size_t> PlanGraph(Job& job, const NamedSpecs& inputs);
-  // Returns a hash of everything that decides how long the job takes.
-  absl::StatusOr<size_t> Prepare(Job& job);
+  absl::Status Prepare(Job& job);
   // Fails for a job that has waited so long that its answer would come too late.
-  absl::Status CheckTimely(const Job& job, size_t fingerprint) const;
-  void Run(Job& job, size_t fingerprint, int threads, Clock::time_point submitted);
+  absl::Status CheckTimely(const Job& job) const;
+  // Ends the job's wait. False if it is not to run, in which case it has its status.
+  bool Begin(Job& job, Clock::time_point now) const;
+  void Run(Job& job, int threads);
+  // These two also finish the jobs that they run.
+  void RunWithOthersWaiting(Job& job);
+  void RunTogether(std::vector<Job*> jobs);
+  // Fills in the responses, unless the run fails or has `warnings`. Neither says whom it concerns.
+  bool TryAsOne(std::span<Job* const> jobs, std::vector<Warning>& warnings);
 
   const Repository& repository_;
   Caches& caches_;

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
 #include "absl/time/time.h"
@@ -49,11 +50,27 @@ struct Response {
   // Set if the request reached a worker, and if it then ran.
   std::optional<std::chrono::nanoseconds> queue_time;
   std::optional<std::chrono::nanoseconds> compute_time;
+  // How many requests its run answered. Only the first of them has it; the rest have 0.
+  int batch_size = 0;
 };
 
 // Its owner keeps it from Engine::Submit() until the response has left the process, since the
 // ticket stands for the response's memory too.
 struct Job {
+  // What decides which other requests it can run with.
+  struct Fit {
+    // The sizes of the batch axis, of the axis that may be padded, and of all the others.
+    int64_t rows = 0;
+    int64_t length = 1;
+    Shape other_sizes;
+    // Whether padding would leave its answer as it is.
+    bool extensible = true;
+    // Of its inputs, as a measure of its work.
+    int64_t elements = 0;
+    // The memory that it reserves.
+    size_t bytes = 0;
+  };
+
   Admission::Ticket ticket;
   absl::Time deadline = absl::InfiniteFuture();
   // Any thread may set it once the caller has gone. It must outlive the job.
@@ -66,6 +83,12 @@ struct Job {
   Plan plan;
   // What packing the module will take, if this job is the first to run it.
   size_t unpacked_bytes = 0;
+  // None if it runs alone.
+  std::optional<Fit> fit;
+  // A hash of everything that decides how long it takes.
+  size_t fingerprint = 0;
+  std::chrono::steady_clock::time_point submitted;
+  absl::AnyInvocable<void() &&> done;
 };
 
 }  // namespace kiln

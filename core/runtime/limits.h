@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "absl/time/time.h"
 #include "core/ops/op.h"
 #include "core/record/record.h"
 
@@ -22,16 +23,18 @@ struct Limits {
     record.bytes = memory / 2;
   }
 
-  size_t request_bytes;                 // --max-request-bytes
-  size_t output_bytes;                  // --max-output-bytes
-  size_t admitted_requests = 1024;      // --max-admitted-requests
-  size_t admitted_bytes;                // --max-admitted-bytes
-  int model_share = 75;                 // --max-model-share, in percent
-  size_t look_ahead_bytes = 512 << 10;  // --look-ahead-bytes
-  size_t idle_buffer_bytes;             // --idle-buffer-bytes
-  size_t primitive_cache_bytes;         // --primitive-cache-bytes
-  size_t module_cache_bytes;            // --module-cache-bytes
-  OpLimits op;                          // --max-normalized-length
+  size_t request_bytes;                                 // --max-request-bytes
+  size_t output_bytes;                                  // --max-output-bytes
+  size_t admitted_requests = 1024;                      // --max-admitted-requests
+  size_t admitted_bytes;                                // --max-admitted-bytes
+  int model_share = 75;                                 // --max-model-share, in percent
+  size_t look_ahead_bytes = 512 << 10;                  // --look-ahead-bytes
+  size_t idle_buffer_bytes;                             // --idle-buffer-bytes
+  size_t primitive_cache_bytes;                         // --primitive-cache-bytes
+  size_t module_cache_bytes;                            // --module-cache-bytes
+  int batch_size = 32;                                  // --max-batch-size
+  absl::Duration batch_time = absl::Milliseconds(100);  // --max-batch-time
+  OpLimits op;                                          // --max-normalized-length
   // --max-rank, which bounds requests too; --max-record-tensors; --max-record-nesting; and
   // --max-model-bytes, for all the models together.
   RecordLimits record;

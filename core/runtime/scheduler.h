@@ -16,6 +16,8 @@
 
 namespace kiln {
 
+struct Job;
+
 // Thread-safe. No more tasks run at once than there are workers, those run in place included.
 class Scheduler {
  public:
@@ -26,7 +28,13 @@ class Scheduler {
   ~Scheduler();
 
   // Tasks of one `queue` start in order. Queues take turns, so a long one delays no other.
-  void Submit(uint64_t queue, Task task);
+  // `job` is what the task would run, if another may run it instead.
+  void Submit(uint64_t queue, Task task, Job* job = nullptr);
+
+  // For a running task: takes the jobs near the front of `queue` that `accept` wants, and drops
+  // their tasks. It leaves the other workers their shares. `accept` runs under the scheduler's
+  // lock.
+  std::vector<Job*> Withdraw(uint64_t queue, absl::FunctionRef<bool(const Job&)> accept);
 
   // Runs `task` on this thread in an idle worker's stead, unless something is waiting for one.
   bool TryRunHere(absl::FunctionRef<void()> task);
@@ -34,11 +42,17 @@ class Scheduler {
   size_t queued() const;
 
  private:
+  struct Entry {
+    Task task;
+    Job* job;
+  };
+
   void Work();
 
+  const size_t worker_count_;
   mutable absl::Mutex mutex_;
   absl::CondVar wake_;
-  absl::flat_hash_map<uint64_t, std::deque<Task>> queues_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<uint64_t, std::deque<Entry>> queues_ ABSL_GUARDED_BY(mutex_);
   // The keys of `queues_`, none of which is empty, with the one whose turn it is first.
   std::deque<uint64_t> turns_ ABSL_GUARDED_BY(mutex_);
   int idle_ ABSL_GUARDED_BY(mutex_);

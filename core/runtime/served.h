@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -34,6 +35,8 @@ class Statistics {
     // Of those that succeeded.
     Tally queued;
     Tally computed;
+    // A batch of them counts once.
+    uint64_t runs = 0;
     std::chrono::system_clock::time_point latest;
   };
 
@@ -63,6 +66,8 @@ struct Served : Model {
   size_t stamp = 0;
   std::chrono::nanoseconds load_time{};
   mutable Statistics statistics;
+  // The latest run's time for each element of its inputs, if the graph can batch; at first 0.
+  mutable std::atomic<double> seconds_per_element = 0;
 };
 
 // Keeps its model usable after the model is replaced or unloaded.

@@ -112,7 +112,7 @@ void Report(const Served& model, oip::ModelStatistics& report) {
   report.set_version(absl::StrCat(model.version));
   report.set_last_inference(totals.latest.time_since_epoch() / std::chrono::milliseconds(1));
   report.set_inference_count(totals.succeeded.count);
-  report.set_execution_count(totals.succeeded.count);
+  report.set_execution_count(totals.runs);
   oip::InferStatistics& times = *report.mutable_inference_stats();
   set(times.mutable_success(), totals.succeeded);
   set(times.mutable_fail(), totals.failed);

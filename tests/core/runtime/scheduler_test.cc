@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/synchronization/notification.h"
+#include "core/runtime/job.h"
 #include "core/runtime/run_times.h"
 
 namespace kiln::test {
@@ -66,6 +67,22 @@ TEST(SchedulerTest, NoTaskIsLostAndNoMoreRunThanThereAreWorkers) {
   };
   std::vector<std::jthread> callers(4);
   for (std::jthread& caller : callers) caller = std::jthread(submit_often);
+}
+
+TEST(SchedulerTest, WithdrawingLeavesTheOtherWorkersTheirShares) {
+  std::vector<Job> jobs(7);
+  std::atomic<int> ran = 0;
+  {
+    Scheduler scheduler(2);
+    const auto withdraw = [&] {
+      for (Job& job : jobs) scheduler.Submit(0, [&] { ++ran; }, &job);
+      EXPECT_EQ(scheduler.Withdraw(0, [&](const Job& job) { return &job != &jobs[1]; }),
+                (std::vector{&jobs[0], &jobs[2], &jobs[3]}));
+      EXPECT_TRUE(scheduler.Withdraw(1, [](const Job& /*job*/) { return true; }).empty());
+    };
+    scheduler.TryRunHere([&] { scheduler.TryRunHere(withdraw); });
+  }
+  EXPECT_EQ(ran, 4);
 }
 
 TEST(RunTimesTest, KindThatTakesAnothersSlotIsNotMistakenForIt) {
