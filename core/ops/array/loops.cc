@@ -81,12 +81,17 @@ HWY_INLINE Vector Larger(Vector a, Vector b) {
   return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
 }
 
+// Asks for what lies a page beyond `at`, since the CPU's own prefetcher stops at the end of one.
+HWY_INLINE void FetchAhead(const float* at) { __builtin_prefetch(at + 1024); }
+
 // out = formula(in...).
 template <typename Formula, typename... Float>
 HWY_INLINE void Map(float* out, int64_t count, Formula formula, const Float*... in) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
     hn::StoreU(formula(hn::LoadU(kTag, in + i)...), kTag, out + i);
+    (FetchAhead(in + i), ...);
+    FetchAhead(out + i);
   }
   if (i == count) return;
   hn::StoreN(formula(hn::LoadN(kTag, in + i, count - i)...), kTag, out + i, count - i);
@@ -174,6 +179,8 @@ void Softmax(bool log, const float* x, float* y, int64_t count) {
       const Vector e = Decay(hn::Sub(hn::LoadU(kTag, x + i), top));
       sum = hn::Add(sum, e);
       if (!log) hn::StoreU(e, kTag, y + i);
+      FetchAhead(x + i);
+      FetchAhead(y + i);
     }
     if (i < end) {
       const Vector e = Decay(hn::Sub(hn::LoadNOr(Splat(kLowest), kTag, x + i, end - i), top));
@@ -215,6 +222,7 @@ void Accumulate(bool squares, const float* x, double* sums, int64_t count) {
     const auto v = hn::PromoteTo(kWideTag, hn::LoadU(kHalfTag, x + i));
     const auto sum = hn::LoadU(kWideTag, sums + i);
     hn::StoreU(squares ? hn::MulAdd(v, v, sum) : hn::Add(v, sum), kWideTag, sums + i);
+    FetchAhead(x + i);
   }
   for (; i < count; ++i) sums[i] += squares ? static_cast<double>(x[i]) * x[i] : x[i];
 }
@@ -259,12 +267,17 @@ HWY_INLINE void TransposeSquare(const uint32_t* from, int64_t from_stride, uint3
 }
 
 void Transpose(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride,
-               int64_t rows, int64_t columns) {
+               int64_t rows, int64_t columns, int64_t from_ahead, int64_t to_ahead) {
   for (int64_t column = 0; column < columns; column += kLanes) {
     for (int64_t row = 0; row < rows; row += kLanes) {
       const uint32_t* source = from + row * from_stride + column;
       uint32_t* target = to + column * to_stride + row;
       if (row + kLanes <= rows && column + kLanes <= columns) {
+        // Into the second cache: rows a power of two apart would push each other out of the first.
+        for (int i = 0; from_ahead != 0 && i < kLanes; ++i) {
+          __builtin_prefetch(source + from_ahead + i * from_stride, 0, 2);
+          __builtin_prefetch(target + to_ahead + i * to_stride, 0, 2);
+        }
         TransposeSquare<true>(source, from_stride, target, to_stride, kLanes, kLanes);
       } else {
         TransposeSquare<false>(source, from_stride, target, to_stride, std::min(kLanes, rows - row),

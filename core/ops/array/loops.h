@@ -43,9 +43,10 @@ struct Loops {
   double (*sum)(bool squares, const float* x, int64_t count);
   // Adds each element, or its square, to a sum of its own.
   void (*accumulate)(bool squares, const float* x, double* sums, int64_t count);
-  // to[c * to_stride + r] = from[r * from_stride + c]. The two do not overlap.
+  // to[c * to_stride + r] = from[r * from_stride + c]. The two do not overlap. It fetches the
+  // next block meanwhile, which lies `from_ahead` and `to_ahead` elements on, unless those are 0.
   void (*transpose)(const uint32_t* from, int64_t from_stride, uint32_t* to, int64_t to_stride,
-                    int64_t rows, int64_t columns);
+                    int64_t rows, int64_t columns, int64_t from_ahead, int64_t to_ahead);
 };
 
 const Loops& LoopsForThisCpu();

@@ -2,12 +2,25 @@
 
 #include <algorithm>
 #include <type_traits>
+#include <utility>
 
 #include "core/ops/array/loops.h"
 #include "core/ops/parallel.h"
 
 namespace kiln::array {
 namespace {
+
+// One element at a time, along the longer side.
+template <typename T>
+void CopyTile(Axis outer, Axis inner, const T* from, T* to) {
+  if (outer.size > inner.size) std::swap(outer, inner);
+  for (int64_t i = 0; i < outer.size; ++i) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < inner.size; ++j) {
+      to[i * outer.b + j * inner.b] = from[i * outer.a + j * inner.a];
+    }
+  }
+}
 
 // Reads along `columns`, which is dense in the source, and writes along `rows`, which is dense in
 // the target, in tiles that stay in the first cache.
@@ -24,23 +37,31 @@ void CopyTransposed(Axes outer, Axis rows, Axis columns, const T* from, T* to, i
   outer.push_back({down * across, 0, 0});
   const Loops& loops = LoopsForThisCpu();
   const int64_t area = std::min(height, rows.size) * std::min(width, columns.size);
+  // Fetching the next tile early costs more than it saves while the data is near the second cache.
+  const bool fetch = rows.size * columns.size >= 1 << 19;
+  // The shorter side is finished first, so that one of the two tensors is swept in order.
+  const auto corner = [&](int64_t tile) {
+    return down < across ? std::pair(tile % down * height, tile / down % across * width)
+                         : std::pair(tile / across % down * height, tile % across * width);
+  };
   ForEachStretch(outer, area, threads, [&](const Stretch& tiles) {
     for (int64_t tile = tiles.index; tile < tiles.index + tiles.count; ++tile) {
-      // The shorter side is finished first, so that one of the two tensors is swept in order.
-      const int64_t row = (down < across ? tile % down : tile / across % down) * height;
-      const int64_t column = (down < across ? tile / down % across : tile % across) * width;
+      const auto [row, column] = corner(tile);
       const T* source = from + tiles.a + row * rows.a + column;
       T* target = to + tiles.b + column * columns.b + row;
-      const int64_t row_count = std::min(height, rows.size - row);
-      const int64_t column_count = std::min(width, columns.size - column);
+      const Axis tile_rows{std::min(height, rows.size - row), rows.a, 1};
+      const Axis tile_columns{std::min(width, columns.size - column), 1, columns.b};
       if constexpr (std::is_same_v<T, uint32_t>) {
-        loops.transpose(source, rows.a, target, columns.b, row_count, column_count);
-      } else {
-        for (int64_t c = 0; c < column_count; ++c) {
-          for (int64_t r = 0; r < row_count; ++r)
-            target[c * columns.b + r] = source[r * rows.a + c];
+        // A thinner tile, such as of an image's colours, would leave most lanes empty.
+        if (std::min(tile_rows.size, tile_columns.size) > 4) {
+          const auto [next_row, next_column] = corner(fetch ? tile + 1 : tile);
+          loops.transpose(source, rows.a, target, columns.b, tile_rows.size, tile_columns.size,
+                          (next_row - row) * rows.a + next_column - column,
+                          (next_column - column) * columns.b + next_row - row);
+          continue;
         }
       }
+      CopyTile(tile_rows, tile_columns, source, target);
     }
   });
 }
