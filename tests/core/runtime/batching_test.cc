@@ -111,9 +111,10 @@ TEST_F(BatchingTest, RequestsOfEqualSizesJoinPastOthers) {
 TEST_F(BatchingTest, EachRequestGetsTheOutputsThatItWants) {
   Serve();
   using Names = std::vector<std::string>;
-  for (const Names& wanted : {Names{"t"}, Names{"y"}, Names{"t", "y"}}) {
-    AddRows(2).request.outputs = wanted;
-    requests.back().outputs = wanted;
+  for (const Names& wanted : {Names{"mean"}, Names{"tokens"}, Names{"mean", "tokens"}}) {
+    Request request = Sentences(1, {1, 2, 3.0 + jobs.size()});
+    request.outputs = wanted;
+    Add(request);
   }
   EXPECT_EQ(RunAll(), "300");
 }
@@ -167,13 +168,19 @@ TEST_F(BatchingTest, UnwantedRequestsLeaveTheRestTogether) {
 }
 
 TEST_F(BatchingTest, VersionsAreKeptApart) {
-  PutRows("rows/2", R"(output { name: "y" } node { op { tanh {} } })");
   Serve();
-  for (const int version : {1, 2, 1, 2}) {
-    AddRows(1).request.version = version;
-    requests.back().version = version;
-  }
-  EXPECT_EQ(RunAll(), "2200");
+  for (int i = 0; i < 2; ++i) AddRows(1);
+  Job later{.request = requests.front()};
+  absl::Notification done;
+  Queue(jobs, [&] {
+    PutRows("rows/2", kRowsNodes);
+    EXPECT_THAT(loader->Load(Name("rows")), IsOk());
+    Submit(later, [&] { done.Notify(); });
+  });
+  done.WaitForNotification();
+  EXPECT_EQ(jobs[0].response.batch_size, 2);
+  EXPECT_EQ(later.response.batch_size, 1);
+  EXPECT_EQ(later.response.model->version, 2);
 }
 
 TEST_F(BatchingTest, GraphThatMixesRowsRunsEachRequestAlone) {
