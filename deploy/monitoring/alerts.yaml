@@ -89,3 +89,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $value | humanizePercentage }} of the requests to {{ $labels.job }} lack the right token."
+
+      # The difference is the step that was last published.
+      - alert: KilnTrainingUnpublished
+        expr: |
+          kiln_training_unpublished_steps > 0
+            unless changes((kiln_training_step - kiln_training_unpublished_steps)[5m:1m]) > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} training steps of {{ $labels.model }} are only in the memory of {{ $labels.instance }}."

@@ -26,7 +26,7 @@ from pathlib import Path
 
 from harness import ROOT, Case, Figure
 
-BENCHMARKS = ("kernels", "wire", "records", "models", "train", "serving", "soak")
+BENCHMARKS = ("kernels", "wire", "records", "models", "train", "serving", "sizing", "soak")
 
 
 def find_cases(benchmark: str) -> Iterator[Case]:

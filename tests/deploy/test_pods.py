@@ -4,6 +4,7 @@ import copy
 import json
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 import yaml
@@ -13,9 +14,10 @@ from deployment import ALL_OPTIONS, DEPLOY, pod_of, render
 from kubelet import Pod, is_serving
 from operating import X, files_of
 from pki import write_certificates
-from programs import assert_failed, eventually, kiln, run, succeeded
+from programs import CHANNEL_OPTIONS, assert_failed, eventually, kiln, run, succeeded
 from protocol import ROOT, infer_request
 from reference import assert_close, layer_norm, write_shift_model
+from tuning import raise_shift
 
 
 @pytest.fixture
@@ -141,13 +143,20 @@ def test_every_option_under_mutual_tls(pod, shift_of, tmp_path):
         succeeded(kiln(*caller(first, "admin-token"), *upload))
         eventually(lambda: shift_of(*caller(second)) == 2)
 
+        pems = ((pki / name).read_bytes() for name in ("ca.crt", "client.key", "client.crt"))
+        credentials = grpc.ssl_channel_credentials(*pems)
+        options = [*CHANNEL_OPTIONS, ("grpc.ssl_target_name_override", "kiln-headless")]
+        with grpc.secure_channel(first.address("grpc"), credentials, options) as channel:
+            raise_shift(channel, "the-admin-token", publish=True)
+        eventually(lambda: shift_of(*caller(second)) == 3)
+
         first.update(sources | {"token": {"token": b"the-next-token"}})
         eventually(lambda: kiln(*caller(first, "next-token"), "models").returncode == 0)
 
-    assert (tmp_path / "claim/production/shift/2").is_dir()
+    assert (tmp_path / "claim/production/shift/3").is_dir()
     with pod(spec, sources).running() as replacement:
         replacement.await_ready()
-        assert shift_of(*caller(replacement)) == 2
+        assert shift_of(*caller(replacement)) == 3
 
 
 def test_kserves_client_reaches_the_runtimes_container(pod, tmp_path):

@@ -17,6 +17,7 @@ from operating import ADMIN_TOKEN, Admin
 from programs import PATIENCE, Server, eventually
 from protocol import execute_request, models_pb2
 from reference import quantized, write_shift_model
+from tuning import raise_shift
 
 PROMETHEUS = "127.0.0.1:19090"
 # Of each server's metrics. The last is the only replica of a job of its own.
@@ -101,6 +102,7 @@ def troubled(tmp_path_factory):
             eventually(lambda: has_data(f"{series} == {started}"))  # noqa: B023
             restarted.stop()
             eventually(lambda: time.time() > started + 1)  # noqa: B023
+        raise_shift(server.channel, ADMIN_TOKEN, publish=False)
         yield server
 
 

@@ -142,3 +142,18 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, job: a, model: m }
             exp_annotations: { summary: 1% of the requests for m wait over half a second for a worker. }
+
+  - name: one training run never publishes, and another does so between scrapes
+    interval: 1m
+    input_series:
+      - { series: 'kiln_training_step{job="a", instance="1", model="m"}', values: 1+1x70 }
+      - { series: 'kiln_training_unpublished_steps{job="a", instance="1", model="m"}', values: 1+1x70 }
+      - { series: 'kiln_training_step{job="b", instance="2", model="m"}', values: 9+9x70 }
+      - { series: 'kiln_training_unpublished_steps{job="b", instance="2", model="m"}', values: 3x70 }
+    alert_rule_test:
+      - { eval_time: 59m, alertname: KilnTrainingUnpublished }
+      - eval_time: 65m
+        alertname: KilnTrainingUnpublished
+        exp_alerts:
+          - exp_labels: { severity: warning, job: a, instance: "1", model: m }
+            exp_annotations: { summary: 66 training steps of m are only in the memory of 1. }
