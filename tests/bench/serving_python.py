@@ -7,11 +7,11 @@ import asyncio
 import json
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from harness import ROOT, Array, Case, Figure, Times, normal, race, require_close, timed
+from harness import ROOT, Case, Figure, Times, normal, race, require_close, timed
 
 SHAPE = (128, 768)
 
@@ -50,10 +50,10 @@ def main(address: str) -> None:
     async def infer_with_theirs() -> Any:
         return (await theirs_async.infer("norm", [given.set_data_from_numpy(x)])).as_numpy("y")
 
-    async def infer_with_ours() -> Array:
+    async def infer_with_ours() -> Any:
         return (await ours_async.infer("norm", x=x))["y"]
 
-    calls = {
+    calls: dict[str, Callable[[], Any]] = {
         "infer": lambda: ours.infer("norm", x=x)["y"],
         "layer_norm": lambda: ours.layer_norm(x, weights="norm:norm"),
         "tritonclient": lambda: theirs.infer("norm", [given.set_data_from_numpy(x)]).as_numpy("y"),

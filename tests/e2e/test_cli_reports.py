@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager
 import grpc
 import numpy as np
 import pytest
-from operating import held_up
+from operating import held_up, tree
 from programs import BIN, EXAMPLES, PATIENCE, assert_failed, environment, kiln, succeeded
 from protocol import ROOT, models_pb2
 from reference import assert_close, layer_norm, write_safetensors, write_shift_model
@@ -72,9 +72,7 @@ def test_scripts_get_json(admin, tmp_path):
     assert np.load(answer["outputs"]["result_max"]["file"]) == np.float32(0.8)
     assert parsed(admin("health", "--json")) == {"ready": True}
     exported = parsed(admin("export", "shift", tmp_path / "out", "--json"))
-    assert sorted(file["name"] for file in exported["files"]) == sorted(
-        os.listdir(tmp_path / "out")
-    )
+    assert sorted(file["name"] for file in exported["files"]) == sorted(tree(tmp_path / "out"))
     assert parsed(admin("unload", "shift", "--json")) == {"unloaded": "shift"}
 
     zoo = EXAMPLES / "zoo/1/model.mpk"
