@@ -109,6 +109,7 @@ absl::StatusOr<std::unique_ptr<Run>> Run::Start(Origin origin, v1::StartRequest&
 
 absl::Status Run::Choose(const v1::StartRequest& request) {
   std::vector<std::string_view> paths;
+  paths.reserve(parameters_.size());
   for (const Parameter& parameter : parameters_) paths.push_back(parameter.path);
   ABSL_ASSIGN_OR_RETURN(const std::vector<bool> chosen,
                         Match({request.parameters().begin(), request.parameters().end()}, paths));
