@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -41,7 +40,11 @@ std::optional<Form> FormFor(const Layer& layer) {
 bool IsChannelsFirst(Form form) { return form == Form::kSignal || form == Form::kImage; }
 
 bool IsPositionTable(const Layer& layer) {
-  return absl::StrContains(absl::AsciiStrToLower(layer.path), "pos");
+  const std::string path = absl::AsciiStrToLower(layer.path);
+  for (const std::string_view word : absl::StrSplit(path, absl::ByAnyChar("._"))) {
+    if (word == "pos" || word.starts_with("posit")) return true;
+  }
+  return false;
 }
 
 class Chain {
@@ -123,7 +126,7 @@ class Chain {
     const std::string before = index == 0 ? "" : writer_.Latest(absl::StrCat("embedded", index));
     std::string ids = index == 0 ? "tokens" : absl::StrCat("tokens", index + 1);
     ManifestWriter::Node node = {"", table.path, "embedding {}"};
-    if (index > 0 && (IsPositionTable(table) || (origin_.positional && !joined))) {
+    if (index > 0 && !joined && (IsPositionTable(table) || origin_.positional)) {
       writer_.Assume("that the next table is of positions, which count from 0.");
       writer_.Add({"", "", "positions {}", {{"x", "tokens"}}});
     } else {

@@ -285,3 +285,8 @@ def test_the_guides_draft_has_the_layers_of_its_corrected_manifest(tmp_path):
         base / "models/digits/1/model.pbtxt" for base in (tmp_path, ROOT / "deploy")
     )
     assert paths(drafted.read_text()) == paths(corrected.read_text())
+
+
+def test_tables_that_the_next_layer_reads_side_by_side_each_get_an_input(external_data):
+    text = draft(external_data / "burn/v0.17.1_bilstm_full.mpk")
+    assert ops(text) == ["embedding", "embedding", "cat", "bi_lstm", "linear"]
