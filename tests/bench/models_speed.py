@@ -154,7 +154,9 @@ def cases() -> Iterator[Case]:
     yield case("ResNet-18 f32", resnet18, 1)
     yield case("MiniLM bf16, 128 tokens", partial(minilm, "bf16"), 1.6, precision="BF16")
     yield case("ResNet-18 bf16", partial(resnet18, "bf16"), 1.6, precision="BF16")
-    yield case("MiniLM int8, 128 tokens", partial(minilm, "int8"), 1.15, precision="INT8")
+    yield case(
+        "MiniLM int8, 128 tokens", partial(minilm, "int8"), 1.15, precision="INT8", rounds=31
+    )
     mixed = partial(minilm, inputs=subjects.mixed_batch)
     yield case("MiniLM on 32 sentences, f32", mixed, 1.5, rounds=3)
     yield case("Burn's vocoder, 100 frames", subjects.vocoder, 1.4, 2, rounds=5)
