@@ -209,3 +209,52 @@ def test_asyncio_has_the_same_calls(server):
     # In two event loops, as a client that a module makes may be.
     asyncio.run(calls())
     asyncio.run(streamed())
+
+
+def test_a_list_of_arrays_keeps_their_type(client):
+    codes = np.int8([[1, 100]])
+    signed = client.dequantize(codes, x_min=-1, x_max=1)
+    assert np.array_equal(client.dequantize(list(codes), x_min=-1, x_max=1), signed)
+    assert client.layer_norm(list(X.astype(ml_dtypes.bfloat16))).dtype == ml_dtypes.bfloat16
+
+
+def test_an_argument_of_the_wrong_kind_is_named(client, server):
+    with pytest.raises(kc.InvalidArgumentError, match="by name"):
+        client.execute("layer_norm", X)
+    with pytest.raises(kc.InvalidArgumentError, match="authorities=PATH"):
+        kc.Client(server.address, tls="ca.pem")
+
+
+def test_an_async_stream_answers_the_requests_that_first_describe_their_model(server):
+    async def main():
+        async with kc.AsyncClient(server.address, timeout=PATIENCE) as client:
+            async with client.stream() as stream:
+                tasks = [asyncio.create_task(stream.infer("layer_norm", X)) for _ in range(40)]
+            return await asyncio.gather(*tasks)
+
+    assert [result["y"].shape for result in asyncio.run(main())] == [X.shape] * 40
+
+
+def test_closing_a_client_ends_the_wait_for_readiness(tmp_path):
+    client = kc.Client(f"unix:{tmp_path}/absent", timeout=PATIENCE)
+    # Closes it between two polls.
+    send = client._connection.send
+
+    def close_and_send(*arguments):
+        client.close()
+        return send(*arguments)
+
+    client._connection.send = close_and_send
+    with pytest.raises(kc.CancelledError, match="closed"):
+        client.ready(wait_for_ready=True)
+
+
+def test_closing_an_async_client_fails_its_calls_without_cancelling_their_tasks(tmp_path):
+    async def main():
+        async with kc.AsyncClient(f"unix:{tmp_path}/absent", timeout=PATIENCE) as client:
+            task = asyncio.create_task(client.layer_norm(X, wait_for_ready=True))
+            await asyncio.sleep(0)
+        await asyncio.wait([task])
+        return task
+
+    assert isinstance(asyncio.run(main()).exception(), kc.CancelledError)

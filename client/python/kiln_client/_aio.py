@@ -16,7 +16,7 @@ from . import _wire
 from ._client import Client
 from ._connection import Cancellation, Deadline, cancellation
 from ._endpoint import Tls
-from ._errors import KilnError, UnavailableError, from_grpc
+from ._errors import CancelledError, KilnError, UnavailableError, from_grpc
 from ._models import TensorInfo
 from ._requests import DESCRIBE, Caller, OpOutput, Request
 from ._stream import Stream
@@ -107,23 +107,31 @@ class AsyncStream(Caller[Later[OpOutput], Later[Result]]):
 
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
+        # The requests that wait for their model's description, and so are not on the stream yet.
+        self._preparing: set[asyncio.Future[Any]] = set()
 
     async def _run(self, request: Request) -> object:
         if request.question() is None:
             future = self._stream._run(request)
         else:
-            future = await asyncio.to_thread(self._stream._run, request)
+            preparing = asyncio.create_task(asyncio.to_thread(self._stream._run, request))
+            self._preparing.add(preparing)
+            preparing.add_done_callback(self._preparing.discard)
+            future = await preparing
         return await asyncio.wrap_future(future)
 
     def cancel(self) -> None:
         """Ends it now. The unanswered requests fail with kiln_client.CancelledError."""
         self._stream.cancel()
+        self._preparing.clear()
 
     async def close(self) -> None:
         """Takes no more requests, and waits for the answers to those so far."""
         # Tasks that were made but have not started are among those so far.
         await asyncio.sleep(0)
         try:
+            if self._preparing:
+                await asyncio.wait(self._preparing)
             await asyncio.to_thread(self._stream.close)
         finally:
             self.cancel()
@@ -184,6 +192,12 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
                 return reply
             except grpc.RpcError as error:
                 failure = from_grpc(error)
+            except asyncio.CancelledError:
+                # gRPC raises this in a call whose channel closes, though its task is not cancelled.
+                task = asyncio.current_task()
+                if self._connection.closed and task and not task.cancelling():
+                    raise CancelledError("the client is closed") from None
+                raise
             if not isinstance(failure, UnavailableError):
                 break
         raise failure

@@ -148,6 +148,11 @@ class Connection:
                 return reply
             except grpc.RpcError as error:
                 failure = from_grpc(error)
+            except ValueError:
+                # gRPC's refusal of a channel that another thread has closed.
+                if self.closed:
+                    raise CancelledError("the client is closed") from None
+                raise
             if not isinstance(failure, UnavailableError):
                 break
         raise failure

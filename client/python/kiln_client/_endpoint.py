@@ -134,6 +134,8 @@ class Endpoint:
             if not token or not all("!" <= character <= "~" for character in token):
                 raise InvalidArgumentError("a token is one word of printable ASCII")
             self.metadata = (("authorization", f"Bearer {token}"),)
+        if not isinstance(tls, Tls | bool | None):
+            raise InvalidArgumentError("tls is True, False or a Tls, such as Tls(authorities=PATH)")
         chosen = Tls() if tls is True else tls
         self._credentials = _credentials(chosen) if chosen else None
         self._server_name = chosen.server_name if chosen else None

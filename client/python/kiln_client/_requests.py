@@ -83,6 +83,8 @@ def set_op(target: Any, op: Op) -> None:
 
 def named_inputs(inputs: Tensors | None, by_keyword: Tensors) -> list[Input]:
     """None stands for an input that is left out."""
+    if not isinstance(inputs, Mapping | None):
+        raise InvalidArgumentError("give the tensors by name, as x=x, or in a mapping")
     pairs = [*(inputs or {}).items(), *by_keyword.items()]
     return [Input(name, value) for name, value in pairs if value is not None]
 

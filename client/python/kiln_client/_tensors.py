@@ -24,6 +24,8 @@ DTYPES: dict[str, DType] = {
     **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
+# The types that NumPy gives to Python's numbers.
+_OF_LITERALS = frozenset(map(np.dtype, ("bool", "int", "int64", "uint64", "float64")))
 
 
 class Result(Mapping[str, Array]):
@@ -77,7 +79,9 @@ class Input:
             raise InvalidArgumentError(
                 f"{name} has the type {self._array.dtype}; Kiln's are {', '.join(DTYPES)}"
             )
-        self._literal = isinstance(value, list | tuple | range) or type(value) in (int, float, bool)
+        is_plain = isinstance(value, list | tuple | range) or type(value) in (int, float, bool)
+        # A list of arrays has a type of its own, and INT8 codes must not be read as UINT8.
+        self._literal = is_plain and self._array.dtype in _OF_LITERALS
         # Python's numbers have no type, and float64 is what NumPy gives when none is chosen.
         self.loose = self._literal or self._array.dtype == np.float64
 
