@@ -93,8 +93,9 @@ def test_no_peers_means_nobody_and_only_an_init_container_may_connect_out(defaul
     assert policy["egress"] == [{}]
 
 
-def test_a_long_release_name_gives_valid_and_distinct_services():
-    objects = render(release="a.b" + "c" * 50)
+@pytest.mark.parametrize("release", ["a.b" + "c" * 50, "2026-kiln", "7"])
+def test_any_release_name_gives_valid_and_distinct_services(release):
+    objects = render(release=release)
     names = {objects[kind]["metadata"]["name"] for kind in ("Service", "Headless")}
     assert len(names) == 2
     assert all(re.fullmatch("[a-z][-a-z0-9]{,61}[a-z0-9]", name) for name in names)
@@ -107,6 +108,7 @@ def test_a_long_release_name_gives_valid_and_distinct_services():
         ({"tls": {"secretName": "tls"}}, "secretName"),
         ({"resources": {"limits": {"memory": None}}}, "memory"),
         ({"flags": {"admin-token-file": "/models/token"}}, "admin-token-file"),
+        ({"env": [{"name": "KILN_ADMIN_TOKEN_FILE", "value": "t"}]}, "set tokens.adminSecret"),
         ({"models": {"initContainer": {"command": ["true"]}}}, "image"),
         ({"models": {"name": "../etc", "volume": {"emptyDir": {}}}}, "name"),
         ({"models": {"name": "norm"}}, "need models.persistence, models.volume or"),

@@ -20,6 +20,11 @@
 {{- if and $claim.enabled (eq $claim.accessMode "ReadOnlyMany") (or .Values.tokens.adminSecret $models.initContainer) }}
 {{- fail "tokens.adminSecret and models.initContainer write to the claim, but models.persistence.accessMode is ReadOnlyMany" }}
 {{- end }}
+{{- range .Values.env }}
+{{- if eq (toString .name) "KILN_ADMIN_TOKEN_FILE" }}
+{{- fail "env cannot turn on admin calls: set tokens.adminSecret" }}
+{{- end }}
+{{- end }}
 {{- $scaling := .Values.autoscaling }}
 {{- $most := ternary $scaling.maxReplicas .Values.replicas $scaling.enabled | int }}
 {{- if and (include "kiln.exclusiveClaim" .) (gt $most 1) }}

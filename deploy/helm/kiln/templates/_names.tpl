@@ -1,6 +1,8 @@
 {{- /* Short enough for "-headless" to follow. */}}
 {{- define "kiln.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-kiln" .Release.Name) (contains "kiln" .Release.Name) }}
+{{- /* A Service's name must begin with a letter, and a release's need not. */}}
+{{- $name = regexReplaceAll "^[0-9]" $name "kiln-${0}" }}
 {{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 54 | trimSuffix "-" }}
 {{- end }}
 
