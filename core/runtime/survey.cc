@@ -41,7 +41,9 @@ absl::Status CheckMayLackManifest(int64_t version, const Survey& survey,
   for (const auto& [other, entry] : before) {
     const bool stays_ahead = other > version && survey.pin.ok() &&
                              (all || std::ranges::count(survey.pin->versions(), other) > 0);
-    if (entry.model != nullptr && entry.model->has_manifest && !stays_ahead) return refuse(other);
+    if (entry.model == nullptr || !entry.model->has_manifest || stays_ahead) continue;
+    // Going back from a manifest with no graph, as publishing writes, loses and exposes nothing.
+    if (other <= version || entry.model->graph != nullptr) return refuse(other);
   }
   return absl::OkStatus();
 }

@@ -258,6 +258,19 @@ def test_old_versions_go_only_on_request_and_never_against_a_pin(operate, reposi
     assert [path.name for path in (repository / "shift").iterdir()] == ["5"]
 
 
+def test_a_model_without_a_manifest_can_be_rolled_back(operate, repository):
+    write_shift_model(repository / "bare/1", 1, manifest=None)
+    admin = operate()
+    assert stepped(admin, "bare").publish().serving
+    admin.load("bare", pin={"versions": [1]})
+    assert admin.states("bare") == {1: "READY"}
+    admin.load("bare", pin={})
+    assert admin.states("bare") == {2: "READY"}
+    shutil.rmtree(repository / "bare/2")
+    admin.load("bare")
+    assert admin.states("bare") == {1: "READY"}
+
+
 def test_records_that_cannot_be_tuned_or_published_say_why(operate, repository):
     (repository / "bin").mkdir()
     shutil.copy(BURN / "v0.21/zoo_full.bin", repository / "bin")
