@@ -203,6 +203,7 @@ absl::Status HostedRun::Store(Precision precision, const train::Budget& budget) 
   newest_ = base_version_ = stored->version;
   base_step_ = run_->step();
   base_is_published_ = true;
+  base_is_half_ = precision == Precision::kHalf;
   newest_files_.clear();
   for (const std::string& file : {lineage_.record_name, std::string(kManifestName)}) {
     newest_files_[stored->folder / file] = stored->files.at(file);
@@ -226,11 +227,19 @@ absl::StatusOr<v1::PublishResponse> HostedRun::Publish(const v1::PublishRequest&
     }
     ABSL_RETURN_IF_ERROR(Store(precision, budget));
     response.set_created(true);
-    if (precision == Precision::kHalf) {
-      response.add_warnings(
-          "half precision rounds the weights and loses sums below 3e-8, so a run that resumes from "
-          "this version will differ from this one");
+  } else {
+    ABSL_ASSIGN_OR_RETURN(const fs::path place, loader_.Place(name_));
+    const Survey survey = Survey::Of(place);
+    ABSL_RETURN_IF_ERROR(survey.error);
+    if (!survey.versions.contains(base_version_)) {
+      return absl::AbortedError(absl::StrCat("version ", base_version_, ", which held step ", step,
+                                             ", has been removed"));
     }
+  }
+  if (base_is_half_) {
+    response.add_warnings(
+        "half precision rounds the weights and loses sums below 3e-8, so a run that resumes from "
+        "this version will differ from this one");
   }
   response.set_version(base_version_);
   response.set_step(base_step_);

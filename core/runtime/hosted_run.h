@@ -65,6 +65,8 @@ class HostedRun {
   int64_t base_step_ = 0;
   // Whether the base holds all that the run had at `base_step_`.
   bool base_is_published_ = false;
+  // Whether this run published it, in half precision.
+  bool base_is_half_ = false;
   // The highest version that it knows of, and the record and manifest if that is the base.
   int64_t newest_ = 0;
   std::map<std::filesystem::path, Digest> newest_files_;

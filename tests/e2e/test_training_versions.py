@@ -190,6 +190,8 @@ def test_half_precision_is_on_request_and_warns(operate, repository):
     run = Run(admin)
     run.descend({"norm.beta": [1e-4, 1, 1, 1]})
     assert "loses sums" in run.publish(precision="FP16").warnings[0]
+    again = run.publish(precision="FP32")
+    assert not again.created and "loses sums" in again.warnings[0]
     assert read_safetensors(repository / "shift/2/model.safetensors")["norm.beta"].dtype == "f2"
     run.descend({"norm.beta": [300, 1, 1, 1]})
     with refused("OUT_OF_RANGE", "optimizer.bpk", "overflows FP16"):
@@ -269,6 +271,14 @@ def test_a_model_without_a_manifest_can_be_rolled_back(operate, repository):
     shutil.rmtree(repository / "bare/2")
     admin.load("bare")
     assert admin.states("bare") == {1: "READY"}
+
+
+def test_a_step_whose_version_is_gone_is_not_said_to_be_published(operate, repository):
+    run = stepped(operate())
+    run.publish()
+    shutil.rmtree(repository / "shift/2")
+    with refused("ABORTED", "version 2, which held step 1, has been removed"):
+        run.publish()
 
 
 def test_records_that_cannot_be_tuned_or_published_say_why(operate, repository):
