@@ -66,6 +66,11 @@ def test_steps_follow_adagrad_and_a_published_run_resumes(client, tmp_path):
             assert_close(run.get("*.beta").states["norm.beta"].sum, total * (step > 0))
 
 
+def test_a_training_config_gives_its_optimizer_s(client):
+    with client.train("shift", config={"optimizer": {"lr_decay": 0.5}, "num_epochs": 3}) as run:
+        assert run.config["lr_decay"] == 0.5
+
+
 def test_a_norms_step_lowers_its_loss_under_asyncio(operate):
     async def train(address):
         async with admin_of(address, kc.AsyncClient) as client, await client.train("shift") as run:

@@ -20,7 +20,7 @@ from ._requests import Op, set_op
 from ._tensors import Array, Input, decode_tensor
 from ._transfer import FilePath
 
-# Burn's AdaGradConfig: its JSON file, or what that holds.
+# Burn's AdaGradConfig: its JSON file, or what that holds. It may lie under the key "optimizer".
 Config = FilePath | Mapping[str, Any]
 
 
@@ -84,7 +84,8 @@ def start_request(
     if config is not None:
         try:
             given = config if isinstance(config, Mapping) else json.loads(Path(config).read_bytes())
-            json_format.ParseDict(dict(given), request.config)
+            # Burn's examples save the optimizer's config within the one for the whole training.
+            json_format.ParseDict(dict(dict(given).get("optimizer", given)), request.config)
         except (json_format.ParseError, TypeError, ValueError) as error:
             raise InvalidArgumentError(f"the config is not an AdaGradConfig: {error}") from None
         request.config.SetInParent()
