@@ -100,6 +100,8 @@ class Course {
     if (family == Family::kReduction && *axis == DimOf(node.op, network_.values[node.x()].rank())) {
       return node.inputs.size() > 1 && UseMasks(node);
     }
+    // Along another axis, a mask extended with zeros may hide all, which leaves -inf and then NaNs.
+    if (node.op.has_max_dim() && node.inputs.contains("mask_keep")) return false;
     return std::nullopt;
   }
 

@@ -71,6 +71,36 @@ def test_a_token_out_of_range_fails_alone(one_worker):
     assert server.metric("kiln_requests_total", model="m", code="OK") == 2
 
 
+WORDS_OF_LETTERS = """\
+format: 1
+input { name: "x" dtype: FP32 shape: [-1, -1, 2, 3] axes: ["batch", "length", "", ""] }
+input { name: "letters" dtype: BOOL shape: [-1, -1, 2] axes: ["batch", "length", ""] }
+input { name: "words" dtype: BOOL shape: [-1, -1] axes: ["batch", "length"] }
+output { name: "y" }
+node { op { max_dim { dim: 2 keep_dim: false } } inputs { key: "mask_keep" value: "letters" } }
+node { op { attention { n_heads: 1 causal: true } } }
+node { op { mean_dim { dim: 1 } } inputs { key: "mask_keep" value: "words" } }
+"""
+
+
+def test_requests_are_not_padded_where_padding_would_have_no_maximum(one_worker, tmp_path, rng):
+    write_model(tmp_path / "words", WORDS_OF_LETTERS)
+    server = one_worker("--max-batch-time", "1m")
+    requests = [
+        {
+            "x": rng.standard_normal((1, length, 2, 3), np.float32),
+            "letters": np.ones((1, length, 2), bool),
+            "words": np.ones((1, length), bool),
+        }
+        for length in (2, 3)
+    ]
+    with busy(server):
+        calls = [server.inference.Infer.future(infer_request("words", each)) for each in requests]
+        eventually(lambda: server.metric("kiln_queued_requests") == len(calls))
+    for call, inputs in zip(calls, requests, strict=True):
+        assert_close(outputs_of(call.result(PATIENCE))["y"], server.infer("words", inputs)["y"])
+
+
 def test_a_model_that_mixes_its_rows_says_why_it_is_not_batched(serve, tmp_path):
     write_model(tmp_path / "m", MANIFEST.replace("layer_norm {}", "softmax { dim: 0 }"))
     server = serve("--models", tmp_path)
