@@ -10,6 +10,7 @@ target_link_libraries(kiln_testing PUBLIC GTest::gmock_main GTest::gmock rapidch
 
 add_library(kiln_op_testing STATIC support/ops.cc)
 kiln_configure(kiln_op_testing)
+target_compile_options(kiln_op_testing PRIVATE -O0)
 target_link_libraries(kiln_op_testing PUBLIC kiln_testing kiln_ops)
 
 # One program of every source in the current folder, linked with the arguments after its name.
@@ -21,6 +22,9 @@ function(kiln_test name)
   # Optimizing test code costs more time than it saves.
   target_compile_options(${name} PRIVATE -O0)
   target_link_libraries(${name} PRIVATE kiln_testing ${ARGN})
+  if(kiln_op_testing IN_LIST ARGN)
+    set_property(GLOBAL APPEND PROPERTY KILN_OP_TESTS ${name})
+  endif()
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
     PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)

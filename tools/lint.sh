@@ -18,9 +18,13 @@ check() {
 {
   # A source is checked in the unit that it is compiled in (see kiln_unite).
   unit() { grep -rlF --include='unity_*.cxx' "\"$1\"" build/release || echo "$1"; }
+  # Clang cannot read GCC's precompiled headers, and they would hide a missing #include.
   tidy() {
+    mkdir -p build/tidy
+    sed -E 's/ (-fpch-preprocess|-include [^"]*cmake_pch\.hxx(\\")?)//g' \
+      build/release/compile_commands.json >build/tidy/compile_commands.json
     for file; do unit "$file"; done | sort -u |
-      xargs -d '\n' -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy -p build/release --quiet
+      xargs -d '\n' -n 1 -P "$CMAKE_BUILD_PARALLEL_LEVEL" clang-tidy -p build/tidy --quiet
   }
   # Each version of Burn takes minutes to check, and CI has time for one: 0.21, which compiles all
   # the shared files. Another is checked when its files are chosen, and by ./dev oracles.
