@@ -25,7 +25,7 @@ def cases() -> Iterator[Case]:
 
 
 def write_perceptron(folder: Path) -> tuple[Array, Array]:
-    """Returns an input and its answer. Small integers add up exactly, so every reply is the same."""
+    """Returns an input and its answer. Small integers add up exactly, so all replies are equal."""
     rng = np.random.default_rng(0)
     manifest = f"""format: 1 record: "model.safetensors" layout: BURN output {{ name: "y" }}
         input {{ name: "x" dtype: FP32 shape: [-1, {WIDTHS[0]}] axes: ["batch", ""] }}"""
