@@ -12,6 +12,7 @@
 #include "core/model/layout.h"
 #include "core/model/manifest.h"
 #include "core/record/builder.h"
+#include "core/record/formats/burn_types.h"
 #include "core/record/read.h"
 #include "core/record/write.h"
 #include "core/tensor/text.h"
@@ -40,12 +41,8 @@ bool HasFile(const fs::path& folder, std::string_view name) {
   return fs::is_regular_file(folder / name, absent);
 }
 
-bool IsTree(RecordFormat format) {
-  return format == RecordFormat::kNamedMessagePack || format == RecordFormat::kJson;
-}
-
 std::string ExtensionOf(const Record& record) {
-  if (!IsTree(record.format())) {
+  if (!HasTree(record)) {
     return record.format() == RecordFormat::kBurnpack ? ".bpk" : ".safetensors";
   }
   return absl::StrCat(record.format() == RecordFormat::kJson ? ".json" : ".mpk",
@@ -167,7 +164,7 @@ absl::Status WriteCheckpoint(const train::Run& run, const Lineage& lineage, Prec
                              const fs::path& folder, Disk& disk) {
   const Record& record = run.record();
   WriteOptions options{record.format(), record.encoding().gzipped};
-  if (IsTree(record.format())) {
+  if (HasTree(record)) {
     options.precision = precision;
     ABSL_RETURN_IF_ERROR(WriteRecord(record, folder / lineage.record_name, options, disk));
   } else {

@@ -20,11 +20,6 @@ namespace {
 
 constexpr std::string_view kRankKey = "__rank";
 
-bool HasTree(const Record& record) {
-  return record.format() == RecordFormat::kNamedMessagePack ||
-         record.format() == RecordFormat::kJson;
-}
-
 // One parameter's part of an optimizer record.
 struct Entry {
   uint64_t id;

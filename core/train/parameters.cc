@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "core/record/formats/burn_types.h"
 #include "core/tensor/text.h"
 
 namespace kiln::train {
@@ -27,8 +28,7 @@ bool Matches(std::span<const std::string_view> pieces, std::string_view path) {
 
 // Where every parameter has an id, a tensor without one is something else.
 bool LacksItsId(const RecordTensor& entry, const Record& record) {
-  return entry.id.empty() && (record.format() == RecordFormat::kNamedMessagePack ||
-                              record.format() == RecordFormat::kJson);
+  return entry.id.empty() && HasTree(record);
 }
 
 }  // namespace

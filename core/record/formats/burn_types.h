@@ -46,6 +46,12 @@ Tensor AsStored(const Tensor& tensor, DTypeAlias alias);
 std::optional<DType> FindElementType(const RecordMetadata& metadata, std::string_view key);
 std::string_view RustName(DType dtype);
 
+// Whether its format keeps the whole module by name, with its constants and its parameters' ids.
+inline bool HasTree(const Record& record) {
+  return record.format() == RecordFormat::kNamedMessagePack ||
+         record.format() == RecordFormat::kJson;
+}
+
 // The N of the version "0.N.x"; a large number for anything later or unreadable.
 int BurnMinorVersion(const RecordMetadata& metadata);
 

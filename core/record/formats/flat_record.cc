@@ -15,11 +15,6 @@
 namespace kiln {
 namespace {
 
-bool IsNamed(const Record& record) {
-  return record.format() == RecordFormat::kNamedMessagePack ||
-         record.format() == RecordFormat::kJson;
-}
-
 // An optimizer keeps one of these for each parameter: {id: {V1: {RankN: state}}}.
 struct OptimizerEntry {
   uint64_t id;
@@ -30,7 +25,7 @@ struct OptimizerEntry {
 // Empty unless the record is an optimizer's.
 std::vector<OptimizerEntry> OptimizerEntries(const Record& record) {
   std::vector<OptimizerEntry> entries;
-  if (!IsNamed(record) || record.root().As<RecordNode::Map>() == nullptr) return entries;
+  if (!HasTree(record) || record.root().As<RecordNode::Map>() == nullptr) return entries;
   for (const RecordNode& member : record.root().children()) {
     const RecordNode* version = member.Find("V1");
     if (version == nullptr || member.children().size() != 1 || version->children().size() != 1) {
@@ -69,7 +64,7 @@ class Flattener {
   // The five strings of a recorder describe a file that this is not, but its version still tells
   // which formulas the weights were trained with.
   void CarryMetadata() {
-    if (IsNamed(record_) || record_.positional()) {
+    if (HasTree(record_) || record_.positional()) {
       flat_.metadata["producer"] = "kiln";
       if (const std::string version = record_.burn_version(); !version.empty()) {
         flat_.metadata["burn_version"] = version;

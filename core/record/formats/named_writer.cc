@@ -189,8 +189,7 @@ class TreeWriter {
 }  // namespace
 
 absl::Status WriteNamed(const Record& record, const WriteOptions& options, ByteSink sink) {
-  if (record.format() != RecordFormat::kNamedMessagePack &&
-      record.format() != RecordFormat::kJson) {
+  if (!HasTree(record)) {
     return absl::FailedPreconditionError(absl::StrCat(
         Name(options.format), " needs every field of the module by name, constants included, but ",
         Name(record.format()),
