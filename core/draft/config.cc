@@ -48,6 +48,11 @@ absl::StatusOr<Config> Config::Read(const std::filesystem::path& file) {
   return config.Part(&config.file_->root);
 }
 
+absl::StatusOr<Config> Config::ReadIfThere(const std::filesystem::path& file) {
+  std::error_code unreadable;
+  return exists(symlink_status(file, unreadable)) ? Read(file) : Config();
+}
+
 Config Config::Part(const nlohmann::json* value) const {
   Config part = *this;
   part.value_ = value != nullptr && value->is_structured() ? value : nullptr;

@@ -23,6 +23,8 @@ namespace kiln {
 class Config {
  public:
   static absl::StatusOr<Config> Read(const std::filesystem::path& file);
+  // Empty if there is no such file. A link that leads nowhere is an error.
+  static absl::StatusOr<Config> ReadIfThere(const std::filesystem::path& file);
 
   // Empty.
   Config();

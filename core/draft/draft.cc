@@ -85,8 +85,7 @@ absl::StatusOr<Draft> DraftManifest(const fs::path& path, DType precision) {
   const bool is_folder = fs::is_directory(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), Printable(path.native()));
   const fs::path folder = is_folder ? path : path.has_parent_path() ? path.parent_path() : ".";
-  const absl::StatusOr<Config> read =
-      IsThere(folder / kConfigFile) ? Config::Read(folder / kConfigFile) : Config();
+  const absl::StatusOr<Config> read = Config::ReadIfThere(folder / kConfigFile);
   const Config config = read.value_or(Config());
 
   Draft draft = {.record = path};

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -17,11 +16,6 @@ namespace kiln {
 namespace {
 
 constexpr std::string_view kEmbeddingName = "sentence_embedding";
-
-absl::StatusOr<Config> ReadIfThere(const std::filesystem::path& file) {
-  std::error_code unreadable;
-  return exists(symlink_status(file, unreadable)) ? Config::Read(file) : Config();
-}
 
 // In the order in which their results are joined.
 std::vector<std::string> PoolingModes(const Config& config) {
@@ -72,8 +66,9 @@ absl::StatusOr<std::string> WritePoolingModule(const Config& config, ManifestWri
 // The settings that lie beside modules.json.
 absl::Status WriteSentenceSettings(const std::filesystem::path& folder, ManifestWriter& writer) {
   ABSL_ASSIGN_OR_RETURN(const Config whole,
-                        ReadIfThere(folder / "config_sentence_transformers.json"));
-  ABSL_ASSIGN_OR_RETURN(const Config encoder, ReadIfThere(folder / "sentence_bert_config.json"));
+                        Config::ReadIfThere(folder / "config_sentence_transformers.json"));
+  ABSL_ASSIGN_OR_RETURN(const Config encoder,
+                        Config::ReadIfThere(folder / "sentence_bert_config.json"));
   if (const int64_t width = whole.Count("truncate_dim", 0); width > 0) {
     writer.Add({.op = OpText("slice", {absl::StrCat("dim: 1 end: ", width)})});
   }
@@ -87,7 +82,7 @@ absl::Status WriteSentenceSettings(const std::filesystem::path& folder, Manifest
 }  // namespace
 
 absl::StatusOr<std::string> WritePooling(const Checkpoint& checkpoint, ManifestWriter& writer) {
-  ABSL_ASSIGN_OR_RETURN(const Config list, ReadIfThere(checkpoint.folder / "modules.json"));
+  ABSL_ASSIGN_OR_RETURN(const Config list, Config::ReadIfThere(checkpoint.folder / "modules.json"));
   const std::vector<Config> modules = list.Children();
   std::string pooling;
   for (const Config& module : modules) {
@@ -103,7 +98,7 @@ absl::StatusOr<std::string> WritePooling(const Checkpoint& checkpoint, ManifestW
       ABSL_ASSIGN_OR_RETURN(pooling, WritePoolingModule(config, writer));
     } else if (kind == "Normalize" && !pooling.empty()) {
       ABSL_ASSIGN_OR_RETURN(const Config config,
-                            ReadIfThere(checkpoint.folder / path / "config.json"));
+                            Config::ReadIfThere(checkpoint.folder / path / "config.json"));
       for (const std::string_view key : {"module_input_name", "module_output_name"}) {
         if (const std::string name = config.Text(key, kEmbeddingName); name != kEmbeddingName) {
           return config.Refuse(absl::StrCat("the ", key, " ", Quoted(name)));

@@ -28,17 +28,17 @@ constexpr std::string_view kStepName = "step";
 constexpr std::string_view kOptimizerNames[] = {
     "optimizer.mpk", "optimizer.mpk.gz", "optimizer.json", "optimizer.json.gz", "optimizer.bpk"};
 
-std::vector<std::string_view> OptimizersIn(const fs::path& folder) {
-  std::vector<std::string_view> names;
-  for (const std::string_view name : kOptimizerNames) {
-    if (std::error_code absent; fs::is_regular_file(folder / name, absent)) names.push_back(name);
-  }
-  return names;
-}
-
 bool HasFile(const fs::path& folder, std::string_view name) {
   std::error_code absent;
   return fs::is_regular_file(folder / name, absent);
+}
+
+std::vector<std::string_view> OptimizersIn(const fs::path& folder) {
+  std::vector<std::string_view> names;
+  for (const std::string_view name : kOptimizerNames) {
+    if (HasFile(folder, name)) names.push_back(name);
+  }
+  return names;
 }
 
 std::string ExtensionOf(const Record& record) {
