@@ -1,7 +1,8 @@
 // The inner loops of the array ops. Thread-safe.
 //
 // These are Highway kernels. oneDNN's softmax, binary and reorder are compiled anew for each length
-// of an axis, which here a request chooses, and its relu and exp turn a NaN into a number.
+// of an axis, which here a request chooses, and a NaN comes out of its relu as 0 and its exp as
+// inf.
 
 #pragma once
 
