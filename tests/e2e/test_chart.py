@@ -1,6 +1,7 @@
 """The Helm chart as rendered. tests/deploy installs it on an API server and runs its Pod."""
 
 import re
+import shutil
 
 import pytest
 import yaml
@@ -128,6 +129,18 @@ def test_wrong_values_are_refused(values, reason):
     finished = helm("template", CHART, values=values)
     assert finished.returncode == 1
     assert reason in finished.stderr
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_parent_chart_turns_it_on_and_off(tmp_path, enabled):
+    shutil.copytree(CHART, tmp_path / "charts/kiln")
+    dependency = {"name": "kiln", "version": "*", "condition": "kiln.enabled"}
+    parent = {"apiVersion": "v2", "name": "shop", "version": "1.0.0", "dependencies": [dependency]}
+    (tmp_path / "Chart.yaml").write_text(yaml.safe_dump(parent))
+    values = {"global": {"team": "search"}, "kiln": {"enabled": enabled, "replicas": 3}}
+    objects = filter(None, yaml.safe_load_all(succeeded(helm("template", tmp_path, values=values))))
+    replicas = [each["spec"]["replicas"] for each in objects if each["kind"] == "Deployment"]
+    assert replicas == ([3] if enabled else [])
 
 
 def test_the_manuals_values_are_accepted():
