@@ -74,6 +74,19 @@ def test_linear_in_each_precision(cpu, normal, rows, inputs, outputs):
     assert_close(linear(cpu, "residual: true precision: BF16", **tensors), rounded)
 
 
+@pytest.mark.parametrize("outputs", [1, 2, 17, 63, 65, 66])
+def test_linear_with_a_narrow_strip(cpu, normal, outputs):
+    """oneDNN has special kernels for one row, and for one column."""
+    weight, bias = normal(403, outputs, scale=0.05), normal(outputs)
+    for rows in (1, 2, 8, 129):
+        x, residual = normal(rows, 403), normal(rows, outputs)
+        tensors = {"x": x, "weight": weight, "bias": bias}
+        exact = wide(x) @ weight + bias
+        assert_close(linear(cpu, "", **tensors), exact)
+        y = linear(cpu, "residual: true after { kind: GELU }", residual=residual, **tensors)
+        assert_close(y, ACTIVATIONS["GELU"](exact + residual))
+
+
 def test_linear_takes_pytorchs_layout_any_rank_and_halves(cpu, normal):
     x, weight = normal(2, 3, 4, 37).astype(np.float16), normal(70, 37).astype(np.float16)
     y = cpu.execute("linear { layout: PYTORCH }", {"x": x, "weight": weight})["y"]

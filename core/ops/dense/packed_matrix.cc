@@ -39,6 +39,12 @@ DType PrecisionFor(int64_t inputs, DType precision) {
   return precision == DType::kInt8 && inputs > kMostIntegerInputs ? DType::kFp32 : precision;
 }
 
+// oneDNN's own layouts fill up a panel with zeros, which every run would then read. In FP32, it
+// multiplies by plain rows as they lie.
+bool StaysPlain(int64_t width, DType precision) {
+  return precision == DType::kFp32 && width < kPanel;
+}
+
 dnnl::memory::desc PlainLayout(int64_t rows, int64_t columns, dnnl::memory::data_type type) {
   return {{rows, columns}, type, dnnl::memory::format_tag::ab};
 }
@@ -64,9 +70,12 @@ PackedMatrix::PackedMatrix(int64_t inputs, int64_t outputs, DType precision)
 size_t PackedMatrix::Bytes(int64_t inputs, int64_t outputs, DType precision) {
   // oneDNN pads the columns to a panel, and each column to a cache line.
   const int64_t line = 64;
-  const int64_t column =
-      BoundedProduct({inputs, static_cast<int64_t>(ElementSize(PrecisionFor(inputs, precision)))});
-  return BoundedProduct({DivideUp(column, line) * line + 8, DivideUp(outputs, kPanel), kPanel});
+  precision = PrecisionFor(inputs, precision);
+  const int64_t column = BoundedProduct({inputs, static_cast<int64_t>(ElementSize(precision))});
+  const int64_t columns = StaysPlain(outputs, precision)
+                              ? outputs
+                              : BoundedProduct({DivideUp(outputs, kPanel), kPanel});
+  return BoundedProduct({DivideUp(column, line) * line + 8, columns});
 }
 
 absl::StatusOr<PackedMatrix> PackedMatrix::Pack(const Tensor& weight, bool transposed,
@@ -115,6 +124,7 @@ dnnl::memory::data_type PackedMatrix::SumType() const {
 }
 
 dnnl::memory::desc PackedMatrix::PreferredLayout(int64_t width) const {
+  if (StaysPlain(width, precision_)) return PlainLayout(inputs_, width, DnnlType(precision_));
   // The choice depends on the number of threads.
   omp_set_num_threads(1);
   const dnnl::memory::desc any({inputs_, width}, DnnlType(precision_),
