@@ -132,6 +132,25 @@ ConvPanels::ConvPanels(const ConvLayer& layer, const ConvWeights& weights, Conte
   }
 }
 
+dnnl::convolution_forward::primitive_desc ConvPanels::Described(int64_t pixels) const {
+  const Slide& slide = sizes_.slide;
+  const dnnl::memory::data_type type = DnnlType(layer_.precision);
+  dnnl::primitive_attr attributes = SharedAttributes();
+  attributes.set_post_ops(PostOpsOf(layer_.fusion));
+  return {CpuEngine(),
+          dnnl::prop_kind::forward_inference,
+          dnnl::algorithm::convolution_direct,
+          {{1, sizes_.channels, sizes_.Frames(pixels)}, type, Tag::nwc},
+          {PanelDims(sizes_), type, Tag::any},
+          {{sizes_.width}, kDnnlFloat, Tag::a},
+          {{1, sizes_.width, pixels}, kDnnlFloat, Tag::nwc},
+          {slide.stride},
+          {slide.dilation - 1},
+          {0},
+          {0},
+          attributes};
+}
+
 std::shared_ptr<const Primitive> ConvPanels::Compiled(int64_t pixels, Context& context) const {
   const Slide& slide = sizes_.slide;
   PrimitiveCache::Key key = {"tile convolution",
@@ -139,28 +158,20 @@ std::shared_ptr<const Primitive> ConvPanels::Compiled(int64_t pixels, Context& c
                               slide.dilation, static_cast<int64_t>(layer_.precision)}};
   AddToKey(layer_.fusion, key);
   return context.primitives.Get(key, [&] {
-    const dnnl::memory::data_type type = DnnlType(layer_.precision);
-    dnnl::primitive_attr attributes = SharedAttributes();
-    attributes.set_post_ops(PostOpsOf(layer_.fusion));
-    return Primitive(
-        dnnl::convolution_forward::primitive_desc(
-            CpuEngine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct,
-            {{1, sizes_.channels, sizes_.Frames(pixels)}, type, Tag::nwc},
-            {PanelDims(sizes_), type, Tag::any}, {{sizes_.width}, kDnnlFloat, Tag::a},
-            {{1, sizes_.width, pixels}, kDnnlFloat, Tag::nwc}, {slide.stride}, {slide.dilation - 1},
-            {0}, {0}, attributes),
-        kTileConvolutionBytes);
+    auto descriptor = Described(pixels);
+    // A whole tile chose the layout, so the search ends there at the latest.
+    while (pixels < sizes_.pixels && descriptor.weights_desc() != layout_) {
+      pixels = RoundUpTile(pixels + 1);
+      descriptor = Described(pixels);
+    }
+    return Primitive(descriptor, kTileConvolutionBytes);
   });
 }
 
 ConvPanels::Multiplier ConvPanels::For(int64_t pixels, Context& context) const {
-  // A whole tile chose the layout, so the search ends there at the latest.
-  for (;; pixels = RoundUpTile(pixels + 1)) {
-    auto primitive = Compiled(pixels, context);
-    if (pixels >= sizes_.pixels || primitive->descriptor().weights_desc(0) == layout_) {
-      return {std::move(primitive), pixels};
-    }
-  }
+  auto primitive = Compiled(pixels, context);
+  const int64_t made = primitive->descriptor().dst_desc(0).get_dims().back();
+  return {std::move(primitive), made};
 }
 
 void ConvPanels::Bind(int64_t panel, Execution& execution) const {

@@ -62,6 +62,8 @@ class ConvPanels {
   const PanelSizes& sizes() const { return sizes_; }
 
  private:
+  dnnl::convolution_forward::primitive_desc Described(int64_t pixels) const;
+  // For the fewest pixels, from `pixels` up, at which oneDNN takes the weights as they are packed.
   std::shared_ptr<const Primitive> Compiled(int64_t pixels, Context& context) const;
 
   const ConvLayer layer_;
