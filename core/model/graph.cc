@@ -101,33 +101,35 @@ absl::StatusOr<Plan> Graph::MakePlan(const NamedSpecs& inputs, std::span<const s
 }
 
 absl::Status Graph::Warm(const OpLimits& limits, Context& context) const {
-  struct Guess {
-    int64_t first;
-    int64_t rest;
-    size_t max_bytes;
+  // Whether it ran. The sizes are a guess, which the nodes may refuse; so may they refuse zeros.
+  const auto attempt = [&](const NamedSpecs& specs, size_t max_bytes) -> absl::StatusOr<bool> {
+    if (!std::ranges::all_of(specs, [](auto& in) { return in.value.CheckedBytes().ok(); })) {
+      return false;
+    }
+    const absl::StatusOr<Plan> plan = MakePlan(specs, {}, limits);
+    if (!plan.ok() || plan->Measure(1).peak > max_bytes) return false;
+    absl::Status status = RunOnZeros(*plan, specs, context);
+    if (absl::IsInternal(status)) return status;
+    return status.ok();
   };
   // Ops work in blocks whose sizes are powers of two, and 255 is made of many of those.
-  constexpr Guess kGuesses[] = {{1, 1, 64 << 20}, {1, 255, 16 << 20}, {255, 255, 16 << 20}};
-  NamedSpecs timed;
-  NamedSpecs latest;
-  for (const Guess& guess : kGuesses) {
-    const NamedSpecs specs = Guessed(inputs(), guess.first, guess.rest);
-    if (!std::ranges::all_of(specs, [](auto& in) { return in.value.CheckedBytes().ok(); }) ||
-        std::ranges::equal(specs, latest, {}, &NamedSpecs::Entry::value,
-                           &NamedSpecs::Entry::value)) {
-      continue;
-    }
-    latest = specs;
-    // The sizes are a guess, which the nodes may refuse; so may they refuse zeros.
-    const absl::StatusOr<Plan> plan = MakePlan(specs, {}, limits);
-    if (!plan.ok() || plan->Measure(1).peak > guess.max_bytes) continue;
-    absl::Status status = RunOnZeros(*plan, specs, context);
-    // The times to show until a request comes are of one sample, with nothing left to compile.
-    if (status.ok() && guess.first == 1) timed = specs;
-    if (absl::IsInternal(status)) return status;
+  constexpr int64_t kSize = 255;
+  constexpr size_t kMostBytes = 16 << 20;
+  NamedSpecs sample = Guessed(inputs(), 1, kSize);
+  ABSL_ASSIGN_OR_RETURN(bool ran, attempt(sample, kMostBytes));
+  if (!ran) {
+    // A last resort: few requests would use the kernels for one pixel or frame, which take MiBs.
+    sample = Guessed(inputs(), 1, 1);
+    ABSL_ASSIGN_OR_RETURN(ran, attempt(sample, 4 * kMostBytes));
   }
+  const NamedSpecs batch = Guessed(inputs(), kSize, kSize);
+  if (!std::ranges::equal(batch, sample, {}, &NamedSpecs::Entry::value,
+                          &NamedSpecs::Entry::value)) {
+    ABSL_RETURN_IF_ERROR(attempt(batch, kMostBytes).status());
+  }
+  // The times to show until a request comes are of one sample, with nothing left to compile.
   parts_->profile->Restart();
-  if (!timed.empty()) RunOnZeros(*MakePlan(timed, {}, limits), timed, context).IgnoreError();
+  if (ran) RunOnZeros(*MakePlan(sample, {}, limits), sample, context).IgnoreError();
   parts_->profile->Restart();
   return absl::OkStatus();
 }
