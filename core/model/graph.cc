@@ -112,17 +112,19 @@ absl::Status Graph::Warm(const OpLimits& limits, Context& context) const {
     if (absl::IsInternal(status)) return status;
     return status.ok();
   };
-  // Ops work in blocks whose sizes are powers of two, and 255 is made of many of those.
-  constexpr int64_t kSize = 255;
+  // Ops work in blocks whose sizes are powers of two, and 255 is made of many of those. But an
+  // image's kernels serve only its own size, so that is the most usual one.
+  const bool images = std::ranges::any_of(inputs(), [](auto& in) { return in.value.rank() == 4; });
+  const int64_t size = images ? 224 : 255;
   constexpr size_t kMostBytes = 16 << 20;
-  NamedSpecs sample = Guessed(inputs(), 1, kSize);
+  NamedSpecs sample = Guessed(inputs(), 1, size);
   ABSL_ASSIGN_OR_RETURN(bool ran, attempt(sample, kMostBytes));
   if (!ran) {
     // A last resort: few requests would use the kernels for one pixel or frame, which take MiBs.
     sample = Guessed(inputs(), 1, 1);
     ABSL_ASSIGN_OR_RETURN(ran, attempt(sample, 4 * kMostBytes));
   }
-  const NamedSpecs batch = Guessed(inputs(), kSize, kSize);
+  const NamedSpecs batch = Guessed(inputs(), size, size);
   if (!std::ranges::equal(batch, sample, {}, &NamedSpecs::Entry::value,
                           &NamedSpecs::Entry::value)) {
     ABSL_RETURN_IF_ERROR(attempt(batch, kMostBytes).status());
