@@ -66,7 +66,7 @@ absl::StatusOr<ModelHandle> Loader::Install(
   Served& model = **read;
   ABSL_ASSIGN_OR_RETURN(model.version, store(model));
   model.folder = place / absl::StrCat(model.version);
-  const ModelHandle fresh = repository_.Adopt(*std::move(read));
+  ModelHandle fresh = repository_.Adopt(*std::move(read));
   LOG(INFO) << "model " << absl::StrCat(name) << " version " << fresh->version << " is stored";
   const Survey survey = Survey::Of(place);
   Apply(name, survey, Prepare(name, survey, fresh));
