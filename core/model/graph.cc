@@ -124,9 +124,12 @@ absl::Status Graph::Warm(const OpLimits& limits, Context& context) const {
     sample = Guessed(inputs(), 1, 1);
     ABSL_ASSIGN_OR_RETURN(ran, attempt(sample, 4 * kMostBytes));
   }
+  // If a sample has no size to choose, it takes a batch to make all those blocks.
+  const auto same = [](const NamedSpecs& a, const NamedSpecs& b) {
+    return std::ranges::equal(a, b, {}, &NamedSpecs::Entry::value, &NamedSpecs::Entry::value);
+  };
   const NamedSpecs batch = Guessed(inputs(), size, size);
-  if (!std::ranges::equal(batch, sample, {}, &NamedSpecs::Entry::value,
-                          &NamedSpecs::Entry::value)) {
+  if (same(batch, Guessed(inputs(), size, 1)) && !same(batch, sample)) {
     ABSL_RETURN_IF_ERROR(attempt(batch, kMostBytes).status());
   }
   // The times to show until a request comes are of one sample, with nothing left to compile.
