@@ -10,6 +10,8 @@ if(NOT TARGET kiln_services)
   # Nearly all of the time goes to reading protobuf's and gRPC's headers.
   set(CMAKE_UNITY_BUILD ON)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+  # Without it, absl::Mutex calls a function that a release build of Abseil may lack.
+  add_compile_definitions(NDEBUG)
 endif()
 
 file(GLOB sources CONFIGURE_DEPENDS kiln/*.cc)
