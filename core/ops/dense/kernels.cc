@@ -17,18 +17,6 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::dense::HWY_NAMESPACE {
 namespace {
 
-constexpr float kLargest = std::numeric_limits<float>::max();
-
-// These two take a whole vector if so many are `left`.
-HWY_INLINE Floats LoadUpTo(const float* from, int64_t left) {
-  return HWY_LIKELY(left >= kLanes) ? hn::LoadU(kTag, from) : hn::LoadN(kTag, from, left);
-}
-
-HWY_INLINE void StoreUpTo(Floats values, float* to, int64_t left) {
-  if (HWY_LIKELY(left >= kLanes)) return hn::StoreU(values, kTag, to);
-  hn::StoreN(values, kTag, to, left);
-}
-
 template <Activation::Kind Kind>
 void ActivateAs(float slope, const float* from, float* to, int64_t count) {
   for (int64_t i = 0; i < count; i += kLanes) {
@@ -148,125 +136,6 @@ void DequantizeTile(const IntegerProducts& given) {
   }
 }
 
-// Attention over a block of keys at a time, rescaling what came before whenever a larger score
-// turns up. The queries lie along the vectors, so the softmax needs no sum across lanes, and keys
-// and values are read where they are. Scores are in units of log2.
-class RunningAttention {
- public:
-  explicit RunningAttention(const AttentionTile& tile)
-      : tile_(tile),
-        width_(DivideUp(tile.queries, kLanes) * kLanes),
-        hidden_score_(std::clamp(tile.min_float * kLog2E, -kLargest, kLargest)),
-        queries_(tile.scratch),
-        sums_(queries_ + tile.head_size * kPanel),
-        scores_(sums_ + tile.head_size * kPanel),
-        largest_(scores_ + kKeyBlock * kPanel),
-        total_(largest_ + kPanel) {
-    for (int64_t row = 0; row < tile.head_size; ++row) {
-      hn::Store(All(0), kTag, queries_ + row * kPanel + width_ - kLanes);
-    }
-    TransposeMatrix(tile.query, tile.pitch, tile.queries, tile.head_size, queries_, kPanel,
-                    kLog2E / std::sqrt(static_cast<float>(tile.head_size)));
-    // The quiet softmax has one more key, whose score and value are 0.
-    std::fill_n(largest_, kPanel, tile.quiet ? 0 : -kLargest);
-    std::fill_n(total_, kPanel, tile.quiet ? 1 : 0);
-  }
-
-  void AddKeys(int64_t begin, int64_t end) {
-    for (int64_t first = begin; first < end; first += kKeyBlock) {
-      const int64_t count = std::min(kKeyBlock, end - first);
-      Multiply({tile_.key + first * tile_.pitch, tile_.pitch, 1, queries_, scores_, kPanel,
-                tile_.head_size, false},
-               count, width_);
-      Hide(first, count);
-      for (int64_t column = 0; column < width_; column += kLanes) Weigh(column, count);
-      Multiply({tile_.value + first * tile_.pitch, 1, tile_.pitch, scores_, sums_, kPanel, count,
-                started_},
-               tile_.head_size, width_);
-      started_ = true;
-    }
-  }
-
-  // Whether a hidden key would have any weight, as it does for a query that sees no other.
-  bool HiddenKeysCount() const {
-    return !started_ || *std::min_element(largest_, largest_ + tile_.queries) - hidden_score_ < 127;
-  }
-
-  // There must have been a key.
-  void Finish() {
-    for (int64_t column = 0; column < width_; column += kLanes) {
-      ScaleSums(column, hn::Div(All(1), hn::Load(kTag, total_ + column)));
-    }
-    TransposeMatrix(sums_, kPanel, tile_.head_size, tile_.queries, tile_.y, tile_.y_pitch, 1);
-  }
-
- private:
-  void Hide(int64_t first, int64_t count) {
-    if (tile_.padding == nullptr && !tile_.causal && tile_.mask == nullptr) return;
-    for (int64_t key = first; key < first + count; ++key) {
-      float* scores = scores_ + (key - first) * kPanel;
-      int64_t blind = tile_.causal ? std::min(key - tile_.first_query, width_) : 0;
-      if (tile_.padding != nullptr && tile_.padding[key] != 0) blind = width_;
-      for (int64_t i = 0; i < blind; i += kLanes) {
-        StoreUpTo(All(hidden_score_), scores + i, blind - i);
-      }
-      if (tile_.mask == nullptr) continue;
-      for (int64_t query = 0; query < tile_.queries; ++query) {
-        if (tile_.mask[query * tile_.keys + key] != 0) scores[query] = hidden_score_;
-      }
-    }
-  }
-
-  // Turns one vector of queries' scores into weights.
-  void Weigh(int64_t column, int64_t count) {
-    float* scores = scores_ + column;
-    const Floats before = hn::Load(kTag, largest_ + column);
-    Floats largest = before;
-    // From both ends at once, which halves the chain of comparisons.
-    for (int64_t low = 0, high = count - 1; low <= high; ++low, --high) {
-      largest = hn::Max(largest, hn::Max(hn::Load(kTag, scores + low * kPanel),
-                                         hn::Load(kTag, scores + high * kPanel)));
-    }
-    const Floats shrink = Exp2(hn::Sub(before, largest));
-    Floats total = hn::Mul(hn::Load(kTag, total_ + column), shrink);
-    for (int64_t key = 0; key < count; ++key) {
-      const Floats weight = Exp2(hn::Sub(hn::Load(kTag, scores + key * kPanel), largest));
-      hn::Store(weight, kTag, scores + key * kPanel);
-      total = hn::Add(total, weight);
-    }
-    hn::Store(largest, kTag, largest_ + column);
-    hn::Store(total, kTag, total_ + column);
-    if (started_) ScaleSums(column, shrink);
-  }
-
-  void ScaleSums(int64_t column, Floats factor) {
-    float* sums = sums_ + column;
-    for (int64_t row = 0, rows = tile_.head_size; row < rows; ++row) {
-      hn::Store(hn::Mul(hn::Load(kTag, sums + row * kPanel), factor), kTag, sums + row * kPanel);
-    }
-  }
-
-  const AttentionTile& tile_;
-  const int64_t width_;
-  const float hidden_score_;
-  float* const queries_;  // [head_size, kPanel].
-  float* const sums_;     // [head_size, kPanel].
-  float* const scores_;   // [kKeyBlock, kPanel].
-  float* const largest_;
-  float* const total_;
-  bool started_ = false;
-};
-
-void AttendTile(const AttentionTile& tile) {
-  RunningAttention attention(tile);
-  attention.AddKeys(tile.begin, tile.end);
-  if (tile.end - tile.begin < tile.keys && attention.HiddenKeysCount()) {
-    attention.AddKeys(0, tile.begin);
-    attention.AddKeys(tile.end, tile.keys);
-  }
-  attention.Finish();
-}
-
 void StepLstmRows(const LstmStep& step) {
   const int64_t panels = DivideUp(step.units, kVector);
   const int64_t pitch = panels * kVector;
@@ -304,7 +173,6 @@ HWY_EXPORT(ActivateRun);
 HWY_EXPORT(TransposeMatrix);
 HWY_EXPORT(QuantizeOneRow);
 HWY_EXPORT(DequantizeTile);
-HWY_EXPORT(AttendTile);
 HWY_EXPORT(StepLstmRows);
 
 void Activate(Activation activation, const float* from, float* to, int64_t count) {
@@ -321,8 +189,6 @@ RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count) {
 }
 
 void Dequantize(const IntegerProducts& products) { KILN_DISPATCH(DequantizeTile)(products); }
-
-void Attend(const AttentionTile& tile) { KILN_DISPATCH(AttendTile)(tile); }
 
 void StepLstm(const LstmStep& step) { KILN_DISPATCH(StepLstmRows)(step); }
 

@@ -1,4 +1,4 @@
-// Arithmetic on vectors, for kernels.cc. Highway includes this once for each instruction set.
+// Arithmetic on vectors of floats. Highway includes this once for each instruction set.
 
 #if defined(KILN_DENSE_VECTOR_MATH) == defined(HWY_TARGET_TOGGLE)
 #ifdef KILN_DENSE_VECTOR_MATH
@@ -25,6 +25,16 @@ inline constexpr int64_t kLanes = hn::MaxLanes(kTag);
 inline constexpr float kLog2E = std::numbers::log2e_v<float>;
 
 HWY_INLINE Floats All(float value) { return hn::Set(kTag, value); }
+
+// These two take a whole vector if so many are `left`.
+HWY_INLINE Floats LoadUpTo(const float* from, int64_t left) {
+  return HWY_LIKELY(left >= kLanes) ? hn::LoadU(kTag, from) : hn::LoadN(kTag, from, left);
+}
+
+HWY_INLINE void StoreUpTo(Floats values, float* to, int64_t left) {
+  if (HWY_LIKELY(left >= kLanes)) return hn::StoreU(values, kTag, to);
+  hn::StoreN(values, kTag, to, left);
+}
 
 // The coefficients go from the highest power down.
 template <typename... Rest>
