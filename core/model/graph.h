@@ -27,6 +27,9 @@ struct LoadOptions {
   RecordLimits record_limits;
   // Whether the planner's passes rewrite the graph.
   bool passes = true;
+  // Whether to refuse a manifest that can be read in two ways. Otherwise that is a warning, so that
+  // a stored version goes on loading.
+  bool strict = false;
 };
 
 // Thread-safe. It keeps no part of the record.
