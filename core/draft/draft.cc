@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/draft/chain.h"
 #include "core/draft/config.h"
-#include "core/draft/hugging_face.h"
+#include "core/draft/hugging_face/registry.h"
 #include "core/draft/writer.h"
 #include "core/record/read.h"
 #include "core/tensor/text.h"

@@ -1,4 +1,4 @@
-#include "core/draft/hugging_face.h"
+#include "core/draft/hugging_face/registry.h"
 
 #include <algorithm>
 #include <utility>

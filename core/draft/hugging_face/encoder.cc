@@ -7,7 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "core/draft/hugging_face.h"
+#include "core/draft/hugging_face/registry.h"
 #include "core/tensor/text.h"
 
 namespace kiln {

@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "core/draft/hugging_face.h"
+#include "core/draft/hugging_face/registry.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
