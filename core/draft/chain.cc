@@ -1,6 +1,7 @@
 #include "core/draft/chain.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <optional>
 #include <span>
@@ -8,13 +9,16 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "core/draft/example_roles.h"
 #include "core/draft/image_size.h"
 #include "core/draft/layer_op.h"
 #include "core/draft/layers.h"
+#include "core/draft/linear_layouts.h"
 #include "core/draft/order.h"
 
 namespace kiln {
@@ -49,11 +53,12 @@ bool IsPositionTable(const Layer& layer) {
 
 class Chain {
  public:
-  Chain(std::vector<Layer> layers, Origin origin, std::string activation, ManifestWriter& writer)
+  Chain(std::vector<Layer> layers, Origin origin, std::string activation,
+        std::optional<ExampleRoles> example, ManifestWriter& writer)
       : waiting_(std::move(layers)),
         origin_(std::move(origin)),
         activation_(std::move(activation)),
-        image_(GuessImageSize(waiting_)),
+        example_(std::move(example)),
         writer_(writer) {}
 
   // Returns the layers that found no place.
@@ -72,7 +77,7 @@ class Chain {
         ++index;
       }
     }
-    writer_.Output("y");
+    writer_.Output(example_ ? example_->output : "y");
     return {rest.begin(), rest.end()};
   }
 
@@ -91,15 +96,58 @@ class Chain {
     } else {
       form_ = later == Form::kRow || later == Form::kImage ? Form::kRow : Form::kSequence;
     }
-    const int64_t side = image_ ? image_->side : -1;
+    if (example_) return WriteInputLike(*example_->x);
+    image_ = GuessImageSize(waiting_, std::nullopt);
+    const std::array<int64_t, 2> sides = image_ ? image_->sides : std::array<int64_t, 2>{-1, -1};
     std::vector<ManifestWriter::Axis> axes = {{-1, "batch"}, {width_}};
     if (form_ == Form::kSequence) axes.insert(axes.begin() + 1, {-1, "length"});
     if (form_ == Form::kSignal) axes.push_back({-1, "length"});
-    if (form_ == Form::kImage) axes.insert(axes.end(), 2, {side});
+    if (form_ == Form::kImage) axes.insert(axes.end(), {{sides[0]}, {sides[1]}});
     writer_.Assume(image_ ? "the input's shape. This size leads to the width of the first linear "
                             "layer, with the padding and the pools below."
                           : "the input's shape.");
     writer_.Input("x", DType::kFp32, axes);
+  }
+
+  // Declares the example's sizes, and brings its axes into the form that the first layer reads.
+  void WriteInputLike(const RecordTensor& x) {
+    Shape shape = x.tensor.shape();
+    const size_t rank = shape.size();
+    const size_t wanted = form_ == Form::kImage ? 4 : 3;
+    std::string op;
+    if (!IsChannelsFirst(form_)) {
+      if (rank > 2 && shape.back() != width_) op = "flatten {}";
+      form_ = rank == 3 && op.empty() ? Form::kSequence : Form::kRow;
+    } else if (rank == wanted - 1) {
+      op = "unsqueeze { dim: 1 }";
+    } else if (rank == wanted && shape[1] != width_ && shape.back() == width_) {
+      op = rank == 4 ? "permute { axes: [0, 3, 1, 2] }" : "transpose { dims: [1, 2] }";
+    }
+    std::vector<ManifestWriter::Axis> axes = {{-1, "batch"}};
+    for (size_t axis = 1; axis < rank; ++axis) axes.push_back({shape[axis]});
+    const bool flattens = std::ranges::count(waiting_, Layer::Kind::kLinear, &Layer::kind) > 0;
+    if (form_ == Form::kSequence) axes[1] = {-1, "length"};
+    if (form_ == Form::kSignal && op.empty() && !flattens) axes.back() = {-1, "length"};
+    if (op.starts_with("permute")) shape.pop_back();
+    if (form_ == Form::kImage) {
+      image_ = GuessImageSize(waiting_, std::array{shape[shape.size() - 2], shape.back()});
+    }
+    writer_.Assume("that the input is not scaled, and which of the example's sizes may vary.");
+    writer_.Input(x.path, DType::kFp32, axes);
+    if (!op.empty()) WriteGuess("how the input reaches the first layer.", std::move(op));
+  }
+
+  // Declares the next input of token ids, and returns its name.
+  std::string WriteIds(const Layer& table) {
+    const size_t index = ids_.size();
+    const bool given = example_ && index < example_->ids.size();
+    ids_.push_back(given        ? example_->ids[index]->path
+                   : index == 0 ? "tokens"
+                                : absl::StrCat("tokens", index + 1));
+    writer_.Assume(absl::StrCat("the shape of this input, whose ids are below ", table.in, "."));
+    writer_.Input(ids_.back(), given ? example_->ids[index]->tensor.dtype() : DType::kInt64,
+                  {{-1, "batch"}, {-1, "length"}});
+    return ids_.back();
   }
 
   // Tables of one width are added, unless the next layer reads them side by side.
@@ -124,15 +172,12 @@ class Chain {
 
   void WriteEmbedding(const Layer& table, int64_t index, bool joined) {
     const std::string before = index == 0 ? "" : writer_.Latest(absl::StrCat("embedded", index));
-    std::string ids = index == 0 ? "tokens" : absl::StrCat("tokens", index + 1);
     ManifestWriter::Node node = {"", table.path, "embedding {}"};
     if (index > 0 && !joined && (IsPositionTable(table) || origin_.positional)) {
       writer_.Assume("that the next table is of positions, which count from 0.");
-      writer_.Add({"", "", "positions {}", {{"x", "tokens"}}});
+      writer_.Add({"", "", "positions {}", {{"x", ids_.front()}}});
     } else {
-      writer_.Assume(absl::StrCat("the shape of this input, whose ids are below ", table.in, "."));
-      writer_.Input(ids, DType::kInt64, {{-1, "batch"}, {-1, "length"}});
-      node.inputs.emplace_back("x", std::move(ids));
+      node.inputs.emplace_back("x", WriteIds(table));
     }
     WriteNode(OpFor(table, origin_), std::move(node));
     if (index == 0) return;
@@ -234,29 +279,45 @@ class Chain {
   void WriteLayer(const Layer& layer) {
     using enum Layer::Kind;
     ManifestWriter::Node node = {.weights = layer.path};
-    const bool attends = layer.kind == kAttention || layer.kind == kEncoder;
-    if (attends && !std::exchange(masked_, true)) {
-      writer_.Assume("a mask, which is true where a sequence is padded.");
-      writer_.Input("mask_pad", DType::kBool, {{-1, "batch"}, {-1, "length"}});
+    if ((layer.kind == kAttention || layer.kind == kEncoder) && (!example_ || example_->mask)) {
+      const std::string mask = example_ ? example_->mask->path : "mask_pad";
+      if (!std::exchange(masked_, true)) {
+        writer_.Assume("a mask, which is true where a sequence is padded.");
+        writer_.Input(mask, DType::kBool, {{-1, "batch"}, {-1, "length"}});
+      }
+      node.inputs.emplace_back("mask_pad", mask);
     }
-    if (attends) node.inputs.emplace_back("mask_pad", "mask_pad");
     if (!layer.is_norm()) {
       WriteBetween(layer);
       writer_.Section("");
       last_ = layer.kind;
     }
     WriteReshaping(layer);
+    width_ = layer.out;
+    if (!layer.outer_path.empty()) return WriteSwiGlu(layer);
     // Along a sequence, a convolution must keep the length that its mask and its tags have.
     const bool padded = layer.kind == kConv1d || (image_ && image_->padded);
     WriteNode(OpFor(layer, origin_, {form_ == Form::kSequence, padded}), std::move(node));
-    width_ = layer.out;
+  }
+
+  void WriteSwiGlu(const Layer& layer) {
+    const std::string x = writer_.Latest(absl::StrCat("swiglu", ++swiglus_, ".x"));
+    const std::string gate = absl::StrCat("swiglu", swiglus_, ".gate");
+    const LayerOp op = OpFor(layer, origin_);
+    writer_.Comment("SwiGlu: silu(linear_inner(x)) * linear_outer(x).");
+    WriteNode(op, {.weights = layer.path});
+    writer_.Add({gate, "", "silu {}"});
+    writer_.Add({"", layer.outer_path, op.text, {{"x", x}}});
+    writer_.Add({"", "", "mul {}", {{"other", gate}}});
+    last_ = Layer::Kind::kOther;
   }
 
   std::vector<Layer> waiting_;
   const Origin origin_;
   const std::string activation_;
-  const std::optional<ImageSize> image_;
+  const std::optional<ExampleRoles> example_;
   ManifestWriter& writer_;
+  std::optional<ImageSize> image_;
 
   // Of the latest value.
   Form form_ = Form::kRow;
@@ -264,6 +325,9 @@ class Chain {
   // The latest layer that is not a norm.
   Layer::Kind last_ = Layer::Kind::kOther;
   bool masked_ = false;
+  // The names of the inputs of token ids.
+  std::vector<std::string> ids_;
+  int swiglus_ = 0;
 };
 
 Origin OriginOf(const Record& record, const Config& config) {
@@ -277,34 +341,6 @@ Origin OriginOf(const Record& record, const Config& config) {
   return origin;
 }
 
-// A safetensors file may follow either Burn or PyTorch, and does not say which.
-void ChooseLayout(const Record& record, std::vector<Layer>& layers, Origin& origin,
-                  ManifestWriter& writer) {
-  const auto ends_with = [&](std::string_view ending) {
-    return std::ranges::any_of(
-        record.tensors(), [&](const RecordTensor& entry) { return entry.path.ends_with(ending); });
-  };
-  const bool as_pytorch = std::ranges::any_of(layers, &Layer::transposed);
-  const bool as_burn = std::ranges::any_of(layers, [](const Layer& layer) {
-    return layer.kind == Layer::Kind::kLinear && layer.bias && !layer.transposed &&
-           layer.in != layer.out;
-  });
-  const bool renamed = !ends_with("gamma") &&
-                       (ends_with("norm_1.weight") || std::ranges::any_of(layers, &Layer::is_norm));
-  origin.pytorch = !as_burn && (as_pytorch || renamed || record.burn_version().empty());
-  writer.SetLayout(origin.pytorch ? "PYTORCH" : "BURN");
-  if (!as_burn && !as_pytorch) {
-    writer.Assume(
-        "the layout above. A linear layer's weight is [in, out] in BURN's, and [out, in] "
-        "in PYTORCH's.");
-  }
-  for (Layer& layer : layers) {
-    if (origin.pytorch && layer.kind == Layer::Kind::kLinear && !layer.transposed) {
-      std::swap(layer.in, layer.out);
-    }
-  }
-}
-
 void WriteLeftOut(const std::vector<Layer>& unplaced, const std::vector<Layer>& unknown,
                   const Origin& origin, ManifestWriter& writer) {
   if (!unplaced.empty() || !unknown.empty()) writer.Section("");
@@ -314,6 +350,8 @@ void WriteLeftOut(const std::vector<Layer>& unplaced, const std::vector<Layer>& 
                         : absl::StrCat(layer.name, ", from a width of ", layer.in, " to ",
                                        layer.out, ", does not follow from the layers above."),
                     {"", layer.path, OpFor(layer, origin).text});
+    if (layer.outer_path.empty()) continue;
+    writer.LeaveOut("its linear_outer.", {"", layer.outer_path, OpFor(layer, origin).text});
   }
   for (const Layer& layer : unknown) {
     writer.LeaveOut(absl::StrCat(layer.path, " (", layer.name, "). Add what it does by hand."), {});
@@ -323,7 +361,7 @@ void WriteLeftOut(const std::vector<Layer>& unplaced, const std::vector<Layer>& 
 }  // namespace
 
 absl::StatusOr<std::string> WriteChain(const Record& record, const Config& config,
-                                       ManifestWriter& writer) {
+                                       const Record* example, ManifestWriter& writer) {
   std::vector<Layer> layers;
   std::vector<Layer> unknown;
   for (Layer& layer : FindLayers(record)) {
@@ -344,7 +382,8 @@ absl::StatusOr<std::string> WriteChain(const Record& record, const Config& confi
   writer.Introduce(absl::StrCat(
       "Drafted by kiln init, from ", summary,
       ". A record holds weights, but no forward function and no settings. Compare each line that "
-      "is marked with your model's code: a wrong guess still loads, and gives plausible numbers."));
+      "is marked with your model's code, and correct it. Then give an example, or delete `draft: "
+      "true`: until then the model does not load."));
   if (record.positional()) {
     writer.Introduce(
         "This record has no names, so `weights` is the position of a layer's first tensor.");
@@ -355,10 +394,14 @@ absl::StatusOr<std::string> WriteChain(const Record& record, const Config& confi
         alphabetical ? "kinds and names" : "fields",
         " and their sizes. Nothing shows a residual connection, or a scaling of the input."));
   }
-  if (alphabetical) ChooseLayout(record, layers, origin, writer);
+  ChooseLayouts(record, layers, origin, writer);
+  layers = OrderLayers(std::move(layers), alphabetical);
+  std::optional<ExampleRoles> roles;
+  if (example != nullptr) {
+    ABSL_ASSIGN_OR_RETURN(roles, FindExampleRoles(*example, layers.front()));
+  }
   const std::vector<Layer> unplaced =
-      Chain(OrderLayers(std::move(layers), alphabetical), origin, FindActivation(record), writer)
-          .Write();
+      Chain(std::move(layers), origin, FindActivation(record), std::move(roles), writer).Write();
   WriteLeftOut(unplaced, unknown, origin, writer);
   return summary;
 }

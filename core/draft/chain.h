@@ -13,8 +13,9 @@
 namespace kiln {
 
 // Returns a few words for what it found. A layer that follows from none before it is left out, so
-// that the rest loads. `config` is whatever the user saved beside the record.
+// that the rest loads. `config` is whatever the user saved beside the record. `example`, unless it
+// is null, gives the names and sizes of the inputs and the output.
 absl::StatusOr<std::string> WriteChain(const Record& record, const Config& config,
-                                       ManifestWriter& writer);
+                                       const Record* example, ManifestWriter& writer);
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #include "core/draft/draft.h"
 
 #include <algorithm>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -30,13 +31,15 @@ bool IsThere(const fs::path& path) {
 }
 
 // In the order of their names.
-absl::StatusOr<std::vector<fs::path>> RecordsIn(const fs::path& folder) {
+absl::StatusOr<std::vector<fs::path>> RecordsIn(const fs::path& folder, const fs::path& example) {
   std::vector<fs::path> records;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const fs::path& file = entry->path();
-    if (!file.filename().native().starts_with('.') && LooksLikeRecord(file)) {
+    std::error_code absent;
+    if (!file.filename().native().starts_with('.') && LooksLikeRecord(file) &&
+        !fs::equivalent(file, example, absent)) {
       records.push_back(file);
     }
   }
@@ -55,8 +58,9 @@ absl::Status NoHuggingFaceRecord(const fs::path& folder) {
   return absl::InvalidArgumentError(absl::StrCat(Printable(folder.native()), ": ", cause));
 }
 
-absl::StatusOr<fs::path> ChooseRecord(const fs::path& folder, const Config& config) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> records, RecordsIn(folder));
+absl::StatusOr<fs::path> ChooseRecord(const fs::path& folder, const Config& config,
+                                      const fs::path& example) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> records, RecordsIn(folder, example));
   if (IsHuggingFaceConfig(config)) {
     if (IsThere(folder / kHuggingFaceRecord)) return folder / kHuggingFaceRecord;
     const auto is_safetensors = [](const fs::path& file) {
@@ -78,9 +82,19 @@ absl::StatusOr<fs::path> ChooseRecord(const fs::path& folder, const Config& conf
                                          ListNames({names.begin(), names.end()})));
 }
 
+absl::StatusOr<Record> ReadExample(const fs::path& file, const fs::path& record) {
+  ABSL_ASSIGN_OR_RETURN(Record example, ReadRecord(file));
+  const bool clashes = file.filename() == record.filename();
+  if (example.format() == RecordFormat::kSafetensors && !clashes) return example;
+  return absl::InvalidArgumentError(
+      absl::StrCat(Printable(file.native()), ": an example ",
+                   clashes ? "needs another name than the record's" : "must be safetensors"));
+}
+
 }  // namespace
 
-absl::StatusOr<Draft> DraftManifest(const fs::path& path, DType precision) {
+absl::StatusOr<Draft> DraftManifest(const fs::path& path, DType precision,
+                                    const fs::path& example_file) {
   std::error_code error;
   const bool is_folder = fs::is_directory(path, error);
   if (error) return absl::ErrnoToStatus(error.value(), Printable(path.native()));
@@ -90,13 +104,18 @@ absl::StatusOr<Draft> DraftManifest(const fs::path& path, DType precision) {
 
   Draft draft = {.record = path};
   if (is_folder || path.filename() == kConfigFile) {
-    const absl::StatusOr<fs::path> chosen = ChooseRecord(folder, config);
+    const absl::StatusOr<fs::path> chosen = ChooseRecord(folder, config, example_file);
     if (!chosen.ok()) return read.ok() ? chosen.status() : read.status();
     draft.record = *chosen;
   }
   ABSL_ASSIGN_OR_RETURN(const Record record, ReadRecord(draft.record));
 
   ManifestWriter writer;
+  std::optional<Record> example;
+  if (!example_file.empty()) {
+    ABSL_ASSIGN_OR_RETURN(example, ReadExample(example_file, draft.record));
+    writer.SetExample(example_file.filename().native());
+  }
   // Beside a record of Burn's, a config is only a hint, even one that was copied from the Hub.
   const bool foreign =
       record.format() == RecordFormat::kSafetensors && record.burn_version().empty();
@@ -108,7 +127,8 @@ absl::StatusOr<Draft> DraftManifest(const fs::path& path, DType precision) {
     writer.Introduce(
         absl::StrCat("Written by kiln init, from a Hugging Face folder: ", draft.summary, "."));
   } else {
-    const absl::StatusOr<std::string> summary = WriteChain(record, config, writer);
+    const absl::StatusOr<std::string> summary =
+        WriteChain(record, config, example ? &*example : nullptr, writer);
     if (!summary.ok()) return About(Printable(draft.record.native()), summary.status());
     draft.summary = *summary;
   }

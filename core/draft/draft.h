@@ -23,8 +23,10 @@ struct Draft {
 
 // `path` is a record, or a folder that holds one. A Hugging Face model's config.json tells all that
 // its manifest needs, so nothing in it is assumed; an architecture or an option that Kiln lacks is
-// UNIMPLEMENTED, by name.
+// UNIMPLEMENTED, by name. `example`, unless it is empty, is a safetensors file that the manifest is
+// to name as its example, and that gives a draft the sizes of its inputs.
 absl::StatusOr<Draft> DraftManifest(const std::filesystem::path& path,
-                                    DType precision = DType::kFp32);
+                                    DType precision = DType::kFp32,
+                                    const std::filesystem::path& example = {});
 
 }  // namespace kiln

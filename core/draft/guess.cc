@@ -78,8 +78,8 @@ size_t CountLikeVectors(std::span<const RecordTensor> tensors, size_t most) {
 }
 
 bool CouldBeBias(const Shape& weight, int64_t length) {
-  if (weight.size() == 2) return length == weight[1];
   if (length == weight[0]) return true;
+  if (weight.size() == 2) return length == weight[1];
   const int64_t groups = weight[1] == 0 ? 0 : length / weight[1];
   return groups > 0 && length == groups * weight[1] && weight[0] % groups == 0;
 }

@@ -9,7 +9,7 @@ namespace {
 int64_t CellsAfter(const std::vector<const Layer*>& convolutions, const ImageSize& size) {
   int64_t cells = 1;
   for (const int axis : {2, 3}) {
-    int64_t side = size.side;
+    int64_t side = size.sides[axis - 2];
     for (const Layer* layer : convolutions) {
       const int64_t lost = layer->shape[axis] - 1;
       side -= size.padded ? lost % 2 : lost;
@@ -23,7 +23,8 @@ int64_t CellsAfter(const std::vector<const Layer*>& convolutions, const ImageSiz
 
 }  // namespace
 
-std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers) {
+std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers,
+                                        std::optional<std::array<int64_t, 2>> known) {
   std::vector<const Layer*> convolutions;
   for (; !layers.empty(); layers = layers.subspan(1)) {
     if (layers[0].kind == Layer::Kind::kConv2d) {
@@ -40,7 +41,7 @@ std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers) {
   for (const int64_t side : {28, 32, 64, 224, 128, 256, 96, 48, 16, 8}) {
     for (const ImageSize::Pools pools : {kAfterEach, kAfterLast, kNone}) {
       for (const bool padded : {false, true}) {
-        const ImageSize size = {side, padded, pools};
+        const ImageSize size = {known.value_or(std::array{side, side}), padded, pools};
         if (CellsAfter(convolutions, size) * channels == layers[0].in) return size;
       }
     }

@@ -72,7 +72,7 @@ class OpBuilder {
         return Finish("rms_norm");
       case kGroupNorm:
         Guess("num_groups", LargestDivisor(layer_.in, std::clamp<int64_t>(layer_.in / 2, 1, 32)));
-        if (origin_.minor < 12) Remark(12, "computed the variance wrongly, which Kiln does not");
+        if (origin_.minor < 12) Remark(12, "took the mean of sqrt(x) for the variance");
         [[fallthrough]];
       case kInstanceNorm:
         Epsilon(17);
@@ -104,7 +104,13 @@ class OpBuilder {
 
   void Weights() {
     Bias();
-    if (layer_.transposed && !origin_.pytorch) attributes_.emplace_back("layout: PYTORCH");
+    if (layer_.doubtful_layout) {
+      Set("layout", layer_.transposed ? "PYTORCH" : "BURN");
+      assumed_.emplace_back(
+          "the layout, which is PYTORCH for LinearLayout::Col and BURN for LinearLayout::Row");
+    } else if (layer_.transposed && !origin_.pytorch) {
+      Set("layout", "PYTORCH");
+    }
   }
 
   void Convolution(bool padded) {
@@ -148,14 +154,10 @@ class OpBuilder {
     };
     flag("quiet_softmax");
     Guess("causal", "false");
-    if (origin_.minor < 20 && (config.Flag("quiet_softmax") || !config.Has("quiet_softmax"))) {
-      Remark(20, "had a quiet softmax with other numbers, which Kiln does not compute");
-    }
     if (layer_.kind == Layer::Kind::kAttention) return Bias();
 
     flag("norm_first");
     if (origin_.positional) Set("n_layers", layer_.depth);
-    if (origin_.minor < 12) Remark(12, "had another norm_first, which Kiln does not compute");
     OldFormula(14);
     // These two were fixed until Burn 0.21.
     if (origin_.minor < 21) return;

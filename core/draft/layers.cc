@@ -122,9 +122,27 @@ class NamedLayers {
     return layer;
   }
 
+  // A feed-forward has the same two fields, but its second layer undoes the first one's shape, and
+  // it has biases and a field for its dropout.
+  std::optional<Layer> SwiGlu(const RecordNode& node, const std::string& path) const {
+    const std::optional<Shape> shape = Matrix(path, "linear_inner");
+    if (!shape || shape != Matrix(path, "linear_outer") || node.children().size() != 2) return {};
+    const Tensor* bias = At(path, "linear_inner.bias");
+    const bool doubtful = StoresOnlyPaths(record_.format()) && (*shape)[0] == (*shape)[1];
+    if (doubtful && bias != nullptr) return std::nullopt;
+    Layer layer = SimpleLayer(JoinPath(path, "linear_inner"), "Linear",
+                              *At(path, "linear_inner.weight"), bias);
+    layer.name = doubtful ? "SwiGlu or PositionWiseFeedForward" : "SwiGlu";
+    layer.doubtful = doubtful;
+    layer.outer_path = JoinPath(path, "linear_outer");
+    return layer;
+  }
+
   // Whether `node` was one layer.
   bool TakeWhole(const RecordNode& node, const std::string& path) {
-    if (std::optional<Layer> layer = Composite(node, path)) {
+    std::optional<Layer> layer = Composite(node, path);
+    if (!layer) layer = SwiGlu(node, path);
+    if (layer) {
       layers_.push_back(*std::move(layer));
       return true;
     }
@@ -209,6 +227,24 @@ std::optional<std::pair<Layer, size_t>> CompositeAtFront(Tensors tensors) {
   return std::nullopt;
 }
 
+// Without names, a SwiGlu is two linear layers of which the second cannot read the first.
+std::vector<Layer> PairSwiGlus(std::vector<Layer> layers) {
+  std::vector<Layer> paired;
+  for (Layer& layer : layers) {
+    Layer* last = paired.empty() ? nullptr : &paired.back();
+    if (last != nullptr && last->kind == Kind::kLinear && layer.kind == Kind::kLinear &&
+        last->outer_path.empty() && last->shape == layer.shape && last->bias == layer.bias &&
+        layer.in != layer.out) {
+      last->name = "SwiGlu";
+      last->doubtful = false;
+      last->outer_path = layer.path;
+    } else {
+      paired.push_back(std::move(layer));
+    }
+  }
+  return paired;
+}
+
 std::vector<Layer> PositionalLayers(Tensors tensors) {
   std::vector<Layer> layers;
   while (!tensors.empty()) {
@@ -235,7 +271,7 @@ std::vector<Layer> PositionalLayers(Tensors tensors) {
     layer.kind = Kind::kEmbedding;
     width = layer.out;
   }
-  return layers;
+  return PairSwiGlus(std::move(layers));
 }
 
 std::string ActivationUnder(const Record& record, const RecordNode& node) {

@@ -46,6 +46,9 @@ struct Layer {
   bool bias = true;
   // A linear layer's weight is [out, in].
   bool transposed = false;
+  bool doubtful_layout = false;
+  // For a SwiGlu, which gives silu(this linear layer) * another: the other's `weights`.
+  std::string outer_path;
   int64_t groups = 1;
   // An encoder's number of layers.
   int64_t depth = 0;

@@ -155,6 +155,8 @@ std::vector<std::string_view> ManifestWriter::paths() const {
 
 std::string ManifestWriter::Text(std::string_view record, DType precision) const {
   std::string text = absl::StrCat(introduction_, "format: 1\nrecord: ", Literal(record), "\n");
+  if (assumed_ + left_out_ > 0) text += "draft: true\n";
+  if (!example_.empty()) absl::StrAppend(&text, "example: ", Literal(example_), "\n");
   if (!layout_.empty()) absl::StrAppend(&text, "layout: ", layout_, "\n");
   absl::StrAppend(&text, "precision: ", Name(precision), "  # FP32, BF16 or INT8\n\n", inputs_,
                   outputs_);

@@ -36,9 +36,11 @@ class ManifestWriter {
   // A comment at the top of the file.
   void Introduce(std::string_view text);
   void SetLayout(std::string_view layout) { layout_ = layout; }
+  void SetExample(std::string_view file) { example_ = file; }
 
   // A comment goes before the input, output or node that is added next.
   void Comment(std::string_view text);
+  // This and LeaveOut() make the manifest a draft.
   void Assume(std::string_view text);
   // A comment after an empty line.
   void Section(std::string_view text);
@@ -69,6 +71,7 @@ class ManifestWriter {
 
   std::string introduction_;
   std::string layout_;
+  std::string example_;
   std::string inputs_;
   std::string first_input_;
   std::string outputs_;

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 SAFETENSORS_TYPES = {
+    "bool": "BOOL",
+    "int32": "I32",
     "float16": "F16",
     "float32": "F32",
     "float64": "F64",

@@ -1,0 +1,126 @@
+#include "client/cli/init_files.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <fstream>
+#include <iterator>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "core/record/output.h"
+#include "core/record/read.h"
+#include "core/tensor/text.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Other files, such as the same weights in another format, may be many times the record's size.
+bool DescribesModel(const fs::path& file) {
+  // A SentencePiece tokenizer is a .model or an .spm.
+  constexpr std::array<std::string_view, 3> kTokenizers = {".model", ".spm", ".tiktoken"};
+  constexpr std::array<std::string_view, 6> kTexts = {".json", ".txt",   ".csv",
+                                                      ".tsv",  ".codes", ""};
+  constexpr std::array<std::string_view, 12> kWords = {"config", "modules", "token",   "vocab",
+                                                       "merges", "bpe",     "label",   "class",
+                                                       "dict",   "synset",  "categor", "tags"};
+  const std::string extension = file.extension();
+  const std::string stem = absl::AsciiStrToLower(file.stem().native());
+  const auto in_stem = [&](std::string_view word) { return absl::StrContains(stem, word); };
+  return std::ranges::count(kTokenizers, extension) > 0 ||
+         (std::ranges::count(kTexts, extension) > 0 && std::ranges::any_of(kWords, in_stem) &&
+          !LooksLikeRecord(file));
+}
+
+// sentence-transformers keeps a module's settings in a folder such as 1_Pooling.
+bool IsPartOfModel(const fs::path& folder) {
+  const std::string name = folder.filename();
+  const size_t digits = name.find_first_not_of("0123456789");
+  return name == "tokenizer" || (digits > 0 && digits != std::string::npos && name[digits] == '_');
+}
+
+absl::Status AddDescriptions(const fs::path& folder, const fs::path& within, Copies& copies) {
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const fs::path name = entry->path().filename();
+    if (name.native().starts_with('.')) continue;
+    std::error_code dangling;
+    if (entry->is_directory(dangling) && within.empty() && IsPartOfModel(name)) {
+      ABSL_RETURN_IF_ERROR(AddDescriptions(entry->path(), name, copies));
+    } else if (entry->is_regular_file(dangling) && DescribesModel(entry->path())) {
+      copies[within / name] = entry->path();
+    }
+  }
+  return error ? absl::ErrnoToStatus(error.value(), Printable(folder.native())) : absl::OkStatus();
+}
+
+bool HaveSameBytes(const fs::path& a, const fs::path& b) {
+  std::error_code absent;
+  if (fs::equivalent(a, b, absent)) return true;
+  if (!fs::is_regular_file(b, absent)) return false;
+  std::ifstream first(a, std::ios::binary);
+  std::ifstream second(b, std::ios::binary);
+  using Bytes = std::istreambuf_iterator<char>;
+  return first && second && std::equal(Bytes(first), Bytes(), Bytes(second), Bytes());
+}
+
+absl::Status CheckAbsent(const fs::path& file) {
+  if (std::error_code absent; !fs::exists(fs::symlink_status(file, absent)))
+    return absl::OkStatus();
+  return absl::AlreadyExistsError(Printable(file.native()) + " exists; --force replaces it");
+}
+
+absl::Status WriteInFolder(const fs::path& file, bool force, ByteSource content) {
+  std::error_code error;
+  if (file.has_parent_path()) fs::create_directories(file.parent_path(), error);
+  if (error) return absl::ErrnoToStatus(error.value(), Printable(file.parent_path().native()));
+  return About(Printable(file.native()), WriteAtomically(file, force, content));
+}
+
+absl::Status CopyBytes(const fs::path& from, ByteSink sink) {
+  std::ifstream source(from, std::ios::binary);
+  std::vector<char> piece(1 << 20);
+  while (source.read(piece.data(), std::ssize(piece)).gcount() > 0) {
+    ABSL_RETURN_IF_ERROR(sink({piece.data(), static_cast<size_t>(source.gcount())}));
+  }
+  return source.eof() ? absl::OkStatus() : absl::ErrnoToStatus(errno, Printable(from.native()));
+}
+
+}  // namespace
+
+absl::StatusOr<Copies> FilesOfModel(const fs::path& record) {
+  Copies copies = {{record.filename(), record}};
+  ABSL_RETURN_IF_ERROR(
+      AddDescriptions(record.has_parent_path() ? record.parent_path() : ".", "", copies));
+  return copies;
+}
+
+absl::Status WriteModelFolder(const fs::path& folder, const Copies& copies,
+                              std::string_view manifest, bool force) {
+  const fs::path manifest_file = folder / "model.pbtxt";
+  if (!force) {
+    ABSL_RETURN_IF_ERROR(CheckAbsent(manifest_file));
+  }
+  Copies needed;
+  for (const auto& [name, source] : copies) {
+    if (HaveSameBytes(source, folder / name)) continue;
+    if (!force) {
+      ABSL_RETURN_IF_ERROR(CheckAbsent(folder / name));
+    }
+    needed[name] = source;
+  }
+  for (const auto& [name, source] : needed) {
+    ABSL_RETURN_IF_ERROR(WriteInFolder(folder / name, force,
+                                       [&](ByteSink sink) { return CopyBytes(source, sink); }));
+  }
+  return WriteInFolder(manifest_file, force, [&](ByteSink sink) { return sink(manifest); });
+}
+
+}  // namespace kiln
