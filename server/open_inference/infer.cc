@@ -108,8 +108,8 @@ absl::Status Decode(grpc::ByteBuffer& body, const Limits& limits, Request& reque
 }
 
 // Outputs are always raw, as Triton's are: its clients can decode nothing else.
-absl::Cord EncodeResponse(const Request& request, const Response& response) {
-  ModelInferResponse message;
+absl::Cord EncodeResponse(const Request& request, const Response& response,
+                          ModelInferResponse message = {}) {
   message.set_id(request.id);
   if (!response.status.ok()) return message.SerializeAsCord();
   message.set_model_name(response.model->name);
@@ -140,7 +140,11 @@ grpc::ByteBuffer EncodeForStream(const Request& request, const Response& respons
   inference::ModelStreamInferResponse message;
   message.set_error_message(response.status.message());
   absl::Cord bytes = message.SerializeAsCord();
-  AppendField(message.kInferResponseFieldNumber, EncodeResponse(request, response), bytes);
+  // Each request has one response, and Triton's clients wait to be told that it was the last.
+  ModelInferResponse last;
+  (*last.mutable_parameters())["triton_final_response"].set_bool_param(true);
+  AppendField(message.kInferResponseFieldNumber, EncodeResponse(request, response, std::move(last)),
+              bytes);
   return AsByteBuffer(bytes);
 }
 

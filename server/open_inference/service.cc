@@ -4,6 +4,7 @@
 #include <optional>
 #include <ranges>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -51,7 +52,8 @@ absl::Status Answer(Backend& /*backend*/, const oip::ServerMetadataRequest& /*re
 // Not an error for an unknown model, since callers ask in a loop while they wait for one.
 absl::Status Answer(Backend& backend, const oip::ModelReadyRequest& request,
                     oip::ModelReadyResponse& response) {
-  response.set_ready(Find(backend, request).ok());
+  const absl::StatusOr<ModelHandle> model = Find(backend, request);
+  response.set_ready(model.ok() && (*model)->graph != nullptr);
   return absl::OkStatus();
 }
 
@@ -146,16 +148,24 @@ absl::Status CheckRepository(std::string_view name) {
 absl::Status Answer(Backend& backend, const oip::RepositoryIndexRequest& request,
                     oip::RepositoryIndexResponse& response) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
-  for (const auto& [name, versions] : backend.repository.List()) {
+  Repository::Table models = backend.repository.List();
+  if (backend.loader != nullptr && !request.ready()) {
+    const Repository::Versions waiting = {{0, {.error = absl::NotFoundError("not loaded")}}};
+    for (const ModelName& name : backend.loader->Names().value_or(std::vector<ModelName>())) {
+      models.try_emplace(name.text(), waiting);
+    }
+  }
+  for (const auto& [name, versions] : models) {
     for (const auto& [version, entry] : std::views::reverse(versions)) {
-      if (request.ready() && entry.model == nullptr) continue;
+      const bool runs = entry.model != nullptr && entry.model->graph != nullptr;
+      if (request.ready() && !runs) continue;
       oip::RepositoryIndexResponse::ModelIndex& index = *response.add_models();
       index.set_name(name);
       if (version > 0) index.set_version(absl::StrCat(version));
-      index.set_state(entry.model != nullptr ? "READY" : entry.loading ? "LOADING" : "UNAVAILABLE");
-      index.set_reason(entry.state() == v1::ModelSummary::UNLOADED
-                           ? "unloaded"
-                           : Printable(entry.error.message()));
+      index.set_state(runs ? "READY" : entry.loading ? "LOADING" : "UNAVAILABLE");
+      index.set_reason(Printable(entry.error.message()));
+      if (entry.state() == v1::ModelSummary::UNLOADED) index.set_reason("unloaded");
+      if (entry.model != nullptr && !runs) index.set_reason("it has no graph");
     }
   }
   return absl::OkStatus();

@@ -170,3 +170,34 @@ def test_readiness_follows_the_servers(operate, repository):
     assert stub.RepositoryIndex(oip.RepositoryIndexRequest(ready=True)).models == [shift]
     admin.unload("bad")
     assert stub.ServerReady(oip.ServerReadyRequest()).ready
+
+
+def test_every_reply_on_a_stream_says_that_it_is_its_requests_last(stub):
+    requests = [raw_request(), raw_request(model_name="absent"), raw_request()]
+    replies = stub.ModelStreamInfer(iter(requests), timeout=PATIENCE)
+    flags = [each.infer_response.parameters["triton_final_response"].bool_param for each in replies]
+    assert flags == [True] * 3
+
+
+def test_the_index_has_folders_that_are_not_loaded_and_only_what_runs_is_ready(operate, repository):
+    write_shift_model(repository / "bare", 1, manifest=None)
+    admin = operate()
+    write_shift_model(repository / "late/1", 1)
+    stub = open_inference_pb2_grpc.GRPCInferenceServiceStub(admin.server.channel)
+
+    def ready():
+        names = ("bare", "late", "shift")
+        asked = [name for name in names if stub.ModelReady(oip.ModelReadyRequest(name=name)).ready]
+        listed = stub.RepositoryIndex(oip.RepositoryIndexRequest(ready=True)).models
+        assert [model.name for model in listed] == asked
+        return asked
+
+    index = stub.RepositoryIndex(oip.RepositoryIndexRequest()).models
+    assert [(model.name, model.state, model.reason) for model in index] == [
+        ("bare", "UNAVAILABLE", "it has no graph"),
+        ("late", "UNAVAILABLE", "not loaded"),
+        ("shift", "READY", ""),
+    ]
+    assert ready() == ["shift"]
+    admin.load("late")
+    assert ready() == ["late", "shift"]
