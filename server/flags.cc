@@ -106,6 +106,8 @@ class Group {
 void AddFlags(CLI::App& app, Settings& settings) {
   Group serving(app, "Serving");
   serving.Path("--models", settings.models, "A repository, one model's folder, or one record");
+  serving.Switch("--check", settings.limits.check,
+                 "Load them and run their examples, without listening; exit with 1 on a failure");
   serving.Time("--poll-interval", settings.poll_interval, "How often to look there; 0 for never");
   serving.Add("--address", settings.address, "HOST:PORT or unix:PATH, for gRPC");
   serving.Add("--metrics-address", settings.metrics_address, "HOST:PORT for /metrics; '' for none");
@@ -196,6 +198,9 @@ std::variant<Settings, int> ParseFlags(int argc, const char* const* argv, const 
   try {
     app.parse(argc, argv);
     RefuseBadVariables(app);
+    if (settings.limits.check && settings.models.empty()) {
+      throw CLI::ValidationError("--check needs --models");
+    }
     if (settings.threads.per_request > settings.threads.total) {
       throw CLI::ValidationError(absl::StrCat("--threads-per-request is ",
                                               settings.threads.per_request, ", but --threads is ",

@@ -10,6 +10,7 @@
 #include <variant>
 
 #include "absl/log/log.h"
+#include "server/check.h"
 #include "server/flags.h"
 #include "server/log.h"
 #include "server/server.h"
@@ -38,6 +39,12 @@ void KeepFreedMemory(const kiln::Machine& machine) {
   mallopt(M_ARENA_MAX, std::max(1, static_cast<int>(arenas)));
 }
 
+int ExitCode(const absl::Status& status) {
+  if (status.ok()) return 0;
+  std::cerr << "kiln-server: " << status.message() << '\n';
+  return 1;
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -48,6 +55,8 @@ int main(int argc, char** argv) {
   KeepFreedMemory(settings.machine);
   kiln::StartLogging(settings.log_format);
 
+  if (settings.limits.check) return ExitCode(kiln::CheckModels(settings));
+
   std::signal(SIGPIPE, SIG_IGN);  // The reader of the log may go away.
   // Blocked before any thread starts, so that only sigwait() sees them.
   sigset_t stop;
@@ -57,10 +66,7 @@ int main(int argc, char** argv) {
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
   kiln::Server server(settings);
-  if (const absl::Status status = server.Start(); !status.ok()) {
-    std::cerr << "kiln-server: " << status.message() << '\n';
-    return 1;
-  }
+  if (const absl::Status status = server.Start(); !status.ok()) return ExitCode(status);
   int received = 0;
   sigwait(&stop, &received);
   LOG(INFO) << "stopping";

@@ -18,6 +18,7 @@ void Summarize(std::string_view name, int64_t version, const Repository::Entry& 
   summary.set_version(version);
   summary.set_state(entry.state());
   summary.set_error(Printable(entry.error.message()));
+  summary.set_warning(entry.warning);
   if (entry.model == nullptr) return;
   summary.set_has_graph(entry.model->graph != nullptr);
   summary.set_exposes_modules(entry.model->record.has_value());
@@ -63,6 +64,9 @@ absl::Status Describe(Backend& backend, const v1::DescribeRequest& request,
     if (request.plan()) model->graph->DescribeSteps(response);
   }
   for (const Warning& warning : model->warnings) response.add_warnings(warning.message);
+  for (const auto& [version, entry] : backend.repository.List(model->name)) {
+    if (!entry.warning.empty()) response.add_warnings(entry.warning);
+  }
   if (!model->record) return absl::OkStatus();
   for (const RecordTensor& tensor : model->record->tensors()) {
     DescribeTensor(tensor.path, tensor.tensor.spec(), *response.add_weights());
@@ -111,7 +115,8 @@ absl::Status SendExport(const Backend& backend, BlockingCall& call,
                         const v1::ExportRequest& request,
                         grpc::ServerWriter<v1::ExportResponse>& writer) {
   ABSL_ASSIGN_OR_RETURN(ModelHandle model, Find(backend, request));
-  const Export files(*std::exchange(model, nullptr));
+  ABSL_ASSIGN_OR_RETURN(const Export files, Export::Of(*model, request.subfolders()));
+  model = nullptr;
   v1::ExportResponse message;
   *message.mutable_header() = files.header();
   ABSL_RETURN_IF_ERROR(call.Write(writer, message));

@@ -56,6 +56,10 @@ void PrintSummaries(std::span<const v1::ModelSummary> models) {
                     Printable(model.error())});
   }
   PrintTable(rows);
+  for (const v1::ModelSummary& model : models) {
+    if (model.warning().empty()) continue;
+    std::cout << "warning: " << Printable(model.name() + ": " + model.warning()) << '\n';
+  }
 }
 
 void PrintPlan(const v1::DescribeResponse& model) {
@@ -100,31 +104,6 @@ absl::StatusOr<v1::Pin> ParsePin(std::string_view text) {
     pin.add_versions(version);
   }
   return pin;
-}
-
-// Appends `path` or, if it is a folder, the files directly in it that are not hidden.
-absl::Status AddFiles(const fs::path& path, std::vector<fs::path>& files) {
-  std::error_code error;
-  if (!fs::is_directory(path, error)) {
-    files.push_back(path);
-    return CheckExists(path);
-  }
-  std::vector<fs::path> found;
-  for (fs::directory_iterator entry(path, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code dangling;  // Reading it will say so.
-    if (!entry->path().filename().native().starts_with('.') && !entry->is_directory(dangling)) {
-      found.push_back(entry->path());
-    }
-  }
-  if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + path.native());
-  if (found.empty()) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        path.native(), " has no files directly in it; give the folder of one version"));
-  }
-  std::ranges::sort(found);
-  files.insert(files.end(), found.begin(), found.end());
-  return absl::OkStatus();
 }
 
 }  // namespace
@@ -179,8 +158,8 @@ absl::Status RunUnloadCommand(const Client& client, const RemoteArguments& argum
 }
 
 absl::Status RunUploadCommand(const Client& client, const RemoteArguments& arguments) {
-  std::vector<fs::path> files;
-  for (const std::string& path : arguments.paths) ABSL_RETURN_IF_ERROR(AddFiles(path, files));
+  const std::vector<fs::path> files(arguments.paths.begin(), arguments.paths.end());
+  for (const fs::path& path : files) ABSL_RETURN_IF_ERROR(CheckExists(path));
   std::optional<Progress> progress(std::in_place, "uploading");
   const auto show = [&](uint64_t done, uint64_t total) {
     progress->Show(done < total ? "uploading" : "the server is checking it", done, total);

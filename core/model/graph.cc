@@ -7,11 +7,13 @@
 
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "core/model/builder.h"
 #include "core/model/passes.h"
 #include "core/model/profile.h"
 #include "core/model/program.h"
 #include "core/model/signature.h"
+#include "core/model/size_proof.h"
 #include "kiln/v1/models.pb.h"
 
 namespace kiln {
@@ -78,6 +80,10 @@ absl::StatusOr<std::unique_ptr<const Graph>> Graph::Build(v1::Manifest manifest,
   parts.outputs = SpecsOf(network, network.outputs);
   parts.batching = FindBatching(parts.manifest, network, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.written, Program::Outline(network));
+  ABSL_RETURN_IF_ERROR(CheckSomeInputRuns(network, [&](const NamedSpecs& inputs) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(parts.manifest, inputs));
+    return parts.written.MakePlan(inputs, positions, {}, options.op_limits, nullptr).status();
+  }));
   ABSL_ASSIGN_OR_RETURN(parts.precision,
                         ApplyPrecision(parts.manifest.precision(), network, context.warnings));
   if (options.passes) RunPasses(network);
@@ -137,6 +143,31 @@ absl::Status Graph::Warm(const OpLimits& limits, Context& context) const {
   if (ran) RunOnZeros(*MakePlan(sample, {}, limits), sample, context).IgnoreError();
   parts_->profile->Restart();
   return absl::OkStatus();
+}
+
+absl::StatusOr<NamedTensors> Graph::WarmOn(const NamedTensors& inputs, const LoadOptions& options,
+                                           Context& context) const {
+  NamedSpecs specs;
+  for (const auto& [name, tensor] : inputs) specs.Add(name, tensor.spec());
+  ABSL_ASSIGN_OR_RETURN(const Plan plan, MakePlan(specs, {}, options.op_limits));
+  const size_t room = options.record_limits.bytes - std::min(options.record_limits.bytes, bytes());
+  if (const size_t peak = plan.Measure(1).peak; peak > room) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("running it takes ", peak, " bytes, but --max-model-bytes leaves ", room));
+  }
+  const auto run = [&] {
+    std::vector<Tensor> copies;
+    for (const auto& [name, tensor] : inputs) {
+      copies.push_back(Tensor::CopyOf(tensor.spec(), tensor.bytes().data()));
+    }
+    Context trial{context.buffers, context.primitives};
+    absl::StatusOr<NamedTensors> outputs = plan.Run(std::move(copies), trial);
+    parts_->profile->Restart();
+    return outputs;
+  };
+  // The times to show until a request comes are the second run's, with nothing left to compile.
+  ABSL_RETURN_IF_ERROR(run().status());
+  return run();
 }
 
 void Graph::DescribeSteps(v1::DescribeResponse& response) const {

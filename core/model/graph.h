@@ -62,6 +62,10 @@ class Graph {
   // graph cannot run at all.
   absl::Status Warm(const OpLimits& limits, Context& context) const;
 
+  // Likewise on these inputs, which may be misaligned. Returns the outputs.
+  absl::StatusOr<NamedTensors> WarmOn(const NamedTensors& inputs, const LoadOptions& options,
+                                      Context& context) const;
+
   // Fills in `steps` and `timed_runs`.
   void DescribeSteps(v1::DescribeResponse& response) const;
 

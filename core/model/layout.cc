@@ -23,6 +23,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kVersionRule =
+    "a version's folder is named by a positive integer with no leading zero, such as 2";
+
 // Each in the order of their names.
 struct Listing {
   std::vector<fs::path> files;
@@ -35,7 +38,7 @@ absl::StatusOr<Listing> List(const fs::path& folder) {
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (name.starts_with('.') || name == "lost+found") continue;
+    if (IsHiddenName(name)) continue;
     std::error_code dangling;
     if (entry->is_directory(dangling)) {
       listing.folders.push_back(entry->path());
@@ -108,7 +111,14 @@ absl::StatusOr<Layout> Layout::Open(const fs::path& path) {
   fs::path name;
   if (is_folder) {
     ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path));
-    if (!AreVersions(listing.folders) && !IsVersion(path, listing)) return layout;
+    if (!AreVersions(listing.folders) && !IsVersion(path, listing)) {
+      const auto is_version = [](const fs::path& folder) { return VersionOf(folder).has_value(); };
+      LOG_IF(WARNING, std::ranges::any_of(listing.folders, is_version))
+          << Printable(path.native()) << " is taken for a repository of models, not for one "
+          << "model's versions, since it also has a model in a folder with another name; "
+          << kVersionRule;
+      return layout;
+    }
     // By the name that the user gave it, even if that is a link's.
     name = (fs::absolute(path) / "").lexically_normal().parent_path().filename();
   } else if (path.filename() == kManifestName) {
@@ -158,6 +168,22 @@ absl::StatusOr<VersionPaths> FindVersions(const fs::path& place) {
   }
   if (!versions.contains(1) && IsVersion(place, listing)) versions[1] = place;
   return versions;
+}
+
+std::string DescribeMisnamedVersions(const fs::path& place) {
+  const Listing listing = List(place).value_or(Listing());
+  // A version that lies directly in the folder may have subfolders of its own.
+  const bool loose = IsVersion(place, listing);
+  std::vector<std::string> names;
+  for (const fs::path& folder : listing.folders) {
+    const std::string name = folder.filename();
+    const bool numbered = name.find_first_not_of("vV0123456789.-_") == std::string::npos;
+    if (!VersionOf(folder) && (numbered || !loose)) names.push_back(name);
+  }
+  if (names.empty()) return "";
+  return absl::StrCat(names.size() == 1 ? "the folder " : "the folders ",
+                      ListNames({names.begin(), names.end()}), names.size() == 1 ? " is" : " are",
+                      " passed over: ", kVersionRule);
 }
 
 bool HasManifest(const fs::path& version) {

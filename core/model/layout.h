@@ -9,6 +9,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -46,6 +47,15 @@ using VersionPaths = std::map<int64_t, std::filesystem::path, std::greater<>>;
 // The versions at a model's place. A manifest or record outside any version's folder is version 1,
 // unless there is a folder of that name.
 absl::StatusOr<VersionPaths> FindVersions(const std::filesystem::path& place);
+
+// Names the subfolders at a model's place that may have been meant as versions, and gives the rule
+// that they break. Empty if there are none.
+std::string DescribeMisnamedVersions(const std::filesystem::path& place);
+
+// Whether listings pass over a file or folder of this name.
+inline bool IsHiddenName(std::string_view name) {
+  return name.starts_with('.') || name == "lost+found";
+}
 
 bool HasManifest(const std::filesystem::path& version);
 

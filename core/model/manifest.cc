@@ -1,10 +1,13 @@
 #include "core/model/manifest.h"
 
 #include <google/protobuf/io/tokenizer.h>
+#include <google/protobuf/reflection.h>
 #include <google/protobuf/text_format.h>
 
 #include <string>
 
+#include "absl/container/flat_hash_set.h"
+#include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/tensor/text.h"
@@ -38,6 +41,15 @@ std::vector<int> LinesOf(const Locations& locations, int field_number, int count
   return lines;
 }
 
+absl::Status CheckBeside(std::string_view field, std::string_view name) {
+  if (!absl::StrContains(name, '/') && !absl::StrContains(name, '\0') && name != "." &&
+      name != "..") {
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(field, " must name a file beside the manifest, but is ", Quoted(name)));
+}
+
 }  // namespace
 
 absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines* lines) {
@@ -57,11 +69,10 @@ absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines*
   if (manifest.format() == 0) {
     return absl::InvalidArgumentError(absl::StrCat("the line `format: ", kFormat, "` is missing"));
   }
-  const std::string& record = manifest.record();
-  if (absl::StrContains(record, '/') || absl::StrContains(record, '\0') || record == "." ||
-      record == "..") {
-    return absl::InvalidArgumentError(
-        absl::StrCat("record must name a file beside the manifest, but is ", Quoted(record)));
+  ABSL_RETURN_IF_ERROR(CheckBeside("record", manifest.record()));
+  ABSL_RETURN_IF_ERROR(CheckBeside("example", manifest.example()));
+  if (!manifest.example().empty() && manifest.example() == manifest.record()) {
+    return absl::InvalidArgumentError("example must be another file than the record");
   }
   if (lines != nullptr) {
     *lines = {LinesOf(locations, v1::Manifest::kInputFieldNumber, manifest.input_size()),
@@ -69,6 +80,25 @@ absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines*
               LinesOf(locations, v1::Manifest::kOutputFieldNumber, manifest.output_size())};
   }
   return manifest;
+}
+
+absl::Status CheckInputsAreWiredOnce(const v1::Manifest& manifest, const ManifestLines& lines) {
+  using Node = v1::Manifest::Node;
+  const auto* field = Node::descriptor()->FindFieldByNumber(Node::kInputsFieldNumber);
+  for (int index = 0; index < manifest.node_size(); ++index) {
+    absl::flat_hash_set<std::string> keys;
+    // Reflection gives a map's entries as they were parsed.
+    for (const auto& entry : Node::GetReflection()->GetRepeatedFieldRef<google::protobuf::Message>(
+             manifest.node(index), field)) {
+      const std::string key =
+          entry.GetReflection()->GetString(entry, field->message_type()->map_key());
+      if (keys.insert(key).second) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat(lines.nodes.empty() ? "" : absl::StrCat("line ", lines.nodes[index], ": "),
+                       "node ", index + 1, ": its input ", Quoted(key), " is wired twice"));
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kiln

@@ -22,7 +22,11 @@ struct ManifestLines {
   std::vector<int> outputs;
 };
 
-// Checks the syntax, the format's version and the record's name. Graph::Build() checks the rest.
+// Checks the syntax, the format's version and the files' names. Graph::Build() checks the rest.
 absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines* lines = nullptr);
+
+// Fails for a node that gives one key of `inputs` twice. Only a manifest that has just been parsed
+// still shows that.
+absl::Status CheckInputsAreWiredOnce(const v1::Manifest& manifest, const ManifestLines& lines);
 
 }  // namespace kiln

@@ -2,13 +2,19 @@
 
 #include <malloc.h>
 
+#include <algorithm>
 #include <system_error>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/model/attributes.h"
+#include "core/model/example.h"
+#include "core/model/guesses.h"
 #include "core/model/layout.h"
 #include "core/model/manifest.h"
 #include "core/record/read.h"
+#include "core/record/write.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -24,54 +30,161 @@ absl::Status LoadRecord(const fs::path& file, const LoadOptions& options, Model&
   return absl::OkStatus();
 }
 
-absl::Status LoadGraph(const fs::path& folder, const LoadOptions& options, Context& context,
-                       Model& model) {
-  const fs::path file = folder / kManifestName;
-  const std::string subject = Printable(file.native());
-  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(file, kMaxManifestBytes));
-  ABSL_ASSIGN_OR_RETURN(model.files[file.filename()], Digest::Of(file));
-  ManifestLines lines;
-  absl::StatusOr<v1::Manifest> manifest = ParseManifest(text, &lines);
-  ABSL_RETURN_IF_ERROR(About(subject, manifest.status()));
-  if (!manifest->record().empty()) {
-    ABSL_RETURN_IF_ERROR(LoadRecord(folder / manifest->record(), options, model));
+// Nothing if it multiplies in FP32 already.
+std::optional<v1::Manifest> InFp32(v1::Manifest manifest) {
+  const auto narrow = [](v1::DataType type) { return type == v1::BF16 || type == v1::INT8; };
+  bool changed = narrow(manifest.precision());
+  if (changed) manifest.clear_precision();
+  for (v1::Manifest::Node& node : *manifest.mutable_node()) {
+    if (!IsLayer(node.op()) || !narrow(FusionOf(node.op()).precision())) continue;
+    MutableFusion(*node.mutable_op()).clear_precision();
+    changed = true;
   }
-  const bool exposed = manifest->expose_modules();
-  // Such a manifest only says which file is the record.
-  if (exposed && model.record && manifest->input().empty() && manifest->node().empty() &&
-      manifest->output().empty()) {
-    return absl::OkStatus();
-  }
-  auto graph = Graph::Build(*std::move(manifest), model.record ? &*model.record : nullptr, options,
-                            context, lines);
-  ABSL_RETURN_IF_ERROR(About(subject, graph.status()));
-  model.graph = *std::move(graph);
-  if (!exposed) model.record.reset();
-  return About(subject, model.graph->Warm(options.op_limits, context));
+  return changed ? std::optional(std::move(manifest)) : std::nullopt;
 }
+
+// Reads a folder that has a manifest.
+class FolderReader {
+ public:
+  FolderReader(const fs::path& folder, const LoadOptions& options, const Context& context)
+      : folder_(folder),
+        subject_(Printable((folder / kManifestName).native())),
+        options_(options),
+        context_{buffers_, context.primitives, context.threads, {}, context.proceed} {}
+
+  absl::StatusOr<Model> Load() && {
+    ABSL_RETURN_IF_ERROR(ReadFiles());
+    // Such a manifest only says which file is the record.
+    if (manifest_.expose_modules() && model_.record && manifest_.input().empty() &&
+        manifest_.node().empty() && manifest_.output().empty() && !example_) {
+      return std::move(model_);
+    }
+    if (wide_) {
+      const std::vector<Warning> warnings = context_.warnings;
+      ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const Graph> graph, Build(*wide_));
+      ABSL_RETURN_IF_ERROR(Prove(*graph));
+      context_.warnings = warnings;
+    }
+    ABSL_ASSIGN_OR_RETURN(model_.graph, Build(manifest_));
+    if (!manifest_.expose_modules()) model_.record.reset();
+    ABSL_RETURN_IF_ERROR(example_ && !wide_
+                             ? Prove(*model_.graph)
+                             : About(subject_, model_.graph->Warm(options_.op_limits, context_)));
+    model_.warnings = std::move(context_.warnings);
+    return std::move(model_);
+  }
+
+  absl::Status RecomputeExample(Disk& disk) && {
+    ABSL_RETURN_IF_ERROR(ReadFiles());
+    if (!example_) return absl::OkStatus();
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const Graph> graph,
+                          Build(wide_.value_or(manifest_)));
+    model_.record.reset();
+    ABSL_ASSIGN_OR_RETURN(const NamedTensors outputs, RunExample(*graph, *example_));
+    ABSL_ASSIGN_OR_RETURN(const Record remade, WithExampleOutputs(*example_, manifest_, outputs));
+    return WriteRecord(remade, folder_ / manifest_.example(), {.force = true}, disk);
+  }
+
+ private:
+  absl::Status ReadFiles() {
+    const fs::path file = folder_ / kManifestName;
+    ABSL_ASSIGN_OR_RETURN(text_, ReadText(file, kMaxManifestBytes));
+    ABSL_ASSIGN_OR_RETURN(model_.files[file.filename()], Digest::Of(file));
+    absl::StatusOr<v1::Manifest> parsed = ParseManifest(text_, &lines_);
+    ABSL_RETURN_IF_ERROR(About(subject_, parsed.status()));
+    if (const absl::Status status = CheckInputsAreWiredOnce(*parsed, lines_); !status.ok()) {
+      if (options_.strict) return About(subject_, status);
+      context_.warnings.push_back(
+          {"repeated_input", absl::StrCat(status.message(), "; the last one counts")});
+    }
+    manifest_ = *std::move(parsed);
+    if (manifest_.draft() && manifest_.example().empty()) {
+      return WithGuesses(absl::FailedPreconditionError(
+          absl::StrCat(subject_,
+                       ": it is a draft. Correct its guesses, then give an example (`example: "
+                       "\"FILE.safetensors\"`) or delete `draft: true`")));
+    }
+    if (manifest_.draft()) wide_ = InFp32(manifest_);
+    if (!manifest_.example().empty()) {
+      const fs::path example = folder_ / manifest_.example();
+      ABSL_ASSIGN_OR_RETURN(example_, ReadRecord(example, options_.record_limits));
+      ABSL_ASSIGN_OR_RETURN(model_.files[manifest_.example()], Digest::Of(example));
+      options_.record_limits.bytes -= std::min(options_.record_limits.bytes, example_->bytes());
+    }
+    if (manifest_.record().empty()) return absl::OkStatus();
+    return LoadRecord(folder_ / manifest_.record(), options_, model_);
+  }
+
+  absl::StatusOr<std::unique_ptr<const Graph>> Build(v1::Manifest manifest) {
+    auto graph = Graph::Build(std::move(manifest), model_.record ? &*model_.record : nullptr,
+                              options_, context_, lines_);
+    if (!graph.ok()) return About(subject_, graph.status());
+    return graph;
+  }
+
+  absl::Status AboutExample(const absl::Status& status) const {
+    return About(absl::StrCat(subject_, ": example ", Quoted(manifest_.example())), status);
+  }
+
+  absl::StatusOr<NamedTensors> RunExample(const Graph& graph, const Record& example) {
+    absl::StatusOr<NamedTensors> tensors = ExampleInputs(example, manifest_);
+    if (tensors.ok()) tensors = graph.WarmOn(*tensors, options_, context_);
+    if (!tensors.ok()) return AboutExample(tensors.status());
+    return tensors;
+  }
+
+  absl::Status Prove(const Graph& graph) {
+    if (!example_) return absl::OkStatus();
+    const absl::StatusOr<NamedTensors> outputs = RunExample(graph, *example_);
+    if (!outputs.ok()) return WithGuesses(outputs.status());
+    return WithGuesses(AboutExample(CheckExampleOutputs(*example_, graph.manifest(), *outputs)));
+  }
+
+  absl::Status WithGuesses(const absl::Status& status) const {
+    const std::string guesses = manifest_.draft() && !status.ok() ? ListGuesses(text_) : "";
+    if (guesses.empty()) return status;
+    return {status.code(), absl::StrCat(status.message(), ". The draft's guesses: ", guesses)};
+  }
+
+  const fs::path folder_;
+  const std::string subject_;
+  LoadOptions options_;
+  // Buffers of the sizes that packing and warming need would lie idle in the requests' pool.
+  BufferPool buffers_{kIdleWhileLoading};
+  Context context_;
+
+  std::string text_;
+  ManifestLines lines_;
+  v1::Manifest manifest_;
+  // What a draft in BF16 or INT8 is proved with, since their errors are as large as a wrong
+  // guess's.
+  std::optional<v1::Manifest> wide_;
+  std::optional<Record> example_;
+  Model model_{.has_manifest = true};
+};
 
 }  // namespace
 
 absl::StatusOr<Model> Model::Load(const fs::path& path, const LoadOptions& options,
                                   Context& context) {
-  Model model{.has_manifest = HasManifest(path)};
-  if (model.has_manifest) {
-    // Buffers of the sizes that packing and warming need would lie idle in the requests' pool.
-    BufferPool buffers(kIdleWhileLoading);
-    Context loading{buffers, context.primitives, context.threads, {}, context.proceed};
-    ABSL_RETURN_IF_ERROR(LoadGraph(path, options, loading, model));
-    context.warnings.insert(context.warnings.end(), loading.warnings.begin(),
-                            loading.warnings.end());
+  if (HasManifest(path)) {
+    absl::StatusOr<Model> model = FolderReader(path, options, context).Load();
     // The record, and the copies that were packed, have left holes between the weights that stay.
     malloc_trim(0);
-  } else if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
-    ABSL_ASSIGN_OR_RETURN(const fs::path file, FindRecord(path));
-    ABSL_RETURN_IF_ERROR(LoadRecord(file, options, model));
-  } else {
-    ABSL_RETURN_IF_ERROR(LoadRecord(path, options, model));
+    return model;
   }
-  model.warnings = std::exchange(context.warnings, {});
+  fs::path file = path;
+  if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
+    ABSL_ASSIGN_OR_RETURN(file, FindRecord(path));
+  }
+  Model model;
+  ABSL_RETURN_IF_ERROR(LoadRecord(file, options, model));
   return model;
+}
+
+absl::Status RecomputeExample(const fs::path& folder, const LoadOptions& options, Context& context,
+                              Disk& disk) {
+  return FolderReader(folder, options, context).RecomputeExample(disk);
 }
 
 size_t Model::bytes() const {

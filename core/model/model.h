@@ -19,7 +19,8 @@ namespace kiln {
 
 // Shared only as const. It needs none of its files to run.
 struct Model {
-  // `path` is a version's folder, or a record.
+  // `path` is a version's folder, or a record. It fails for a draft, for a graph that no input can
+  // run, and for one that does not give its example's outputs.
   static absl::StatusOr<Model> Load(const std::filesystem::path& path, const LoadOptions& options,
                                     Context& context);
 
@@ -35,5 +36,9 @@ struct Model {
   // The files that it was read from, by name.
   std::map<std::string, Digest> files;
 };
+
+// Rewrites the example of the manifest in `folder` with the outputs that its weights give now.
+absl::Status RecomputeExample(const std::filesystem::path& folder, const LoadOptions& options,
+                              Context& context, Disk& disk);
 
 }  // namespace kiln

@@ -11,6 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/model/layout.h"
 #include "core/model/manifest.h"
+#include "core/model/version_files.h"
 #include "core/record/builder.h"
 #include "core/record/formats/burn_types.h"
 #include "core/record/read.h"
@@ -49,18 +50,25 @@ std::string ExtensionOf(const Record& record) {
                       record.encoding().gzipped ? ".gz" : "");
 }
 
-// Returns the record's path, and leaves the manifest's text, if there is one, in `manifest`.
-absl::StatusOr<fs::path> LocateRecord(const fs::path& version, std::string& manifest) {
+bool IsTrainingFile(std::string_view name) {
+  return name == kConfigName || name == kStepName || std::ranges::count(kOptimizerNames, name) > 0;
+}
+
+// Returns the record's path, and fills in what the manifest, if there is one, tells of `lineage`.
+absl::StatusOr<fs::path> LocateRecord(const fs::path& version, Lineage& lineage) {
   if (std::error_code unreadable; !fs::is_directory(version, unreadable)) return version;
   if (!HasManifest(version)) return FindRecord(version);
-  ABSL_ASSIGN_OR_RETURN(manifest, ReadText(version / kManifestName, kMaxManifestBytes));
-  const absl::StatusOr<v1::Manifest> parsed = ParseManifest(manifest);
+  ABSL_ASSIGN_OR_RETURN(lineage.manifest, ReadText(version / kManifestName, kMaxManifestBytes));
+  const absl::StatusOr<v1::Manifest> parsed = ParseManifest(lineage.manifest);
   ABSL_RETURN_IF_ERROR(About(kManifestName, parsed.status()));
+  lineage.has_example = !parsed->example().empty();
+  lineage.draft = parsed->draft();
   const std::string& name = parsed->record();
   if (name.empty()) return absl::FailedPreconditionError("it has no record, and so no parameters");
-  if (name == kConfigName || name == kStepName || std::ranges::count(kOptimizerNames, name) > 0) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("its record is named ", name, ", which publishing needs for another file"));
+  for (const auto& [what, file] : {std::pair{"record", name}, {"example", parsed->example()}}) {
+    if (!IsTrainingFile(file)) continue;
+    return absl::FailedPreconditionError(absl::StrCat("its ", what, " is named ", file,
+                                                      ", which publishing needs for another file"));
   }
   return version / name;
 }
@@ -108,25 +116,17 @@ absl::Status WriteText(const fs::path& file, std::string_view text, Disk& disk) 
 
 }  // namespace
 
-absl::Status AddCheckpointFiles(const fs::path& folder, std::map<std::string, Digest>& files) {
-  std::vector<std::string_view> names = OptimizersIn(folder);
-  names.insert(names.end(), {kConfigName, kStepName});
-  for (const std::string_view name : names) {
-    if (!HasFile(folder, name)) continue;
-    ABSL_ASSIGN_OR_RETURN(files[std::string(name)], Digest::Of(folder / name));
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Base> ReadBase(const fs::path& version, const v1::StartRequest& request,
                               RecordLimits limits) {
-  std::string manifest;
-  ABSL_ASSIGN_OR_RETURN(const fs::path file, LocateRecord(version, manifest));
+  Lineage lineage;
+  ABSL_ASSIGN_OR_RETURN(const fs::path file, LocateRecord(version, lineage));
+  const bool has_manifest = !lineage.manifest.empty();
+  lineage.record_name = file.filename();
   ABSL_ASSIGN_OR_RETURN(Record record, ReadRecord(file, limits));
   limits.bytes -= std::min(limits.bytes, record.bytes());
-  Base base{{manifest, file.filename()}, {std::move(record)}};
+  Base base{std::move(lineage), {std::move(record)}, file.filename()};
   ABSL_ASSIGN_OR_RETURN(base.files[file], Digest::Of(file));
-  if (manifest.empty()) {
+  if (!has_manifest) {
     // Beside the optimizer's record, only a manifest can say which is the model's.
     base.lineage.record_name = "model" + ExtensionOf(base.origin.record);
     base.lineage.manifest = absl::StrCat("format: 1\nrecord: \"", base.lineage.record_name,
@@ -139,7 +139,7 @@ absl::StatusOr<Base> ReadBase(const fs::path& version, const v1::StartRequest& r
     absl::StatusOr<Record> sent = ParseRecord(request.optimizer_record(), limits);
     ABSL_RETURN_IF_ERROR(About(base.origin.optimizer_name, sent.status()));
     base.origin.optimizer = *std::move(sent);
-  } else if (!request.fresh() && !manifest.empty()) {
+  } else if (!request.fresh() && has_manifest) {
     ABSL_RETURN_IF_ERROR(ReadOwnState(version, limits, base));
   }
   if (!request.has_config() && HasFile(version, kConfigName)) {
@@ -179,6 +179,17 @@ absl::Status WriteCheckpoint(const train::Run& run, const Lineage& lineage, Prec
   ABSL_RETURN_IF_ERROR(WriteText(folder / kConfigName, train::ConfigJson(run.config()), disk));
   ABSL_RETURN_IF_ERROR(WriteText(folder / kStepName, absl::StrCat(run.step(), "\n"), disk));
   return WriteText(folder / kManifestName, lineage.manifest, disk);
+}
+
+absl::Status CopyOtherFiles(const fs::path& place, const fs::path& base, std::string_view record,
+                            const fs::path& folder, Disk& disk) {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListVersionFiles(place, base));
+  for (const std::string& file : files) {
+    if (file == record || file == kManifestName || IsTrainingFile(file)) continue;
+    const auto content = [&](ByteSink sink) { return ReadPieces(base / file, sink); };
+    ABSL_RETURN_IF_ERROR(WriteVersionFile(folder, file, content, disk));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace kiln

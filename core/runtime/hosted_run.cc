@@ -15,6 +15,7 @@
 #include "absl/strings/str_format.h"
 #include "core/model/binding.h"
 #include "core/model/manifest.h"
+#include "core/model/version_files.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -103,7 +104,13 @@ absl::StatusOr<Base> HostedRun::Read(const Survey& survey, const v1::StartReques
   }
   ABSL_RETURN_IF_ERROR(base.status());
   const absl::StatusOr<ModelHandle> served = repository_.Find(name_.text(), base_version_);
+  base_path_ = files.path;
+  base_record_ = base->record_name;
   if (!served.ok()) {
+    // Publishing recomputes the example, which would then pass whatever the graph is.
+    if (base->lineage.has_example || base->lineage.draft) {
+      ABSL_RETURN_IF_ERROR(loader_.TryVersion(name_, files));
+    }
     warnings_.push_back(absl::StrCat("the base, version ", base_version_, ", is not serving"));
     return base;
   }
@@ -118,7 +125,9 @@ absl::StatusOr<Base> HostedRun::Read(const Survey& survey, const v1::StartReques
 
 // Said now, since it would be a pity to learn of them after the steps.
 void HostedRun::WarnOfObstacles(const fs::path& place) {
-  if (const absl::Status status = CheckWritable(place); !status.ok()) {
+  absl::Status status = CheckWritable(place);
+  status.Update(ListVersionFiles(place, base_path_).status());
+  if (!status.ok()) {
     warnings_.push_back(absl::StrCat("the run cannot be published: ", status.message()));
   }
   const size_t needed = run_->record().bytes() + WritingBytes(*run_, Precision::kFull) / 2;
@@ -195,12 +204,20 @@ absl::Status HostedRun::Store(Precision precision, const train::Budget& budget) 
   ABSL_ASSIGN_OR_RETURN(const fs::path place, loader_.Place(name_));
   ABSL_RETURN_IF_ERROR(CheckWritable(place));
   ABSL_RETURN_IF_ERROR(budget.reserve(WritingBytes(*run_, precision)));
-  const auto write = [&](const fs::path& folder, Disk& disk) {
-    return WriteCheckpoint(*run_, lineage_, precision, folder, disk);
+  ABSL_RETURN_IF_ERROR(CheckStillNewest(Survey::Of(place)));
+  const auto write = [&](const fs::path& folder, Disk& disk) -> absl::Status {
+    ABSL_RETURN_IF_ERROR(WriteCheckpoint(*run_, lineage_, precision, folder, disk));
+    // An old version that the run began from may have been deleted, which must not end the run.
+    if (std::error_code absent; !fs::exists(base_path_, absent)) return absl::OkStatus();
+    return About(absl::StrCat("the other files of version ", base_version_),
+                 CopyOtherFiles(place, base_path_, base_record_, folder, disk));
   };
   const auto check = [this](const Survey& survey) { return CheckStillNewest(survey); };
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle stored, loader_.Append(name_, check, write));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle stored,
+                        loader_.Append(name_, lineage_.has_example, check, write));
   newest_ = base_version_ = stored->version;
+  base_path_ = stored->folder;
+  base_record_ = lineage_.record_name;
   base_step_ = run_->step();
   base_is_published_ = true;
   base_is_half_ = precision == Precision::kHalf;

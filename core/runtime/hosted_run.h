@@ -62,6 +62,9 @@ class HostedRun {
   std::unique_ptr<train::Run> run_;
   Lineage lineage_;
   int64_t base_version_ = 0;
+  // Where the base's files are, and the name of its record.
+  std::filesystem::path base_path_;
+  std::string base_record_;
   int64_t base_step_ = 0;
   // Whether the base holds all that the run had at `base_step_`.
   bool base_is_published_ = false;

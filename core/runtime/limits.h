@@ -39,6 +39,7 @@ struct Limits {
   // --max-model-bytes, for all the models together.
   RecordLimits record;
   bool no_passes = false;  // --no-passes
+  bool check = false;      // --check, which holds stored versions to the rules for uploads.
 };
 
 }  // namespace kiln

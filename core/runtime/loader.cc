@@ -14,7 +14,6 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/model/pin.h"
-#include "core/runtime/checkpoint_files.h"
 #include "core/runtime/staging.h"
 #include "core/tensor/suggest.h"
 
@@ -85,39 +84,58 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repos
   return loader;
 }
 
-absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
-                                                     const Survey::Version& files,
-                                                     size_t unpublished) {
-  LoadOptions options{limits_.op, limits_.record, /*passes=*/!limits_.no_passes};
+absl::Status Loader::WithinBudget(
+    Source source, size_t unpublished,
+    absl::FunctionRef<absl::Status(const LoadOptions&, Context&)> load) {
+  LoadOptions options{.op_limits = limits_.op,
+                      .record_limits = limits_.record,
+                      .passes = !limits_.no_passes,
+                      .strict = limits_.check || source == Source::kUploaded};
   const size_t held = repository_.SettledBytes(unpublished);
   options.record_limits.bytes -= std::min(limits_.record.bytes, held);
   Context context{caches_.buffers, caches_.primitives};
-  const auto started = std::chrono::steady_clock::now();
-  absl::StatusOr<Model> model;
+  absl::Status status;
   try {
-    model = Model::Load(files.path, options, context);
+    status = load(options, context);
   } catch (const std::bad_alloc&) {
-    model = absl::ResourceExhaustedError("out of memory");
+    status = absl::ResourceExhaustedError("out of memory");
   }
-  // An export takes them along, so that training can resume wherever the version goes.
-  if (model.ok() && model->has_manifest) {
-    ABSL_RETURN_IF_ERROR(AddCheckpointFiles(files.path, model->files));
+  if (held > 0 && absl::IsResourceExhausted(status) &&
+      absl::StrContains(status.message(), "--max-model-bytes")) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(status.message(), ", once the ", held,
+                     " bytes of the models in memory are taken from its ", limits_.record.bytes));
   }
+  return status;
+}
+
+absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
+                                                     const Survey::Version& files, Source source,
+                                                     size_t unpublished) {
+  auto model = std::make_unique<Served>();
+  const absl::Status status = WithinBudget(
+      source, unpublished, [&](const LoadOptions& options, Context& context) -> absl::Status {
+        const auto started = std::chrono::steady_clock::now();
+        ABSL_ASSIGN_OR_RETURN(static_cast<Model&>(*model),
+                              Model::Load(files.path, options, context));
+        model->load_time = std::chrono::steady_clock::now() - started;
+        return absl::OkStatus();
+      });
   if (Stamp(files.path) != files.stamp) {
     return absl::AbortedError("its files changed while they were being read");
   }
-  if (held > 0 && absl::IsResourceExhausted(model.status()) &&
-      absl::StrContains(model.status().message(), "--max-model-bytes")) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(model.status().message(), ", once the ", held,
-                     " bytes of the models in memory are taken from its ", limits_.record.bytes));
-  }
-  ABSL_RETURN_IF_ERROR(model.status());
+  ABSL_RETURN_IF_ERROR(status);
   std::error_code unreadable;
-  return absl::WrapUnique(
-      new Served{*std::move(model), name.text(), /*version=*/0, /*serial=*/0,
-                 fs::is_directory(files.path, unreadable) ? files.path : files.path.parent_path(),
-                 files.stamp, std::chrono::steady_clock::now() - started});
+  model->name = name.text();
+  ABSL_ASSIGN_OR_RETURN(model->place, layout_.Place(name));
+  model->folder = fs::is_directory(files.path, unreadable) ? files.path : files.path.parent_path();
+  model->stamp = files.stamp;
+  return model;
+}
+
+absl::Status Loader::TryVersion(const ModelName& name, const Survey::Version& files) {
+  absl::MutexLock lock(mutex_);
+  return Read(name, files, Source::kStored).status();
 }
 
 Repository::Versions Loader::Prepare(const ModelName& name, const Survey& survey,
@@ -132,7 +150,7 @@ Repository::Versions Loader::Prepare(const ModelName& name, const Survey& survey
     if (meanwhile.contains(0) && meanwhile[0].loading) meanwhile.erase(0);
     repository_.Publish(name, std::move(meanwhile));
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Served> model,
-                          Read(name, survey.versions.at(number), unpublished));
+                          Read(name, survey.versions.at(number), Source::kStored, unpublished));
     ++unpublished;
     model->version = number;
     return repository_.Adopt(std::move(model));
@@ -141,6 +159,11 @@ Repository::Versions Loader::Prepare(const ModelName& name, const Survey& survey
 
 void Loader::Apply(const ModelName& name, const Survey& survey, Repository::Versions versions) {
   LogChanges(name, repository_.List(name.text()), versions);
+  // With no version at all, the error says it.
+  if (!survey.versions.empty() && !survey.misnamed.empty()) {
+    LOG(WARNING) << Subject(name, 0) << ": " << survey.misnamed;
+    versions.begin()->second.warning = survey.misnamed;
+  }
   const auto serves = [&](int64_t number) {
     return versions.contains(number) && versions.at(number).model != nullptr;
   };

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -56,11 +57,18 @@ class Loader {
     return layout_.Place(name);
   }
 
+  // The models that are on disk now, whether or not they have been loaded.
+  absl::StatusOr<std::vector<ModelName>> Names() const { return layout_.Names(); }
+
+  // Whether a version loads. What serves stays as it is.
+  absl::Status TryVersion(const ModelName& name, const Survey::Version& files);
+
   // Like Upload(), for the files that `write` puts in a folder, a manifest among them. They become
   // the version after the highest of a survey that `check` has passed, or else nothing: ABORTED if
-  // another writer takes that number.
+  // another writer takes that number. A model that has been unloaded stays so. With `new_example`,
+  // the outputs of the manifest's example are recomputed first.
   absl::StatusOr<ModelHandle> Append(
-      const ModelName& name, absl::FunctionRef<absl::Status(const Survey&)> check,
+      const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Survey&)> check,
       absl::FunctionRef<absl::Status(const std::filesystem::path&, Disk&)> write);
 
   // Removes the folders of all but the newest `keep` versions, sparing those that are pinned or
@@ -80,14 +88,21 @@ class Loader {
   Loader(Layout layout, Repository& repository, Caches& caches, const Limits& limits,
          std::function<void()> on_complete, Disk& disk);
 
-  // `unpublished` is as for Repository::SettledBytes().
+  // Where the files of a version have come from.
+  enum class Source : uint8_t { kStored, kUploaded, kPublished };
+
+  // Runs `load` with the memory that the other models leave. `unpublished` is as for
+  // Repository::SettledBytes().
+  absl::Status WithinBudget(Source source, size_t unpublished,
+                            absl::FunctionRef<absl::Status(const LoadOptions&, Context&)> load)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::unique_ptr<Served>> Read(const ModelName& name, const Survey::Version& files,
-                                               size_t unpublished = 0)
+                                               Source source, size_t unpublished = 0)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Loads a staged folder, has `store` publish it and say as which version, and serves it if the
   // pin allows.
   absl::StatusOr<ModelHandle> Install(
-      const ModelName& name, const std::filesystem::path& folder,
+      const ModelName& name, const std::filesystem::path& folder, Source source,
       absl::FunctionRef<absl::StatusOr<int64_t>(const Served&)> store);
   // What should serve. `fresh`, if there is one, saves reading that version.
   Repository::Versions Prepare(const ModelName& name, const Survey& survey,

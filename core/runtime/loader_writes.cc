@@ -57,17 +57,23 @@ absl::Status WithoutFolder(const fs::path& folder, const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<ModelHandle> Loader::Install(
-    const ModelName& name, const fs::path& folder,
+    const ModelName& name, const fs::path& folder, Source source,
     absl::FunctionRef<absl::StatusOr<int64_t>(const Served&)> store) {
   ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
   absl::MutexLock lock(mutex_);
-  absl::StatusOr<std::unique_ptr<Served>> read = Read(name, {folder, Stamp(folder)});
+  absl::StatusOr<std::unique_ptr<Served>> read = Read(name, {folder, Stamp(folder)}, source);
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, read.status()));
   Served& model = **read;
   ABSL_ASSIGN_OR_RETURN(model.version, store(model));
   model.folder = place / absl::StrCat(model.version);
   ModelHandle fresh = repository_.Adopt(*std::move(read));
   LOG(INFO) << "model " << absl::StrCat(name) << " version " << fresh->version << " is stored";
+  if (source == Source::kPublished && watches_[name].unloaded) {
+    Repository::Versions versions = repository_.List(name.text());
+    versions[fresh->version] = {};
+    repository_.Publish(name, std::move(versions));
+    return fresh;
+  }
   const Survey survey = Survey::Of(place);
   Apply(name, survey, Prepare(name, survey, fresh));
   return fresh;
@@ -83,7 +89,8 @@ absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header
   const auto store = [&](const Served& model) {
     return Store(header, place, model.has_manifest, repository_.List(name.text()), *staging);
   };
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle fresh, Install(name, staging->folder(), store));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle fresh,
+                        Install(name, staging->folder(), Source::kUploaded, store));
   v1::UploadResponse response;
   response.set_version(fresh->version);
   response.set_serving(repository_.Find(name.text(), fresh->version).ok());
@@ -91,13 +98,20 @@ absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header
 }
 
 absl::StatusOr<ModelHandle> Loader::Append(
-    const ModelName& name, absl::FunctionRef<absl::Status(const Survey&)> check,
+    const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Survey&)> check,
     absl::FunctionRef<absl::Status(const fs::path&, Disk&)> write) {
   ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
   const fs::path folder = staging->folder();
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, write(folder, disk_)));
-  return Install(name, folder, [&](const Served& /*model*/) -> absl::StatusOr<int64_t> {
+  if (new_example) {
+    const auto recompute = [&](const LoadOptions& options, Context& context) {
+      return RecomputeExample(folder, options, context, disk_);
+    };
+    absl::MutexLock lock(mutex_);
+    ABSL_RETURN_IF_ERROR(WithoutFolder(folder, WithinBudget(Source::kPublished, 0, recompute)));
+  }
+  const auto store = [&](const Served& /*model*/) -> absl::StatusOr<int64_t> {
     const Survey survey = Survey::Of(place);
     ABSL_RETURN_IF_ERROR(check(survey));
     ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion({}, survey));
@@ -107,7 +121,8 @@ absl::StatusOr<ModelHandle> Loader::Append(
     }
     ABSL_RETURN_IF_ERROR(WithoutFolder(folder, status));
     return version;
-  });
+  };
+  return Install(name, folder, Source::kPublished, store);
 }
 
 absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int64_t>& removed) {

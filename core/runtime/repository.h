@@ -35,6 +35,8 @@ class Repository {
     // Why the latest try failed. A model that was there before it carries on.
     absl::Status error;
     bool loading = false;
+    // As in v1::ModelSummary.
+    std::string warning;
   };
   // The newest first. What is wrong with a model as a whole goes under version 0.
   using Versions = std::map<int64_t, Entry, std::greater<>>;

@@ -61,7 +61,9 @@ struct Served : Model {
   int64_t version = 0;
   // No two loads have the same one, even of one name and version.
   uint64_t serial = 0;
-  // Where its files are, and their Stamp() when it was loaded.
+  // Its model's folder or lone record, where its own files are, and their Stamp() when it was
+  // loaded.
+  std::filesystem::path place;
   std::filesystem::path folder;
   size_t stamp = 0;
   std::chrono::nanoseconds load_time{};

@@ -17,9 +17,10 @@ namespace kiln {
 Survey Survey::Of(const std::filesystem::path& place) {
   const absl::StatusOr<VersionPaths> paths = FindVersions(place);
   Survey survey{paths.status(), ReadPin(place)};
-  survey.stamp =
-      absl::HashOf(survey.error.code(), survey.pin.ok() ? survey.pin->SerializeAsString()
-                                                        : survey.pin.status().ToString());
+  survey.misnamed = DescribeMisnamedVersions(place);
+  survey.stamp = absl::HashOf(
+      survey.error.code(), survey.misnamed,
+      survey.pin.ok() ? survey.pin->SerializeAsString() : survey.pin.status().ToString());
   for (const auto& [number, path] : paths.value_or(VersionPaths())) {
     survey.versions[number] = {path, Stamp(path), HasManifest(path)};
     survey.stamp = absl::HashOf(survey.stamp, number, survey.versions[number].stamp);
@@ -58,7 +59,8 @@ Repository::Versions Choose(const Survey& survey, const Repository::Versions& be
   unusable.Update(survey.pin.status());
   if (survey.versions.empty()) {
     unusable.Update(absl::FailedPreconditionError(
-        absl::StrCat("its folder has no ", kManifestName, ", no record and no version's folder")));
+        absl::StrCat("its folder has no ", kManifestName, ", no record and no version's folder",
+                     survey.misnamed.empty() ? "" : "; ", survey.misnamed)));
   }
   if (!unusable.ok()) {
     serving[0].error = unusable;
@@ -97,7 +99,13 @@ Repository::Versions Choose(const Survey& survey, const Repository::Versions& be
     if (newest_only && model.ok()) return after;
   }
   if (!failed) return after;
+  // Under the pin `all`, deleting a version is how to stop serving it, unless it was swapped for a
+  // new one that fails and nothing else would serve.
+  const bool swapped =
+      std::ranges::none_of(after, [](const auto& each) { return each.second.model != nullptr; }) &&
+      std::ranges::any_of(after, [&](const auto& each) { return !before.contains(each.first); });
   for (const auto& [number, entry] : serving) {
+    if (pin.all() && !survey.versions.contains(number) && !swapped) continue;
     if (after[number].model == nullptr) after[number].model = entry.model;
   }
   return after;

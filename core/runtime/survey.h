@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -28,6 +29,8 @@ struct Survey {
   absl::Status error;
   absl::StatusOr<v1::Pin> pin;
   std::map<int64_t, Version, std::greater<>> versions;
+  // As DescribeMisnamedVersions() gives it.
+  std::string misnamed;
   // It changes when anything above does.
   size_t stamp = 0;
 };

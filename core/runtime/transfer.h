@@ -3,8 +3,10 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -26,20 +28,26 @@ absl::Status CheckFiles(const v1::VersionFiles& header, size_t max_bytes);
 absl::Status ReceiveFiles(const v1::VersionFiles& header, NextBytes next,
                           const std::filesystem::path& folder, Disk& disk);
 
-// The files that a version was loaded from. It does not keep the version in memory.
+// A version's files. It does not keep the version in memory.
 class Export {
  public:
-  explicit Export(const Served& model);
+  static absl::StatusOr<Export> Of(const Served& model, bool subfolders);
 
   const v1::VersionFiles& header() const { return header_; }
 
-  // Reads them again. By the end it has failed if they have changed.
+  // Reads them. By the end it has failed if one that the version was loaded from has changed.
   absl::Status Send(ByteSink sink) const;
 
  private:
+  struct File {
+    uint64_t size;
+    // Only if the version was loaded from it.
+    std::optional<uint32_t> crc;
+  };
+
   v1::VersionFiles header_;
   std::filesystem::path folder_;
-  std::map<std::string, Digest> digests_;
+  std::map<std::string, File> files_;
 };
 
 }  // namespace kiln

@@ -334,7 +334,7 @@ TEST_F(ClientTest, AnExportMayBeCutIntoMessagesAnywhere) {
 
 TEST_F(ClientTest, AFailedExportLeavesNothing) {
   const auto fails = [&](StatusCode code, const char* message) {
-    EXPECT_THAT(client.Export("m", folder.path() / "out"), Fails(code, message));
+    EXPECT_THAT(client.Export("m", folder.path() / "a/b/out"), Fails(code, message));
     EXPECT_THAT(Contents(folder.path()), IsEmpty()) << message;
   };
   fails(StatusCode::kDataLoss, "no files");

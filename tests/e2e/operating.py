@@ -31,7 +31,8 @@ def checked_version(response: Any) -> int:
 
 
 def files_of(folder: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in sorted(folder.iterdir())}
+    files = filter(Path.is_file, sorted(folder.rglob("*")))
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def tree(folder: Path) -> list[str]:

@@ -90,7 +90,7 @@ def test_a_bad_upload_says_why_and_stores_nothing(operate, repository, second):
         ([data], "INVALID_ARGUMENT", "begin with its header"),
         ([header, header], "INVALID_ARGUMENT", "only one header"),
         ([header, data, data], "INVALID_ARGUMENT", "more bytes than its header"),
-        (upload_messages("shift", {}), "INVALID_ARGUMENT", "1 to 64 files"),
+        (upload_messages("shift", {}), "INVALID_ARGUMENT", "1 to 10000 files"),
         (upload_messages("shift", second, version=0), "INVALID_ARGUMENT", "positive"),
         (upload_messages("shift", second, version=1), "ALREADY_EXISTS", "version 1"),
         (upload_messages("shift", cut), "INVALID_ARGUMENT", "truncated"),

@@ -201,8 +201,8 @@ class Client {
   // Stops serving a model. Its files stay.
   absl::Status Unload(std::string_view model, const CallOptions& options = {}) const;
 
-  // Sends `files`, a record and perhaps a model.pbtxt, as the version in `options` or else the
-  // next.
+  // Sends `files` as the version in `options` or else the next. A folder stands for all that is
+  // under it and not hidden, subfolders too.
   absl::StatusOr<v1::UploadResponse> Upload(std::string_view model,
                                             const std::vector<std::filesystem::path>& files,
                                             const CallOptions& options = {}) const;

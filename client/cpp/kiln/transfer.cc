@@ -6,12 +6,16 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <set>
+#include <string>
 #include <system_error>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "kiln/connection.h"
 #include "kiln/v1/models.grpc.pb.h"
 
@@ -23,6 +27,8 @@ using client_internal::FromGrpc;
 using File = std::unique_ptr<FILE, int (*)(FILE*)>;
 
 constexpr uint64_t kPieceBytes = 1 << 20;
+// The server's limit. It also ends a walk through links that lead in a circle.
+constexpr int kDeepestFile = 16;
 
 absl::Status Cannot(std::string_view verb, const fs::path& path, int error = errno) {
   return absl::ErrnoToStatus(error, absl::StrCat("cannot ", verb, " ", path.native()));
@@ -46,15 +52,51 @@ class Tally {
   uint64_t total_ = 0;
 };
 
-absl::Status AddFile(const fs::path& path, v1::VersionFiles& header) {
-  std::error_code error;
-  const uint64_t size = fs::file_size(path, error);
-  if (error) return Cannot("read", path, error.value());
-  v1::VersionFiles::File& file = *header.add_files();
-  file.set_name(path.filename().native());
-  file.set_size(size);
-  return absl::OkStatus();
-}
+// The files of an upload, and where each is read from.
+struct Selection {
+  absl::Status AddFile(const fs::path& path, const fs::path& name) {
+    std::error_code error;
+    const uint64_t size = fs::file_size(path, error);
+    if (error) return Cannot("read", path, error.value());
+    v1::VersionFiles::File& file = *header.add_files();
+    file.set_name(name.native());
+    file.set_size(size);
+    sources.push_back(path);
+    return absl::OkStatus();
+  }
+
+  // All that is under it and not hidden.
+  absl::Status AddFolder(const fs::path& folder) {
+    std::vector<fs::path> names;
+    std::error_code error;
+    for (fs::recursive_directory_iterator
+             entry(folder, fs::directory_options::follow_directory_symlink, error),
+         end;
+         !error && entry != end; entry.increment(error)) {
+      const std::string name = entry->path().filename();
+      std::error_code dangling;  // Reading it will say so.
+      if (name.starts_with('.') || name == "lost+found") {
+        entry.disable_recursion_pending();
+      } else if (entry.depth() > kDeepestFile) {
+        return absl::InvalidArgumentError(
+            absl::StrCat(entry->path().native(), " is more than ", kDeepestFile, " folders deep"));
+      } else if (!entry->is_directory(dangling)) {
+        names.push_back(entry->path().lexically_relative(folder));
+      }
+    }
+    if (error) return Cannot("read", folder, error.value());
+    if (std::ranges::all_of(names, &fs::path::has_parent_path)) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          folder.native(), " has no files directly in it; give the folder of one version"));
+    }
+    std::ranges::sort(names);
+    for (const fs::path& name : names) ABSL_RETURN_IF_ERROR(AddFile(folder / name, name));
+    return absl::OkStatus();
+  }
+
+  v1::VersionFiles& header;
+  std::vector<fs::path> sources;
+};
 
 // OK also if the server stops listening, since the call's status then says why.
 absl::Status SendFile(const fs::path& path, uint64_t size,
@@ -110,23 +152,32 @@ class Download {
   bool ended_ = false;
 };
 
-absl::Status CheckNames(const v1::VersionFiles& header, const fs::path& folder) {
+// The files and subfolders that will lie directly in `folder`.
+absl::StatusOr<std::set<std::string>> TopNames(const v1::VersionFiles& header,
+                                               const fs::path& folder) {
   if (header.files().empty()) return absl::DataLossError("the server sent no files");
+  std::set<std::string> names;
   for (const v1::VersionFiles::File& file : header.files()) {
-    const std::string& name = file.name();
-    if (name.empty() || name == "." || name == ".." || absl::StrContains(name, '/') ||
-        absl::StrContains(name, '\0')) {
+    const std::vector<std::string> parts = absl::StrSplit(file.name(), '/');
+    if (std::ranges::any_of(parts, [](const std::string& part) {
+          return part.empty() || part == "." || part == ".." || absl::StrContains(part, '\0');
+        })) {
       return absl::DataLossError(
-          absl::StrCat("the server sent \"", name, "\", which is not a file's name"));
+          absl::StrCat("the server sent \"", file.name(), "\", which is not a file's name"));
     }
-    if (std::error_code absent; fs::exists(fs::symlink_status(folder / name, absent))) {
-      return absl::AlreadyExistsError(absl::StrCat((folder / name).native(), " exists already"));
+    if (std::error_code absent; fs::exists(fs::symlink_status(folder / parts[0], absent))) {
+      return absl::AlreadyExistsError(
+          absl::StrCat((folder / parts[0]).native(), " exists already"));
     }
+    names.insert(parts[0]);
   }
-  return absl::OkStatus();
+  return names;
 }
 
 absl::Status ReceiveFile(Download& download, uint64_t size, const fs::path& path, Tally& tally) {
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (error) return Cannot("make the folder", path.parent_path(), error.value());
   const File file(std::fopen(path.c_str(), "wbx"), std::fclose);
   if (file == nullptr) return Cannot("write", path);
   while (size > 0) {
@@ -143,9 +194,7 @@ absl::Status ReceiveFile(Download& download, uint64_t size, const fs::path& path
   return absl::OkStatus();
 }
 
-absl::Status ReceiveFiles(Download& download, const fs::path& folder, const fs::path& staging,
-                          const CallOptions& options) {
-  ABSL_RETURN_IF_ERROR(CheckNames(download.header(), folder));
+absl::Status ReceiveFiles(Download& download, const fs::path& staging, const CallOptions& options) {
   Tally tally(download.header(), options);
   for (const v1::VersionFiles::File& file : download.header().files()) {
     ABSL_RETURN_IF_ERROR(ReceiveFile(download, file.size(), staging / file.name(), tally));
@@ -163,7 +212,12 @@ absl::StatusOr<v1::UploadResponse> Client::Upload(std::string_view model,
   v1::VersionFiles& header = *first.mutable_header();
   header.set_model(model);
   if (options.version) header.set_version(*options.version);
-  for (const fs::path& path : files) ABSL_RETURN_IF_ERROR(AddFile(path, header));
+  Selection selection{header};
+  for (const fs::path& path : files) {
+    std::error_code absent;
+    ABSL_RETURN_IF_ERROR(fs::is_directory(path, absent) ? selection.AddFolder(path)
+                                                        : selection.AddFile(path, path.filename()));
+  }
 
   const CallOptions timed = connection_->WithDeadline(options);
   const auto replica = connection_->Pinned(timed);
@@ -175,7 +229,7 @@ absl::StatusOr<v1::UploadResponse> Client::Upload(std::string_view model,
   Tally tally(header, options);
   if (writer->Write(first)) {
     for (int i = 0; i < header.files_size() && sent.ok(); ++i) {
-      sent = SendFile(files[i], header.files(i).size(), *writer, tally);
+      sent = SendFile(selection.sources[i], header.files(i).size(), *writer, tally);
     }
   }
   if (sent.ok()) {
@@ -191,18 +245,24 @@ absl::StatusOr<v1::UploadResponse> Client::Upload(std::string_view model,
 absl::StatusOr<v1::VersionFiles> Client::Export(std::string_view model, const fs::path& folder,
                                                 const CallOptions& options) const {
   std::error_code error;
-  const bool made = fs::create_directories(folder, error);
+  // The folders that are about to be made, the deepest first. Only an empty one can be removed.
+  std::vector<fs::path> made;
+  for (fs::path each = folder; each.has_relative_path(); each = each.parent_path()) {
+    if (!fs::exists(fs::symlink_status(each, error))) made.push_back(each);
+  }
+  const absl::Cleanup remove_made = [&] {
+    for (const fs::path& each : made) fs::remove(each, error);
+  };
+  fs::create_directories(folder, error);
   if (error) return Cannot("make the folder", folder, error.value());
   // Hidden, so that a server that watches the folder passes over it.
   std::string staging = folder / ".export-XXXXXX";
   if (mkdtemp(staging.data()) == nullptr) return Cannot("write in", folder);
-  const absl::Cleanup tidy = [&] {
-    fs::remove_all(staging, error);
-    if (made) fs::remove(folder, error);  // Only if it is empty.
-  };
+  const absl::Cleanup remove_staging = [&] { fs::remove_all(staging, error); };
 
   v1::ExportRequest request;
   request.set_model(model);
+  request.set_subfolders(true);
   if (options.version) request.set_version(*options.version);
   const CallOptions timed = connection_->WithDeadline(options);
   const auto replica = connection_->Pinned(timed);
@@ -210,16 +270,18 @@ absl::StatusOr<v1::VersionFiles> Client::Export(std::string_view model, const fs
   replica->Prepare(timed, context);
   const auto reader = v1::Models::Stub(replica->channels().back()).Export(&context, request);
   Download download(*reader);
-  const absl::Status received = ReceiveFiles(download, folder, staging, options);
+  const absl::StatusOr<std::set<std::string>> names = TopNames(download.header(), folder);
+  const absl::Status received =
+      names.ok() ? ReceiveFiles(download, staging, options) : names.status();
   if (!download.ended()) context.TryCancel();
   absl::Status finished = FromGrpc(reader->Finish());
   // The server's reason for ending early says more than what is missing as a result.
   if (download.ended() && !finished.ok()) return finished;
   ABSL_RETURN_IF_ERROR(received);
 
-  for (const v1::VersionFiles::File& file : download.header().files()) {
-    fs::rename(fs::path(staging) / file.name(), folder / file.name(), error);
-    if (error) return Cannot("write", folder / file.name(), error.value());
+  for (const std::string& name : *names) {
+    fs::rename(fs::path(staging) / name, folder / name, error);
+    if (error) return Cannot("write", folder / name, error.value());
   }
   return download.header();
 }

@@ -25,6 +25,8 @@ class ModelSummary:
     exposes_modules: bool
     # An estimate of the memory that it holds.
     bytes: int
+    # What the model's folder holds that may have been meant as a version, and why it is not one.
+    warning: str = ""
 
     @classmethod
     def _of(cls, message: Any) -> Self:
@@ -36,6 +38,7 @@ class ModelSummary:
             message.has_graph,
             message.exposes_modules,
             message.bytes,
+            message.warning,
         )
 
 

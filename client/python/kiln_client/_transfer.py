@@ -18,20 +18,31 @@ FilePath = str | os.PathLike[str]
 Progress = Callable[[int, int], object]
 
 _PIECE_BYTES = 1 << 20
+# The server's limit. It also ends a walk through links that lead in a circle.
+_DEEPEST_FILE = 16
 
 
-def files_at(paths: FilePath | Iterable[FilePath]) -> Iterator[Path]:
-    """Each file, and the files directly in each folder that are not hidden."""
+def _files_under(folder: Path, depth: int = 0) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name == "lost+found":
+            continue
+        if depth > _DEEPEST_FILE:
+            raise InvalidArgumentError(f"{path} is more than {_DEEPEST_FILE} folders deep")
+        yield from _files_under(path, depth + 1) if path.is_dir() else [path]
+
+
+def files_at(paths: FilePath | Iterable[FilePath]) -> Iterator[tuple[str, Path]]:
+    """Each file, and all under each folder that is not hidden, after its name in the version."""
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.is_dir():
-            yield path
+            yield path.name, path
             continue
-        found = [each for each in path.iterdir() if not (each.name[0] == "." or each.is_dir())]
-        if not found:
+        found = list(_files_under(path))
+        if all(each.parent != path for each in found):
             raise InvalidArgumentError(
                 f"{path} has no files directly in it; give the folder of one version"
             )
-        yield from sorted(found)
+        yield from ((each.relative_to(path).as_posix(), each) for each in found)
 
 
 def _pieces(path: Path, size: int) -> Iterator[bytes]:
@@ -47,11 +58,12 @@ def upload(
     channel: Any,
     options: dict[str, object],
     header: dict[str, object],
-    files: list[Path],
+    files: list[tuple[str, Path]],
     progress: Progress | None,
 ) -> Uploaded:
-    sizes = [path.stat().st_size for path in files]
-    listed = [{"name": path.name, "size": size} for path, size in zip(files, sizes, strict=True)]
+    paths = [path for _, path in files]
+    sizes = [path.stat().st_size for path in paths]
+    listed = [{"name": name, "size": size} for (name, _), size in zip(files, sizes, strict=True)]
     request = message_class("UploadRequest")
     first = request(header={**header, "files": listed}).SerializeToString()
     failures: list[Exception] = []
@@ -60,7 +72,7 @@ def upload(
         yield first
         sent, total = 0, sum(sizes)
         try:
-            for piece in chain.from_iterable(map(_pieces, files, sizes)):
+            for piece in chain.from_iterable(map(_pieces, paths, sizes)):
                 yield request(data=piece).SerializeToString()
                 sent += len(piece)
                 if progress:
@@ -80,14 +92,19 @@ def upload(
     return Uploaded(response.version, response.serving)
 
 
-def _check_names(names: list[str], folder: Path) -> None:
+def _top_names(names: list[str], folder: Path) -> set[str]:
+    """The files and subfolders that will lie directly in `folder`."""
     if not names:
         raise DataLossError("the server sent no files")
     for name in names:
-        if name in ("", ".", "..") or "\0" in name or Path(name).name != name:
+        parts = name.split("/")
+        if any(
+            part in ("", ".", "..") or "\0" in part or Path(part).name != part for part in parts
+        ):
             raise DataLossError(f"the server sent {name!r}, which is not a file's name")
-        if os.path.lexists(folder / name):
-            raise AlreadyExistsError(f"{folder / name} exists already")
+        if os.path.lexists(folder / parts[0]):
+            raise AlreadyExistsError(f"{folder / parts[0]} exists already")
+    return {name.split("/")[0] for name in names}
 
 
 def _receive(files: Any, pieces: Iterator[bytes], folder: Path, progress: Progress | None) -> None:
@@ -95,6 +112,7 @@ def _receive(files: Any, pieces: Iterator[bytes], folder: Path, progress: Progre
     rest, received, total = memoryview(b""), 0, sum(file.size for file in files)
     for file in files:
         left = file.size
+        (folder / file.name).parent.mkdir(parents=True, exist_ok=True)
         with (folder / file.name).open("xb") as target:
             while left:
                 rest = rest or memoryview(next(pieces, b""))
@@ -117,11 +135,11 @@ def export(
     folder: Path,
     progress: Progress | None,
 ) -> Exported:
-    request = message_class("ExportRequest")(**fields).SerializeToString()
+    request = message_class("ExportRequest")(**fields, subfolders=True).SerializeToString()
     response = message_class("ExportResponse")
-    existed = folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
+    made = [each for each in (folder, *folder.parents) if not os.path.lexists(each)]
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         with (
             # Hidden, so that a server that watches the folder passes over it.
             tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as staging,
@@ -130,13 +148,14 @@ def export(
             messages = map(response.FromString, call)
             first = next(messages, response())
             names = [file.name for file in first.header.files]
-            _check_names(names, folder)
+            top_names = _top_names(names, folder)
             pieces = filter(None, (message.data for message in chain([first], messages)))
             _receive(first.header.files, pieces, Path(staging), progress)
-            files = tuple(Path(staging, name).rename(folder / name) for name in names)
+            for name in top_names:
+                Path(staging, name).rename(folder / name)
     except BaseException:
-        if not existed:
+        for each in made:
             with suppress(OSError):
-                folder.rmdir()
+                each.rmdir()
         raise
-    return Exported(first.header.version, files)
+    return Exported(first.header.version, tuple(folder / name for name in names))

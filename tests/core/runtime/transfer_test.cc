@@ -165,7 +165,7 @@ TEST_F(TransferTest, ExportGivesWhatWasUploadedUnlessItHasChanged) {
   Start();
   header.set_version(5);
   Must(Upload());
-  const Export files(*Must(repository.Find("m", 5)));
+  const Export files = Must(Export::Of(*Must(repository.Find("m", 5)), /*subfolders=*/true));
   std::string sent;
   const auto collect = [&](std::string_view piece) {
     sent += piece;

@@ -1,0 +1,166 @@
+#include "core/model/example.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "core/model/attributes.h"
+#include "core/tensor/convert.h"
+#include "core/tensor/text.h"
+
+namespace kiln {
+namespace {
+
+template <typename List>
+bool HasNamed(const List& list, std::string_view name) {
+  return std::ranges::any_of(list, [&](const auto& each) { return each.name() == name; });
+}
+
+// A name that is both an input's and an output's means the input.
+bool IsExpected(const RecordTensor& tensor, const v1::Manifest& manifest) {
+  return !HasNamed(manifest.input(), tensor.path);
+}
+
+// The largest error that computing in this type explains, as a part of the largest expected value.
+double ToleranceOf(DType dtype) {
+  if (dtype == DType::kFp16) return 1e-2;
+  if (dtype == DType::kBf16) return 5e-2;
+  return dtype == DType::kInt8 ? 1e-1 : 1e-4;
+}
+
+double ToleranceOf(const v1::Manifest& manifest) {
+  double tolerance = 0;
+  const auto allow = [&](v1::DataType type) {
+    tolerance = std::max(tolerance, ToleranceOf(DTypeFromNumber(type).value_or(DType::kFp32)));
+  };
+  allow(manifest.precision());
+  for (const v1::Manifest::Node& node : manifest.node()) {
+    if (IsLayer(node.op())) allow(FusionOf(node.op()).precision());
+  }
+  for (const v1::TensorInfo& input : manifest.input()) {
+    if (input.dtype() != v1::INT8) allow(input.dtype());
+  }
+  return tolerance;
+}
+
+double ElementAt(const Tensor& tensor, int64_t index) {
+  return LoadElement(tensor.dtype(), tensor.bytes().data() + index * ElementSize(tensor.dtype()));
+}
+
+double LargestFinite(const Tensor& tensor) {
+  double largest = 0;
+  for (int64_t i = 0; i < tensor.elements(); ++i) {
+    const double magnitude = std::abs(ElementAt(tensor, i));
+    if (std::isfinite(magnitude)) largest = std::max(largest, magnitude);
+  }
+  return largest;
+}
+
+Shape IndexIn(const Shape& shape, int64_t offset) {
+  Shape index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis]) {
+    index[axis] = offset % shape[axis];
+  }
+  return index;
+}
+
+double AllowedError(const Tensor& actual, const Tensor& expected, double tolerance) {
+  if (!IsFloat(actual.dtype())) return 0;
+  tolerance = std::max({tolerance, ToleranceOf(actual.dtype()), ToleranceOf(expected.dtype())});
+  const double largest = LargestFinite(expected);
+  // An output near 0 may be the difference of larger numbers, and have their rounding errors.
+  return std::max(tolerance * largest, std::min(1e-5, 1e-2 * largest));
+}
+
+absl::Status CompareOutput(const Tensor& actual, const Tensor& expected, double tolerance) {
+  if (actual.shape() != expected.shape() || IsFloat(actual.dtype()) != IsFloat(expected.dtype())) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("it is ", actual.spec(), ", but the example has ", expected.spec()));
+  }
+  int64_t worst = 0;
+  double worst_error = 0;
+  for (int64_t i = 0; i < actual.elements(); ++i) {
+    const double got = ElementAt(actual, i);
+    const double wanted = ElementAt(expected, i);
+    if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
+    const double error = std::isnan(got - wanted) ? INFINITY : std::abs(got - wanted);
+    if (error > worst_error) {
+      worst = i;
+      worst_error = error;
+    }
+  }
+  const double allowed = AllowedError(actual, expected, tolerance);
+  if (worst_error <= allowed) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "it is off by %.3g, where %.3g is allowed: at %s it is %.7g, but the example has %.7g",
+      worst_error, allowed, FormatShape(IndexIn(actual.shape(), worst)), ElementAt(actual, worst),
+      ElementAt(expected, worst)));
+}
+
+absl::Status CheckExampleNames(const Record& example, const v1::Manifest& manifest) {
+  std::vector<std::string_view> names;
+  for (const v1::TensorInfo& input : manifest.input()) names.push_back(input.name());
+  for (const v1::Manifest::Output& output : manifest.output()) names.push_back(output.name());
+  for (const RecordTensor& tensor : example.tensors()) {
+    if (std::ranges::count(names, tensor.path) > 0) continue;
+    return absl::InvalidArgumentError(absl::StrCat("it has ", Quoted(tensor.path),
+                                                   ", but the model's inputs and outputs are ",
+                                                   ListNames(names)));
+  }
+  // A draft's guesses are proved only as far as its outputs are.
+  for (size_t i = 0; i < (manifest.draft() ? names.size() : manifest.input_size()); ++i) {
+    if (example.Find(names[i]) != nullptr) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "it lacks the ", i < manifest.input_size() ? "input " : "output ", Quoted(names[i])));
+  }
+  const auto proves = [&](const RecordTensor& tensor) {
+    return IsExpected(tensor, manifest) && tensor.tensor.elements() > 0 &&
+           (!manifest.draft() || LargestFinite(tensor.tensor) > 0);
+  };
+  if (std::ranges::any_of(example.tensors(), proves)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      manifest.draft() ? "its outputs have no finite value but 0, so they prove nothing of a draft"
+                       : "it has no output with any elements, so it proves nothing");
+}
+
+}  // namespace
+
+absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Manifest& manifest) {
+  if (example.format() != RecordFormat::kSafetensors) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("it must be safetensors, but is ", Name(example.format())));
+  }
+  ABSL_RETURN_IF_ERROR(CheckExampleNames(example, manifest));
+  NamedTensors inputs;
+  for (const v1::TensorInfo& input : manifest.input()) {
+    inputs.Add(input.name(), example.Find(input.name())->tensor);
+  }
+  return inputs;
+}
+
+absl::Status CheckExampleOutputs(const Record& example, const v1::Manifest& manifest,
+                                 const NamedTensors& outputs) {
+  const double tolerance = ToleranceOf(manifest);
+  for (const RecordTensor& tensor : example.tensors()) {
+    if (!IsExpected(tensor, manifest)) continue;
+    ABSL_RETURN_IF_ERROR(About("output " + Quoted(tensor.path),
+                               CompareOutput(outputs.at(tensor.path), tensor.tensor, tolerance)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Record> WithExampleOutputs(const Record& example, const v1::Manifest& manifest,
+                                          const NamedTensors& outputs) {
+  std::vector<RecordTensor> tensors(example.tensors().begin(), example.tensors().end());
+  for (RecordTensor& tensor : tensors) {
+    if (IsExpected(tensor, manifest)) tensor.tensor = outputs.at(tensor.path);
+  }
+  return MakeRecord(std::move(tensors), example.metadata());
+}
+
+}  // namespace kiln

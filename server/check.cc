@@ -1,0 +1,38 @@
+#include "server/check.h"
+
+#include <algorithm>
+#include <iostream>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/runtime/loader.h"
+#include "core/tensor/text.h"
+
+namespace kiln {
+
+absl::Status CheckModels(const Settings& settings) {
+  Caches caches(settings.limits);
+  Repository repository(caches);
+  const auto loader = Loader::Open(settings.models, repository, caches, settings.limits, [] {});
+  ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
+  (*loader)->LoadAll();
+  const Repository::Table models = repository.List();
+  if (models.empty()) {
+    return absl::NotFoundError(Printable(settings.models.native()) + " holds no models");
+  }
+  std::vector<std::string_view> failed;
+  for (const auto& [name, versions] : models) {
+    if (std::ranges::any_of(versions, [](const auto& each) { return !each.second.error.ok(); })) {
+      failed.push_back(name);
+    }
+  }
+  if (!failed.empty()) {
+    return absl::FailedPreconditionError(absl::StrCat("the check failed for ", ListNames(failed)));
+  }
+  std::cout << models.size() << (models.size() == 1 ? " model loads\n" : " models load\n");
+  return absl::OkStatus();
+}
+
+}  // namespace kiln
