@@ -11,9 +11,9 @@
 
 #include "absl/log/log.h"
 #include "server/check.h"
-#include "server/flags.h"
-#include "server/log.h"
+#include "server/config/flags.h"
 #include "server/server.h"
+#include "server/telemetry/log.h"
 
 namespace {
 

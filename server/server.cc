@@ -7,13 +7,13 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/tensor/text.h"
-#include "server/address.h"
-#include "server/gauges.h"
-#include "server/inference_service.h"
-#include "server/models_service.h"
-#include "server/open_inference/infer.h"
-#include "server/open_inference/service.h"
-#include "server/training_service.h"
+#include "server/api/inference.h"
+#include "server/api/models.h"
+#include "server/api/open_inference/infer.h"
+#include "server/api/open_inference/routes.h"
+#include "server/api/training.h"
+#include "server/call/gauges.h"
+#include "server/config/address.h"
 
 namespace kiln {
 

@@ -14,11 +14,11 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "core/runtime/periodic.h"
-#include "server/access/credentials.h"
-#include "server/access/gate.h"
-#include "server/backend.h"
-#include "server/listener.h"
-#include "server/request_path.h"
+#include "server/access/policy.h"
+#include "server/call/state.h"
+#include "server/grpc/credentials.h"
+#include "server/grpc/listener.h"
+#include "server/grpc/router.h"
 
 namespace kiln {
 

@@ -1,0 +1,15 @@
+// kiln.v1.Models.
+
+#pragma once
+
+#include <grpcpp/impl/service_type.h>
+
+#include <memory>
+
+#include "server/call/state.h"
+
+namespace kiln {
+
+std::unique_ptr<grpc::Service> MakeModelsService(Backend& backend);
+
+}  // namespace kiln

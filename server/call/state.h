@@ -1,0 +1,48 @@
+// What the services share.
+
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "core/runtime/caches.h"
+#include "core/runtime/engine.h"
+#include "core/runtime/loader.h"
+#include "core/runtime/repository.h"
+#include "core/runtime/trainer.h"
+#include "server/call/open_calls.h"
+#include "server/config/settings.h"
+#include "server/telemetry/call_recorder.h"
+
+namespace kiln {
+
+// Each part is thread-safe.
+struct Backend {
+  explicit Backend(Settings chosen)
+      : settings(std::move(chosen)),
+        caches(settings.limits),
+        repository(caches),
+        engine(repository, caches, settings.limits, settings.threads),
+        trainer(repository, caches, engine),
+        accounts(settings.log_requests) {}
+
+  absl::StatusOr<Loader*> FindLoader() const {
+    if (loader != nullptr) return loader.get();
+    return absl::FailedPreconditionError("the server was started without --models");
+  }
+
+  const Settings settings;
+  Caches caches;
+  Repository repository;
+  // Set, if there are --models, before any call is let in.
+  std::unique_ptr<Loader> loader;
+  Engine engine;
+  Trainer trainer;
+  Accounts accounts;
+  OpenCalls open_calls;
+  std::atomic<bool> ready = false;
+};
+
+}  // namespace kiln

@@ -1,0 +1,47 @@
+// A gRPC server on one address.
+
+#pragma once
+
+#include <grpcpp/generic/callback_generic_service.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/config/settings.h"
+
+namespace kiln {
+
+// Thread-safe. It serves health, at first as live but not ready.
+class Listener {
+ public:
+  // For --address. The services must outlive it.
+  static absl::StatusOr<Listener> ForCalls(
+      const Settings& settings, std::shared_ptr<grpc::ServerCredentials> credentials,
+      grpc::CallbackGenericService& generic,
+      std::span<const std::unique_ptr<grpc::Service>> services);
+  // For --health-address. `generic` is given every other call.
+  static absl::StatusOr<Listener> ForHealth(const Settings& settings,
+                                            std::shared_ptr<grpc::ServerCredentials> credentials,
+                                            grpc::CallbackGenericService& generic);
+
+  // With the port that the system chose, where the settings said 0.
+  const std::string& address() const { return address_; }
+
+  void SetReady(bool ready);
+
+  // Tells callers to go away, gives them a moment to do so, and cancels whatever is left.
+  void Stop();
+
+ private:
+  static absl::StatusOr<Listener> Start(grpc::ServerBuilder& builder, const std::string& address,
+                                        std::shared_ptr<grpc::ServerCredentials> credentials);
+
+  std::unique_ptr<grpc::Server> server_;
+  std::string address_;
+};
+
+}  // namespace kiln

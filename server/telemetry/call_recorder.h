@@ -1,0 +1,37 @@
+// Where every answered call is counted and, if it should be, logged.
+
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "core/runtime/job.h"
+#include "server/config/settings.h"
+#include "server/telemetry/metrics.h"
+
+namespace kiln {
+
+// Thread-safe.
+class Accounts {
+ public:
+  explicit Accounts(LogRequests log) : log_(log) {}
+
+  void Record(const Metrics::Call& call, const Job& job);
+  // For a call that is no job.
+  void Record(const Metrics::Call& call, const absl::Status& status);
+
+  const std::shared_ptr<Metrics>& metrics() const { return metrics_; }
+
+ private:
+  bool ShouldLog(const absl::Status& status);
+
+  const LogRequests log_;
+  const std::shared_ptr<Metrics> metrics_ = std::make_shared<Metrics>();
+  // The latest second in which a failure was logged, and how many there were in it.
+  std::atomic<int64_t> second_ = 0;
+  std::atomic<int> failures_ = 0;
+};
+
+}  // namespace kiln
