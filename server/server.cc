@@ -18,18 +18,18 @@
 namespace kiln {
 
 Server::Server(Settings settings)
-    : backend_(std::move(settings)),
-      gate_(std::make_shared<Gate>(settings_, backend_.accounts)),
+    : state_(std::move(settings)),
+      gate_(std::make_shared<Gate>(settings_, state_.recorder)),
       certificates_(settings_),
-      request_path_(backend_),
-      gauges_(MakeGauges(backend_)) {
+      request_path_(state_),
+      gauges_(MakeGauges(state_)) {
   request_path_.Add(InferenceMethods());
   request_path_.Add(OpenInferenceMethods());
   request_path_.Add(TrainingMethods());
   services_.push_back(MakeListedService("/kiln.v1.Inference/"));
   services_.push_back(MakeListedService("/kiln.v1.Training/"));
-  services_.push_back(MakeModelsService(backend_));
-  services_.push_back(MakeOpenInferenceService(backend_));
+  services_.push_back(MakeModelsService(state_));
+  services_.push_back(MakeOpenInferenceService(state_));
 }
 
 absl::Status Server::Listen() {
@@ -65,7 +65,7 @@ absl::Status Server::ListenForScrapes() {
   } catch (const std::exception& error) {
     return absl::UnavailableError(absl::StrCat("cannot listen: ", Printable(error.what())));
   }
-  exposer_->RegisterCollectable(backend_.accounts.metrics());
+  exposer_->RegisterCollectable(state_.recorder.metrics());
   exposer_->RegisterCollectable(gauges_);
   metrics_address_ = WithPort(settings_.metrics_address, exposer_->GetListeningPorts().front());
   return absl::OkStatus();
@@ -87,10 +87,10 @@ absl::Status Server::Start() {
   ABSL_RETURN_IF_ERROR(RefreshSecrets());
   ABSL_RETURN_IF_ERROR(Listen());
   if (!settings_.models.empty()) {
-    auto loader = Loader::Open(settings_.models, backend_.repository, backend_.caches,
-                               settings_.limits, [this] { BecomeReady(); });
+    auto loader = Loader::Open(settings_.models, state_.repository, state_.caches, settings_.limits,
+                               [this] { BecomeReady(); });
     ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
-    backend_.loader = *std::move(loader);
+    state_.loader = *std::move(loader);
   }
   gate_->Set(Gate::State::kOpen);
   LOG(INFO) << "listening: " << Addresses();
@@ -99,7 +99,7 @@ absl::Status Server::Start() {
     LOG_IF(ERROR, !status.ok() && status != latest) << status.message() << "; keeping the old one";
     latest = status;
   });
-  if (backend_.loader == nullptr) {
+  if (state_.loader == nullptr) {
     BecomeReady();
   } else {
     first_loads_ = std::jthread([this] { LoadModels(); });
@@ -108,24 +108,24 @@ absl::Status Server::Start() {
 }
 
 void Server::LoadModels() {
-  backend_.loader->LoadAll();
+  state_.loader->LoadAll();
   if (settings_.ready_when == ReadyWhen::kAllTried) BecomeReady();
   if (settings_.poll_interval > absl::ZeroDuration()) {
-    poller_.emplace(settings_.poll_interval, [this] { backend_.loader->Poll(); });
+    poller_.emplace(settings_.poll_interval, [this] { state_.loader->Poll(); });
   }
   absl::MutexLock lock(mutex_);
-  LOG_IF(ERROR, !backend_.ready && !withdrawn_)
+  LOG_IF(ERROR, !state_.ready && !withdrawn_)
       << "a model did not load, so serving but not ready: " << Addresses();
 }
 
 void Server::SetReady(bool ready) {
-  backend_.ready = ready;
+  state_.ready = ready;
   for (Listener& listener : listeners_) listener.SetReady(ready);
 }
 
 void Server::BecomeReady() {
   absl::MutexLock lock(mutex_);
-  if (backend_.ready || withdrawn_) return;
+  if (state_.ready || withdrawn_) return;
   SetReady(true);
   LOG(INFO) << "ready: " << Addresses();
 }
@@ -138,10 +138,10 @@ void Server::Withdraw() {
 
 bool Server::Drain() {
   Withdraw();
-  if (backend_.loader != nullptr) backend_.loader->Stop();
+  if (state_.loader != nullptr) state_.loader->Stop();
   gate_->Set(Gate::State::kClosing);
-  const bool drained = backend_.open_calls.Drain(settings_.drain_timeout);
-  for (const auto& [model, run] : backend_.trainer.List()) {
+  const bool drained = state_.open_calls.Drain(settings_.drain_timeout);
+  for (const auto& [model, run] : state_.trainer.List()) {
     LOG_IF(WARNING, run.step > run.base_step)
         << "model " << Quoted(model) << ": the steps after step " << run.base_step
         << " were not published, and are lost";

@@ -46,8 +46,8 @@ class Server {
   void SetReady(bool ready) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::string Addresses() const;
 
-  Backend backend_;
-  const Settings& settings_ = backend_.settings;
+  ServerState state_;
+  const Settings& settings_ = state_.settings;
   const std::shared_ptr<Gate> gate_;
   Certificates certificates_;
   RequestPath request_path_;

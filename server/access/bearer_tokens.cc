@@ -14,13 +14,13 @@
 
 namespace kiln {
 
-Tokens::Hash Tokens::HashOf(std::string_view token) {
+BearerTokens::Hash BearerTokens::HashOf(std::string_view token) {
   Hash hash;
   SHA256(reinterpret_cast<const unsigned char*>(token.data()), token.size(), hash.data());
   return hash;
 }
 
-absl::Status Tokens::Refresh() {
+absl::Status BearerTokens::Refresh() {
   if (!enabled()) return absl::OkStatus();
   ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(file_, 64 << 10));
   std::vector<Hash> hashes;
@@ -38,7 +38,7 @@ absl::Status Tokens::Refresh() {
   return absl::OkStatus();
 }
 
-bool Tokens::Contain(std::string_view token) const {
+bool BearerTokens::Contain(std::string_view token) const {
   if (!enabled()) return false;
   const Hash offered = HashOf(token);
   absl::ReaderMutexLock lock(mutex_);

@@ -16,10 +16,10 @@ namespace kiln {
 
 // Thread-safe. The file has one a line, so that an old and a new one can both work for a while.
 // Only their hashes are kept, and no message shows one.
-class Tokens {
+class BearerTokens {
  public:
   // With an empty path there are none.
-  explicit Tokens(std::filesystem::path file) : file_(std::move(file)) {}
+  explicit BearerTokens(std::filesystem::path file) : file_(std::move(file)) {}
 
   bool enabled() const { return !file_.empty(); }
 

@@ -66,8 +66,8 @@ std::string_view Header(const Gate::InputMetadata& headers, const char* name) {
 
 }  // namespace
 
-Gate::Gate(const Settings& settings, Accounts& accounts)
-    : accounts_(accounts),
+Gate::Gate(const Settings& settings, CallRecorder& recorder)
+    : recorder_(recorder),
       caller_tokens_(settings.token_file),
       admin_tokens_(settings.admin_token_file) {}
 
@@ -114,7 +114,7 @@ grpc::Status Gate::Process(const InputMetadata& headers, grpc::AuthContext* /*co
   const absl::Status status = Check(path, Header(headers, "authorization"));
   if (status.ok()) return grpc::Status::OK;
   const Rule* rule = FindRule(path);
-  accounts_.Record({rule == nullptr ? "unknown" : rule->path.substr(rule->path.rfind('/') + 1)},
+  recorder_.Record({rule == nullptr ? "unknown" : rule->path.substr(rule->path.rfind('/') + 1)},
                    status);
   return ToGrpc(status);
 }

@@ -25,7 +25,7 @@ class Gate final : public grpc::AuthMetadataProcessor {
     kClosing,
   };
 
-  Gate(const Settings& settings, Accounts& accounts);
+  Gate(const Settings& settings, CallRecorder& recorder);
 
   // Reads the tokens' files.
   absl::Status Refresh();
@@ -39,9 +39,9 @@ class Gate final : public grpc::AuthMetadataProcessor {
                        OutputMetadata* consumed, OutputMetadata* response) override;
 
  private:
-  Accounts& accounts_;
-  Tokens caller_tokens_;
-  Tokens admin_tokens_;
+  CallRecorder& recorder_;
+  BearerTokens caller_tokens_;
+  BearerTokens admin_tokens_;
   std::atomic<State> state_ = State::kStarting;
 };
 

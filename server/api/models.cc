@@ -39,21 +39,20 @@ void DescribeTensor(std::string_view name, const TensorSpec& spec, v1::TensorInf
 }
 
 template <typename Request>
-absl::StatusOr<ModelHandle> Find(const Backend& backend, const Request& request) {
-  return backend.repository.Find(
+absl::StatusOr<ModelHandle> Find(const ServerState& state, const Request& request) {
+  return state.repository.Find(
       request.model(), request.has_version() ? std::optional(request.version()) : std::nullopt);
 }
 
-absl::Status List(Backend& backend, const v1::ListRequest& /*request*/,
+absl::Status List(ServerState& state, const v1::ListRequest& /*request*/,
                   v1::ListResponse& response) {
-  for (const auto& [name, versions] : backend.repository.List())
-    Summarize(name, versions, response);
+  for (const auto& [name, versions] : state.repository.List()) Summarize(name, versions, response);
   return absl::OkStatus();
 }
 
-absl::Status Describe(Backend& backend, const v1::DescribeRequest& request,
+absl::Status Describe(ServerState& state, const v1::DescribeRequest& request,
                       v1::DescribeResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(backend, request));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
   Summarize(model->name, model->version, {model}, *response.mutable_summary());
   if (model->graph != nullptr) {
     *response.mutable_inputs() = model->graph->manifest().input();
@@ -64,7 +63,7 @@ absl::Status Describe(Backend& backend, const v1::DescribeRequest& request,
     if (request.plan()) model->graph->DescribeSteps(response);
   }
   for (const Warning& warning : model->warnings) response.add_warnings(warning.message);
-  for (const auto& [version, entry] : backend.repository.List(model->name)) {
+  for (const auto& [version, entry] : state.repository.List(model->name)) {
     if (!entry.warning.empty()) response.add_warnings(entry.warning);
   }
   if (!model->record) return absl::OkStatus();
@@ -74,25 +73,25 @@ absl::Status Describe(Backend& backend, const v1::DescribeRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status Load(Backend& backend, const v1::LoadRequest& request, v1::LoadResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, backend.FindLoader());
+absl::Status Load(ServerState& state, const v1::LoadRequest& request, v1::LoadResponse& response) {
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model()));
   ABSL_RETURN_IF_ERROR(
       loader->Load(name, request.has_pin() ? std::optional(request.pin()) : std::nullopt));
-  Summarize(name.text(), backend.repository.List(name.text()), response);
+  Summarize(name.text(), state.repository.List(name.text()), response);
   return absl::OkStatus();
 }
 
-absl::Status Unload(Backend& backend, const v1::UnloadRequest& request,
+absl::Status Unload(ServerState& state, const v1::UnloadRequest& request,
                     v1::UnloadResponse& /*response*/) {
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, backend.FindLoader());
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model()));
   return loader->Unload(name);
 }
 
-absl::Status Upload(Backend& backend, const grpc::ServerContext& context, BlockingCall& call,
+absl::Status Upload(ServerState& state, const grpc::ServerContext& context, BlockingCall& call,
                     grpc::ServerReader<v1::UploadRequest>& reader, v1::UploadResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, backend.FindLoader());
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
   v1::UploadRequest first;
   if (!call.Read(reader, first) || !first.has_header()) {
     return absl::InvalidArgumentError("an upload must begin with its header");
@@ -111,10 +110,10 @@ absl::Status Upload(Backend& backend, const grpc::ServerContext& context, Blocki
   return absl::OkStatus();
 }
 
-absl::Status SendExport(const Backend& backend, BlockingCall& call,
+absl::Status SendExport(const ServerState& state, BlockingCall& call,
                         const v1::ExportRequest& request,
                         grpc::ServerWriter<v1::ExportResponse>& writer) {
-  ABSL_ASSIGN_OR_RETURN(ModelHandle model, Find(backend, request));
+  ABSL_ASSIGN_OR_RETURN(ModelHandle model, Find(state, request));
   ABSL_ASSIGN_OR_RETURN(const Export files, Export::Of(*model, request.subfolders()));
   model = nullptr;
   v1::ExportResponse message;
@@ -131,50 +130,49 @@ class ModelsService final
     : public Layered<v1::Models::Service, v1::Models::WithRawCallbackMethod_List,
                      v1::Models::WithRawCallbackMethod_Describe>::Type {
  public:
-  explicit ModelsService(Backend& backend) : backend_(backend) {}
+  explicit ModelsService(ServerState& state) : state_(state) {}
 
   grpc::ServerUnaryReactor* List(grpc::CallbackServerContext* context, const grpc::ByteBuffer* body,
                                  grpc::ByteBuffer* reply) override {
-    return ServeQuickly(backend_, context, "List", kiln::List, *body, reply);
+    return ServeQuickly(state_, context, "List", kiln::List, *body, reply);
   }
 
   grpc::ServerUnaryReactor* Describe(grpc::CallbackServerContext* context,
                                      const grpc::ByteBuffer* body,
                                      grpc::ByteBuffer* reply) override {
-    return ServeQuickly(backend_, context, "Describe", kiln::Describe, *body, reply);
+    return ServeQuickly(state_, context, "Describe", kiln::Describe, *body, reply);
   }
 
   grpc::Status Load(grpc::ServerContext* context, const v1::LoadRequest* request,
                     v1::LoadResponse* response) override {
-    return ServeUnary(backend_, context, "Load", kiln::Load, request, response);
+    return ServeUnary(state_, context, "Load", kiln::Load, request, response);
   }
 
   grpc::Status Unload(grpc::ServerContext* context, const v1::UnloadRequest* request,
                       v1::UnloadResponse* response) override {
-    return ServeUnary(backend_, context, "Unload", kiln::Unload, request, response);
+    return ServeUnary(state_, context, "Unload", kiln::Unload, request, response);
   }
 
   grpc::Status Upload(grpc::ServerContext* context, grpc::ServerReader<v1::UploadRequest>* reader,
                       v1::UploadResponse* response) override {
-    BlockingCall call(backend_, *context, "Upload");
-    return call.Answer(kiln::Upload(backend_, *context, call, *reader, *response), nullptr,
-                       response);
+    BlockingCall call(state_, *context, "Upload");
+    return call.Answer(kiln::Upload(state_, *context, call, *reader, *response), nullptr, response);
   }
 
   grpc::Status Export(grpc::ServerContext* context, const v1::ExportRequest* request,
                       grpc::ServerWriter<v1::ExportResponse>* writer) override {
-    BlockingCall call(backend_, *context, "Export");
-    return call.Answer(SendExport(backend_, call, *request, *writer), request, nullptr);
+    BlockingCall call(state_, *context, "Export");
+    return call.Answer(SendExport(state_, call, *request, *writer), request, nullptr);
   }
 
  private:
-  Backend& backend_;
+  ServerState& state_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeModelsService(Backend& backend) {
-  return std::make_unique<ModelsService>(backend);
+std::unique_ptr<grpc::Service> MakeModelsService(ServerState& state) {
+  return std::make_unique<ModelsService>(state);
 }
 
 }  // namespace kiln

@@ -10,6 +10,6 @@
 
 namespace kiln {
 
-std::unique_ptr<grpc::Service> MakeModelsService(Backend& backend);
+std::unique_ptr<grpc::Service> MakeModelsService(ServerState& state);
 
 }  // namespace kiln

@@ -13,30 +13,30 @@ namespace {
 
 using train::Budget;
 
-auto Train(Backend& backend, v1::StartRequest& request, const Budget& budget)
+auto Train(ServerState& state, v1::StartRequest& request, const Budget& budget)
     -> absl::StatusOr<v1::StartResponse> {
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, backend.FindLoader());
-  return backend.trainer.Start(*loader, request, budget);
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
+  return state.trainer.Start(*loader, request, budget);
 }
 
-auto Train(Backend& backend, v1::StepRequest& request, const Budget& budget) {
-  return backend.trainer.Step(request, budget);
+auto Train(ServerState& state, v1::StepRequest& request, const Budget& budget) {
+  return state.trainer.Step(request, budget);
 }
 
-auto Train(Backend& backend, const v1::PublishRequest& request, const Budget& budget) {
-  return backend.trainer.Publish(request, budget);
+auto Train(ServerState& state, const v1::PublishRequest& request, const Budget& budget) {
+  return state.trainer.Publish(request, budget);
 }
 
-auto Train(Backend& backend, const v1::GetRequest& request, const Budget& budget) {
-  return backend.trainer.Get(request, budget);
+auto Train(ServerState& state, const v1::GetRequest& request, const Budget& budget) {
+  return state.trainer.Get(request, budget);
 }
 
-auto Train(Backend& backend, const v1::StopRequest& request, const Budget& /*budget*/) {
-  return backend.trainer.Stop(request);
+auto Train(ServerState& state, const v1::StopRequest& request, const Budget& /*budget*/) {
+  return state.trainer.Stop(request);
 }
 
 template <typename Message>
-void ServeTraining(Backend& backend, grpc::ByteBuffer& body, Job& job, grpc::ByteBuffer& reply,
+void ServeTraining(ServerState& state, grpc::ByteBuffer& body, Job& job, grpc::ByteBuffer& reply,
                    absl::AnyInvocable<void() &&> done) {
   const size_t received_bytes = body.Length();
   Message request;
@@ -44,12 +44,12 @@ void ServeTraining(Backend& backend, grpc::ByteBuffer& body, Job& job, grpc::Byt
   body.Clear();
   if (!job.response.status.ok()) return std::move(done)();
   job.request.model = request.model();
-  auto call = [&backend, &reply, request = std::move(request)](const Budget& budget) mutable {
-    const auto response = Train(backend, request, budget);
+  auto call = [&state, &reply, request = std::move(request)](const Budget& budget) mutable {
+    const auto response = Train(state, request, budget);
     if (response.ok()) reply = Serialize(*response);
     return response.status();
   };
-  backend.trainer.Submit(job, received_bytes, std::move(call), std::move(done));
+  state.trainer.Submit(job, received_bytes, std::move(call), std::move(done));
 }
 
 constexpr std::array<Method, 5> kTrainingMethods = {{

@@ -8,7 +8,7 @@
 namespace kiln {
 
 bool Exchange::Decode(grpc::ByteBuffer& body) {
-  const Limits& limits = backend_.settings.limits;
+  const Limits& limits = state_.settings.limits;
   received_bytes_ = body.Length();
   absl::Status status;
   if (method_.serve == nullptr) {
@@ -34,9 +34,9 @@ void Exchange::Run(absl::AnyInvocable<void() &&> done) {
     std::move(done)();
   };
   if (method_.serve != nullptr) {
-    method_.serve(backend_, body_, job, reply, std::move(answer));
+    method_.serve(state_, body_, job, reply, std::move(answer));
   } else {
-    backend_.engine.Submit(job, std::move(answer));
+    state_.engine.Submit(job, std::move(answer));
   }
 }
 
@@ -49,9 +49,9 @@ void Exchange::Answer() {
   if (method_.encode != nullptr && (status().ok() || method_.streams)) {
     reply = method_.encode(job.request, job.response);
   }
-  backend_.accounts.Record({method_.name(), std::chrono::steady_clock::now() - arrived_,
-                            received_bytes_, reply.Length()},
-                           job);
+  state_.recorder.Record({method_.name(), std::chrono::steady_clock::now() - arrived_,
+                          received_bytes_, reply.Length()},
+                         job);
   // The reply holds what it needs, and may take long to leave. The model goes last, so that its
   // weights are never freed here.
   job.module = nullptr;

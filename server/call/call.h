@@ -17,7 +17,7 @@ namespace kiln {
 class Exchange {
  public:
   // The clock of the request's total time starts here.
-  Exchange(const Method& method, Backend& backend) : method_(method), backend_(backend) {}
+  Exchange(const Method& method, ServerState& state) : method_(method), state_(state) {}
 
   // Decodes `body` and empties it. Returns whether the request can be run; if not, it is answered.
   bool Decode(grpc::ByteBuffer& body);
@@ -37,7 +37,7 @@ class Exchange {
   void Answer();
 
   const Method& method_;
-  Backend& backend_;
+  ServerState& state_;
   const std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
   size_t received_bytes_ = 0;
   // Kept for a method that serves itself.

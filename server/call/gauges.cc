@@ -59,16 +59,16 @@ void AddRuns(const Trainer& trainer, prometheus::Registry& now) {
   }
 }
 
-void AddLoad(const Backend& backend, prometheus::Registry& now) {
-  Set(now, "kiln_ready", "1 if the server is ready.", backend.ready ? 1 : 0);
-  const Admission::Load load = backend.engine.admitted();
+void AddLoad(const ServerState& state, prometheus::Registry& now) {
+  Set(now, "kiln_ready", "1 if the server is ready.", state.ready ? 1 : 0);
+  const Admission::Load load = state.engine.admitted();
   Set(now, "kiln_admitted_requests", "Requests and streams being held.", load.requests);
   Set(now, "kiln_admitted_bytes", "The memory reserved for them.", load.bytes);
-  Set(now, "kiln_queued_requests", "Requests waiting for a worker.", backend.engine.queued());
+  Set(now, "kiln_queued_requests", "Requests waiting for a worker.", state.engine.queued());
   auto& caches = Family(now, "kiln_cache_bytes", "The memory that each cache holds.");
-  caches.Add({{"cache", "buffers"}}).Set(backend.caches.buffers.idle_bytes());
-  caches.Add({{"cache", "primitives"}}).Set(backend.caches.primitives.bytes());
-  caches.Add({{"cache", "modules"}}).Set(backend.caches.modules.bytes());
+  caches.Add({{"cache", "buffers"}}).Set(state.caches.buffers.idle_bytes());
+  caches.Add({{"cache", "primitives"}}).Set(state.caches.primitives.bytes());
+  caches.Add({{"cache", "modules"}}).Set(state.caches.modules.bytes());
 }
 
 // Under the names that Prometheus's own clients use.
@@ -89,29 +89,29 @@ void AddProcess(absl::Time started, prometheus::Registry& now) {
 
 class Gauges final : public prometheus::Collectable {
  public:
-  explicit Gauges(const Backend& backend) : backend_(backend) {}
+  explicit Gauges(const ServerState& state) : state_(state) {}
 
   std::vector<prometheus::MetricFamily> Collect() const override {
     prometheus::Registry now;
     Family(now, "kiln_build_info", "The build, and the instruction set that oneDNN uses.")
         .Add({{"version", KILN_VERSION}, {"onednn", DnnlVersion()}, {"isa", DnnlInstructionSet()}})
         .Set(1);
-    AddModels(backend_.repository, now);
-    AddRuns(backend_.trainer, now);
-    AddLoad(backend_, now);
+    AddModels(state_.repository, now);
+    AddRuns(state_.trainer, now);
+    AddLoad(state_, now);
     AddProcess(started_, now);
     return now.Collect();
   }
 
  private:
-  const Backend& backend_;
+  const ServerState& state_;
   const absl::Time started_ = absl::Now();
 };
 
 }  // namespace
 
-std::shared_ptr<prometheus::Collectable> MakeGauges(const Backend& backend) {
-  return std::make_shared<Gauges>(backend);
+std::shared_ptr<prometheus::Collectable> MakeGauges(const ServerState& state) {
+  return std::make_shared<Gauges>(state);
 }
 
 }  // namespace kiln

@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-// `backend` must outlive it.
-std::shared_ptr<prometheus::Collectable> MakeGauges(const Backend& backend);
+// `state` must outlive it.
+std::shared_ptr<prometheus::Collectable> MakeGauges(const ServerState& state);
 
 }  // namespace kiln

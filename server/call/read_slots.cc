@@ -7,28 +7,28 @@
 
 namespace kiln {
 
-ReadTurns::ReadTurns(Options options)
+ReadSlots::ReadSlots(Options options)
     : options_(options),
       sweeper_(absl::FromChrono(options.idle_patience / 2), [this] { Sweep(Clock::now()); }) {}
 
-void ReadTurns::Move(Reader& reader, List& to) {
+void ReadSlots::Move(Reader& reader, List& to) {
   to.splice(to.end(), *std::exchange(reader.list_, &to), reader.place_);
 }
 
-void ReadTurns::GiveTurnsAndUnlock() {
+void ReadSlots::GiveSlotsAndUnlock() {
   double taken = 0;
   for (const auto& reader : reading_) taken += reader->share_;
   absl::InlinedVector<std::shared_ptr<Reader>, 1> started;
-  while (!waiting_.empty() && (taken += waiting_.front()->share_) <= options_.turns) {
+  while (!waiting_.empty() && (taken += waiting_.front()->share_) <= options_.slots) {
     Reader& reader = *started.emplace_back(waiting_.front());
     Move(reader, reading_);
     reader.started_ = Clock::now();
   }
   mutex_.unlock();
-  for (const auto& reader : started) reader->OnTurn();
+  for (const auto& reader : started) reader->OnSlot();
 }
 
-void ReadTurns::Wait(const std::shared_ptr<Reader>& reader) {
+void ReadSlots::Wait(const std::shared_ptr<Reader>& reader) {
   const Clock::duration patience = reader->MayBeIdle() ? options_.idle_patience : options_.patience;
   const double share = reader->Share();
   mutex_.lock();
@@ -36,16 +36,16 @@ void ReadTurns::Wait(const std::shared_ptr<Reader>& reader) {
   reader->share_ = share;
   reader->list_ = &waiting_;
   reader->place_ = waiting_.insert(waiting_.end(), reader);
-  GiveTurnsAndUnlock();
+  GiveSlotsAndUnlock();
 }
 
-void ReadTurns::Done(Reader& reader) {
+void ReadSlots::Done(Reader& reader) {
   mutex_.lock();
   if (List* list = std::exchange(reader.list_, nullptr)) list->erase(reader.place_);
-  GiveTurnsAndUnlock();
+  GiveSlotsAndUnlock();
 }
 
-void ReadTurns::Sweep(Clock::time_point now) {
+void ReadSlots::Sweep(Clock::time_point now) {
   std::vector<std::shared_ptr<Reader>> expired;
   mutex_.lock();
   for (auto next = reading_.begin(); next != reading_.end();) {
@@ -58,7 +58,7 @@ void ReadTurns::Sweep(Clock::time_point now) {
     expired.push_back(reader);
     return true;
   });
-  GiveTurnsAndUnlock();
+  GiveSlotsAndUnlock();
   for (const auto& reader : expired) reader->OnTimeout();
 }
 

@@ -16,9 +16,9 @@ namespace kiln {
 
 // Thread-safe. It calls readers without holding its lock.
 //
-// A read that takes long loses its turn to the next caller but carries on, so that a few slow or
+// A read that takes long loses its slot to the next caller but carries on, so that a few slow or
 // idle callers cannot shut out the rest.
-class ReadTurns {
+class ReadSlots {
  public:
   using Clock = std::chrono::steady_clock;
 
@@ -26,16 +26,16 @@ class ReadTurns {
    public:
     virtual ~Reader() = default;
     // Start reading, and call Done() when the read ends, however it does.
-    virtual void OnTurn() = 0;
+    virtual void OnSlot() = 0;
     // The time limit has passed. Done() may have been called in the meantime.
     virtual void OnTimeout() = 0;
     // Whether its caller may well have nothing to send yet. Asked when it begins to wait.
     virtual bool MayBeIdle() const { return false; }
-    // The part of a turn, at most 1, that its body is expected to need. Asked likewise.
+    // The part of a slot, at most 1, that its body is expected to need. Asked likewise.
     virtual double Share() const { return 1; }
 
    private:
-    friend class ReadTurns;
+    friend class ReadSlots;
     std::list<std::shared_ptr<Reader>>* list_ = nullptr;
     std::list<std::shared_ptr<Reader>>::iterator place_;
     Clock::time_point started_;
@@ -44,9 +44,9 @@ class ReadTurns {
   };
 
   struct Options {
-    size_t turns = 1;
-    // How long a read keeps its turn. It must outlast large reads that share one core: each that
-    // lost its turn would let in another and so slow the rest, until all were being read at once.
+    size_t slots = 1;
+    // How long a read keeps its slot. It must outlast large reads that share one core: each that
+    // lost its slot would let in another and so slow the rest, until all were being read at once.
     Clock::duration patience = std::chrono::milliseconds(500);
     // The same for a reader that may be idle, so that opening streams does not hold up the rest.
     Clock::duration idle_patience = std::chrono::milliseconds(100);
@@ -54,11 +54,11 @@ class ReadTurns {
     Clock::duration timeout;
   };
 
-  explicit ReadTurns(Options options);
+  explicit ReadSlots(Options options);
 
-  // Calls OnTurn(), now or once earlier readers have had theirs.
+  // Calls OnSlot(), now or once earlier readers have had theirs.
   void Wait(const std::shared_ptr<Reader>& reader);
-  // Does nothing for a reader that holds no turn.
+  // Does nothing for a reader that holds no slot.
   void Done(Reader& reader);
 
   // Applies the two time limits as of `now`. A thread of its own does so regularly.
@@ -68,8 +68,8 @@ class ReadTurns {
   using List = std::list<std::shared_ptr<Reader>>;
 
   static void Move(Reader& reader, List& to);
-  // Gives the free turns to those waiting, and then releases the lock and tells them.
-  void GiveTurnsAndUnlock() ABSL_UNLOCK_FUNCTION(mutex_);
+  // Gives the free slots to those waiting, and then releases the lock and tells them.
+  void GiveSlotsAndUnlock() ABSL_UNLOCK_FUNCTION(mutex_);
 
   const Options options_;
   absl::Mutex mutex_;

@@ -12,7 +12,7 @@
 
 namespace kiln {
 
-struct Backend;
+struct ServerState;
 
 struct Method {
   // As on the wire: "/kiln.v1.Inference/Execute".
@@ -25,7 +25,7 @@ struct Method {
   grpc::ByteBuffer (*encode)(const Request& request, const Response& response) = nullptr;
   // In place of those two, for a unary method that runs no plan. It empties `body`, gives the job
   // its status, fills `reply` if that is OK, and calls `done` on any thread.
-  void (*serve)(Backend& backend, grpc::ByteBuffer& body, Job& job, grpc::ByteBuffer& reply,
+  void (*serve)(ServerState& state, grpc::ByteBuffer& body, Job& job, grpc::ByteBuffer& reply,
                 absl::AnyInvocable<void() &&> done) = nullptr;
 
   // As in the metrics: "Execute".

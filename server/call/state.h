@@ -19,14 +19,14 @@
 namespace kiln {
 
 // Each part is thread-safe.
-struct Backend {
-  explicit Backend(Settings chosen)
+struct ServerState {
+  explicit ServerState(Settings chosen)
       : settings(std::move(chosen)),
         caches(settings.limits),
         repository(caches),
         engine(repository, caches, settings.limits, settings.threads),
         trainer(repository, caches, engine),
-        accounts(settings.log_requests) {}
+        recorder(settings.log_requests) {}
 
   absl::StatusOr<Loader*> FindLoader() const {
     if (loader != nullptr) return loader.get();
@@ -40,7 +40,7 @@ struct Backend {
   std::unique_ptr<Loader> loader;
   Engine engine;
   Trainer trainer;
-  Accounts accounts;
+  CallRecorder recorder;
   OpenCalls open_calls;
   std::atomic<bool> ready = false;
 };

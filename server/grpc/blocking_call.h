@@ -16,13 +16,13 @@ namespace kiln {
 class BlockingCall {
  public:
   // `method` is a string literal.
-  BlockingCall(Backend& backend, grpc::ServerContext& context, std::string_view method)
-      : backend_(backend), open_(backend.open_calls, context), call_{method} {}
+  BlockingCall(ServerState& state, grpc::ServerContext& context, std::string_view method)
+      : state_(state), open_(state.open_calls, context), call_{method} {}
 
   // These count the message's bytes, and cancel a caller who stalls.
   template <typename Reader, typename Message>
   bool Read(Reader& reader, Message& message) {
-    open_.StartWaiting(backend_.settings.read_timeout);
+    open_.StartWaiting(state_.settings.read_timeout);
     const bool read = reader.Read(&message);
     open_.StopWaiting();
     if (read) call_.received_bytes += message.ByteSizeLong();
@@ -31,7 +31,7 @@ class BlockingCall {
 
   template <typename Writer, typename Message>
   absl::Status Write(Writer& writer, const Message& message) {
-    open_.StartWaiting(backend_.settings.write_timeout);
+    open_.StartWaiting(state_.settings.write_timeout);
     const bool written = writer.Write(message);
     open_.StopWaiting();
     call_.sent_bytes += message.ByteSizeLong();
@@ -44,24 +44,24 @@ class BlockingCall {
     if (request != nullptr) call_.received_bytes += request->ByteSizeLong();
     if (response != nullptr && status.ok()) call_.sent_bytes += response->ByteSizeLong();
     call_.time = std::chrono::steady_clock::now() - arrived_;
-    backend_.accounts.Record(call_, status);
+    state_.recorder.Record(call_, status);
     return ToGrpc(status);
   }
 
  private:
-  Backend& backend_;
+  ServerState& state_;
   OpenCalls::Call open_;
   Metrics::Call call_;
   const std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
 };
 
-// Serves a unary call with `answer(backend, request, response)`.
+// Serves a unary call with `answer(state, request, response)`.
 template <typename Request, typename Response>
-grpc::Status ServeUnary(Backend& backend, grpc::ServerContext* context, std::string_view method,
-                        absl::Status (*answer)(Backend&, const Request&, Response&),
+grpc::Status ServeUnary(ServerState& state, grpc::ServerContext* context, std::string_view method,
+                        absl::Status (*answer)(ServerState&, const Request&, Response&),
                         const Request* request, Response* response) {
-  BlockingCall call(backend, *context, method);
-  return call.Answer(answer(backend, *request, *response), request, response);
+  BlockingCall call(state, *context, method);
+  return call.Answer(answer(state, *request, *response), request, response);
 }
 
 }  // namespace kiln

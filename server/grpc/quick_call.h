@@ -24,21 +24,22 @@ template <typename Service, template <typename> typename First,
           template <typename> typename... Rest>
 struct Layered<Service, First, Rest...> : Layered<First<Service>, Rest...> {};
 
-// Serves a raw callback method with `answer(backend, request, response)`. `method` is a string
+// Serves a raw callback method with `answer(state, request, response)`. `method` is a string
 // literal.
 template <typename Request, typename Response>
-grpc::ServerUnaryReactor* ServeQuickly(Backend& backend, grpc::CallbackServerContext* context,
+grpc::ServerUnaryReactor* ServeQuickly(ServerState& state, grpc::CallbackServerContext* context,
                                        std::string_view method,
-                                       absl::Status (*answer)(Backend&, const Request&, Response&),
+                                       absl::Status (*answer)(ServerState&, const Request&,
+                                                              Response&),
                                        grpc::ByteBuffer body, grpc::ByteBuffer* reply) {
   const auto arrived = std::chrono::steady_clock::now();
   const size_t received = body.Length();
   Request request;
   Response response;
   absl::Status status = Parse(body, request);
-  if (status.ok()) status = answer(backend, request, response);
+  if (status.ok()) status = answer(state, request, response);
   if (status.ok()) *reply = Serialize(response);
-  backend.accounts.Record(
+  state.recorder.Record(
       {method, std::chrono::steady_clock::now() - arrived, received, reply->Length()}, status);
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
   reactor->Finish(ToGrpc(status));

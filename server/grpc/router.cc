@@ -32,19 +32,17 @@ size_t ConnectionOf(grpc::CallbackServerContext& context) {
   return hash;
 }
 
-ReadTurns::Options TurnOptions(const Settings& settings) {
+ReadSlots::Options SlotOptions(const Settings& settings) {
   // As many reads as would fit if each turned out to be of the largest size.
   const size_t fit = settings.limits.admitted_bytes / settings.limits.request_bytes;
-  return {.turns = std::max<size_t>(4, fit),
+  return {.slots = std::max<size_t>(4, fit),
           .timeout = absl::ToChronoNanoseconds(settings.read_timeout)};
 }
 
 }  // namespace
 
-RequestPath::RequestPath(Backend& backend)
-    : backend(backend),
-      turns(TurnOptions(backend.settings)),
-      stream_turns(TurnOptions(backend.settings)) {}
+RequestPath::RequestPath(ServerState& state)
+    : state(state), slots(SlotOptions(state.settings)), stream_turns(SlotOptions(state.settings)) {}
 
 void RequestPath::Add(std::span<const Method> methods) {
   methods_.insert(methods_.end(), methods.begin(), methods.end());
@@ -53,7 +51,7 @@ void RequestPath::Add(std::span<const Method> methods) {
 grpc::ServerGenericBidiReactor* RequestPath::CreateReactor(
     grpc::GenericCallbackServerContext* context) {
   const auto refuse = [&](std::string_view method, const absl::Status& status) {
-    backend.accounts.Record({method}, status);
+    state.recorder.Record({method}, status);
     return new Refuser(status);
   };
   const auto method = std::ranges::find(methods_, context->method(), &Method::path);
@@ -61,7 +59,7 @@ grpc::ServerGenericBidiReactor* RequestPath::CreateReactor(
     return refuse("unknown", absl::UnimplementedError(
                                  absl::StrCat("there is no method ", Quoted(context->method()))));
   }
-  Admission& admission = backend.engine.admission();
+  Admission& admission = state.engine.admission();
   absl::StatusOr<Admission::Ticket> ticket =
       method->streams ? admission.Admit(0) : admission.AdmitUnread(ConnectionOf(*context));
   if (!ticket.ok()) return refuse(method->name(), ticket.status());

@@ -17,7 +17,7 @@ namespace kiln {
 // Thread-safe. It must outlive the gRPC server.
 class RequestPath final : public grpc::CallbackGenericService {
  public:
-  explicit RequestPath(Backend& backend);
+  explicit RequestPath(ServerState& state);
 
   // Only before the server starts.
   void Add(std::span<const Method> methods);
@@ -26,10 +26,10 @@ class RequestPath final : public grpc::CallbackGenericService {
       grpc::GenericCallbackServerContext* context) override;
 
   // What the reactors share.
-  Backend& backend;
-  ReadTurns turns;
+  ServerState& state;
+  ReadSlots slots;
   // Apart, since a stream may hold one while it has nothing to send.
-  ReadTurns stream_turns;
+  ReadSlots stream_turns;
 
  private:
   std::vector<Method> methods_;

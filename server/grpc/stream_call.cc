@@ -22,16 +22,16 @@ constexpr size_t kWindowBytes = 16 << 20;
 // Operations start only under the lock and before Finish(), after which gRPC may end the call at
 // any moment. gRPC never reacts from within the start of one.
 class StreamCall final : public grpc::ServerGenericBidiReactor,
-                         public ReadTurns::Reader,
+                         public ReadSlots::Reader,
                          public std::enable_shared_from_this<StreamCall> {
  public:
   StreamCall(RequestPath& path, const Method& method, Admission::Ticket ticket)
-      : path_(path), backend_(path.backend), method_(method), ticket_(std::move(ticket)) {}
+      : path_(path), state_(path.state), method_(method), ticket_(std::move(ticket)) {}
 
   void Start(grpc::CallbackServerContext& context) {
     self_ = shared_from_this();
     deadline_ = DeadlineOf(context);
-    open_.emplace(backend_.open_calls, context, [this] {
+    open_.emplace(state_.open_calls, context, [this] {
       mutex_.lock();
       winding_down_ = true;
       AdvanceAndUnlock();
@@ -47,7 +47,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     bool answered = false;
   };
 
-  void OnTurn() override {
+  void OnSlot() override {
     absl::ReleasableMutexLock lock(mutex_);
     if (!finished_) return StartRead(&body_);
     lock.Release();
@@ -59,7 +59,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   bool MayBeIdle() const override { return !has_read_; }
   // Room for a request twice the size of the last, so that many streams of moderate ones can pause.
   double Share() const override {
-    return has_read_ ? std::min(1.0, 2.0 * latest_bytes_ / backend_.settings.limits.request_bytes)
+    return has_read_ ? std::min(1.0, 2.0 * latest_bytes_ / state_.settings.limits.request_bytes)
                      : 1;
   }
 
@@ -80,8 +80,8 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     if (finished_) return nullptr;
     const size_t bytes = body_.Length();
     window_bytes_ += bytes;
-    expect_large_ = bytes > backend_.settings.limits.look_ahead_bytes;
-    return window_.emplace_back(new Slot{Exchange(method_, backend_), bytes}).get();
+    expect_large_ = bytes > state_.settings.limits.look_ahead_bytes;
+    return window_.emplace_back(new Slot{Exchange(method_, state_), bytes}).get();
   }
 
   void Submit(Slot& slot) {
@@ -94,7 +94,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
       self->AdvanceAndUnlock();
     };
     if (!exchange.Decode(body_)) return answered();
-    absl::StatusOr<Admission::Ticket> ticket = backend_.engine.admission().Admit(slot.bytes);
+    absl::StatusOr<Admission::Ticket> ticket = state_.engine.admission().Admit(slot.bytes);
     if (!ticket.ok()) {
       exchange.Refuse(ticket.status());
       return answered();
@@ -137,7 +137,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
         continue;
       }
       writing_ = true;
-      open_->StartWaiting(backend_.settings.write_timeout);
+      open_->StartWaiting(state_.settings.write_timeout);
       StartWrite(&window_.front()->exchange.reply);
     }
     const bool ending = read_all_ || cancelled || winding_down_;
@@ -157,7 +157,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   }
 
   RequestPath& path_;
-  Backend& backend_;
+  ServerState& state_;
   const Method& method_;
   const Admission::Ticket ticket_;
   absl::Time deadline_;
@@ -171,7 +171,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   absl::Mutex mutex_;
   std::deque<std::unique_ptr<Slot>> window_ ABSL_GUARDED_BY(mutex_);
   size_t window_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  // A stream of small requests reads without a turn, which it would hold while idle.
+  // A stream of small requests reads without a slot, which it would hold while idle.
   bool expect_large_ ABSL_GUARDED_BY(mutex_) = true;
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;

@@ -1,4 +1,4 @@
-// A call of one request: wait for a turn, read, run, reply.
+// A call of one request: wait for a slot, read, run, reply.
 
 #include <atomic>
 #include <memory>
@@ -14,12 +14,12 @@
 namespace kiln {
 namespace {
 
-class UnaryCall final : public grpc::ServerGenericBidiReactor, public ReadTurns::Reader {
+class UnaryCall final : public grpc::ServerGenericBidiReactor, public ReadSlots::Reader {
  public:
   UnaryCall(RequestPath& path, const Method& method, grpc::CallbackServerContext& context,
             Admission::Ticket ticket)
-      : path_(path), context_(context), exchange_(method, path.backend) {
-    open_.emplace(path.backend.open_calls, context);
+      : path_(path), context_(context), exchange_(method, path.state) {
+    open_.emplace(path.state.open_calls, context);
     exchange_.job.ticket = std::move(ticket);
     exchange_.job.deadline = DeadlineOf(context);
     exchange_.job.cancelled = &cancelled_;
@@ -27,23 +27,23 @@ class UnaryCall final : public grpc::ServerGenericBidiReactor, public ReadTurns:
 
   void Start(const std::shared_ptr<UnaryCall>& self) {
     self_ = self;
-    path_.turns.Wait(self);
+    path_.slots.Wait(self);
   }
 
  private:
-  void OnTurn() override { StartRead(&body_); }
+  void OnSlot() override { StartRead(&body_); }
 
   void OnTimeout() override {
     if (read_over_.exchange(true)) return;
     exchange_.Refuse(
         Refusal("read_timeout", absl::DeadlineExceededError(absl::StrCat(
                                     "the request did not arrive within --read-timeout, which is ",
-                                    absl::FormatDuration(path_.backend.settings.read_timeout)))));
+                                    absl::FormatDuration(path_.state.settings.read_timeout)))));
     Reply();
   }
 
   void OnReadDone(bool ok) override {
-    path_.turns.Done(*this);
+    path_.slots.Done(*this);
     if (read_over_.exchange(true)) return;
     if (!ok) {
       exchange_.Refuse(context_.IsCancelled()
@@ -56,7 +56,7 @@ class UnaryCall final : public grpc::ServerGenericBidiReactor, public ReadTurns:
   }
 
   void Reply() {
-    open_->StartWaiting(path_.backend.settings.write_timeout);
+    open_->StartWaiting(path_.state.settings.write_timeout);
     if (exchange_.status().ok()) {
       StartWriteAndFinish(&exchange_.reply, {}, grpc::Status::OK);
     } else {

@@ -34,7 +34,7 @@ void Tally(const Metrics::Call& call, const Response& response, Statistics::Tota
 
 }  // namespace
 
-bool Accounts::ShouldLog(const absl::Status& status) {
+bool CallRecorder::ShouldLog(const absl::Status& status) {
   if (log_ != LogRequests::kFailed) return log_ == LogRequests::kAll;
   if (status.ok()) return false;
   // Under overload, a line for each refusal would be a second overload.
@@ -43,7 +43,7 @@ bool Accounts::ShouldLog(const absl::Status& status) {
   return ++failures_ <= kFailuresPerSecond;
 }
 
-void Accounts::Record(const Metrics::Call& call, const Job& job) {
+void CallRecorder::Record(const Metrics::Call& call, const Job& job) {
   const Response& response = job.response;
   metrics_->Record(call, job);
   if (response.model != nullptr) {
@@ -52,7 +52,7 @@ void Accounts::Record(const Metrics::Call& call, const Job& job) {
   if (ShouldLog(response.status)) LogCall(call, job.request, response.status);
 }
 
-void Accounts::Record(const Metrics::Call& call, const absl::Status& status) {
+void CallRecorder::Record(const Metrics::Call& call, const absl::Status& status) {
   metrics_->Record(call, status);
   if (ShouldLog(status)) LogCall(call, {}, status);
 }

@@ -14,9 +14,9 @@
 namespace kiln {
 
 // Thread-safe.
-class Accounts {
+class CallRecorder {
  public:
-  explicit Accounts(LogRequests log) : log_(log) {}
+  explicit CallRecorder(LogRequests log) : log_(log) {}
 
   void Record(const Metrics::Call& call, const Job& job);
   // For a call that is no job.

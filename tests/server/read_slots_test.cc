@@ -18,132 +18,132 @@ namespace {
 
 using std::chrono::hours;
 
-struct FakeReader final : ReadTurns::Reader {
-  void OnTurn() override { on_turn(*this); }
+struct FakeReader final : ReadSlots::Reader {
+  void OnSlot() override { on_slot(*this); }
   void OnTimeout() override { on_timeout(); }
   bool MayBeIdle() const override { return idle; }
   double Share() const override { return share; }
 
-  std::function<void(FakeReader&)> on_turn = [](FakeReader&) {};
+  std::function<void(FakeReader&)> on_slot = [](FakeReader&) {};
   std::function<void()> on_timeout = [] {};
   bool idle = false;
   double share = 1;
 };
 
 // The limits are so long that only the test's own sweeps apply them.
-class ReadTurnsTest : public testing::Test {
+class ReadSlotsTest : public testing::Test {
  protected:
-  // Its turn adds `name` to the events, and its time limit "!" and `name`.
+  // Its slot adds `name` to the events, and its time limit "!" and `name`.
   std::shared_ptr<FakeReader> Arrive(const std::string& name, bool idle = false, double share = 1) {
     auto reader = std::make_shared<FakeReader>();
     reader->idle = idle;
     reader->share = share;
-    reader->on_turn = [this, name](FakeReader&) { events += name; };
+    reader->on_slot = [this, name](FakeReader&) { events += name; };
     reader->on_timeout = [this, name] { events += "!" + name; };
-    turns.Wait(reader);
+    slots.Wait(reader);
     return reader;
   }
 
-  void SweepAfter(hours time) { turns.Sweep(ReadTurns::Clock::now() + time); }
+  void SweepAfter(hours time) { slots.Sweep(ReadSlots::Clock::now() + time); }
 
   std::string events;
-  ReadTurns turns{
-      {.turns = 2, .patience = hours(2), .idle_patience = hours(1), .timeout = hours(10)}};
+  ReadSlots slots{
+      {.slots = 2, .patience = hours(2), .idle_patience = hours(1), .timeout = hours(10)}};
 };
 
-TEST_F(ReadTurnsTest, ReadersBeyondTheTurnsWaitInOrder) {
+TEST_F(ReadSlotsTest, ReadersBeyondTheSlotsWaitInOrder) {
   const std::vector readers = {Arrive("a"), Arrive("b"), Arrive("c"), Arrive("d")};
   EXPECT_EQ(events, "ab");
-  turns.Done(*readers[1]);
+  slots.Done(*readers[1]);
   EXPECT_EQ(events, "abc");
-  turns.Done(*readers[1]);
+  slots.Done(*readers[1]);
   EXPECT_EQ(events, "abc");
-  turns.Done(*readers[0]);
+  slots.Done(*readers[0]);
   EXPECT_EQ(events, "abcd");
 }
 
-TEST_F(ReadTurnsTest, ReaderThatLeavesTheLineGetsNoTurnAndIsLetGo) {
+TEST_F(ReadSlotsTest, ReaderThatLeavesTheLineGetsNoSlotAndIsLetGo) {
   const std::vector readers = {Arrive("a"), Arrive("b"), Arrive("c"), Arrive("d")};
-  turns.Done(*readers[2]);
-  turns.Done(*readers[0]);
+  slots.Done(*readers[2]);
+  slots.Done(*readers[0]);
   EXPECT_EQ(events, "abd");
   EXPECT_EQ(readers[2].use_count(), 1);
 }
 
-TEST_F(ReadTurnsTest, SlowReadersLoseTheirTurnsButCarryOn) {
+TEST_F(ReadSlotsTest, SlowReadersLoseTheirSlotsButCarryOn) {
   const std::vector readers = {Arrive("a"), Arrive("b"), Arrive("c"), Arrive("d"), Arrive("e")};
   SweepAfter(hours(1));
   EXPECT_EQ(events, "ab");
   SweepAfter(hours(3));
   EXPECT_EQ(events, "abcd");
-  turns.Done(*readers[0]);
-  EXPECT_EQ(events, "abcd") << "it had no turn to give back";
+  slots.Done(*readers[0]);
+  EXPECT_EQ(events, "abcd") << "it had no slot to give back";
 }
 
-TEST_F(ReadTurnsTest, ReaderThatMayBeIdleLosesItsTurnSooner) {
+TEST_F(ReadSlotsTest, ReaderThatMayBeIdleLosesItsSlotSooner) {
   const std::vector readers = {Arrive("a"), Arrive("b", /*idle=*/true), Arrive("c"), Arrive("d")};
   SweepAfter(hours(1));
   EXPECT_EQ(events, "abc");
 }
 
-TEST_F(ReadTurnsTest, SmallReadersShareATurn) {
+TEST_F(ReadSlotsTest, SmallReadersShareASlot) {
   const auto half = [&](const std::string& name) { return Arrive(name, /*idle=*/false, 0.5); };
   const std::vector readers = {Arrive("a"), half("b"), half("c"), half("d"), half("e"), half("f")};
   EXPECT_EQ(events, "abc");
-  turns.Done(*readers[0]);
+  slots.Done(*readers[0]);
   EXPECT_EQ(events, "abcde");
 }
 
-TEST_F(ReadTurnsTest, TimeLimitEndsUnfinishedReadsOnceAndSparesThoseWaiting) {
+TEST_F(ReadSlotsTest, TimeLimitEndsUnfinishedReadsOnceAndSparesThoseWaiting) {
   const std::vector readers = {Arrive("a"), Arrive("b"), Arrive("c"), Arrive("d")};
-  turns.Done(*readers[0]);
+  slots.Done(*readers[0]);
   SweepAfter(hours(11));
   EXPECT_EQ(events, "abcd!b!c");
   EXPECT_EQ(readers[1].use_count(), 1);
-  turns.Done(*readers[1]);
-  turns.Done(*readers[3]);
+  slots.Done(*readers[1]);
+  slots.Done(*readers[3]);
   SweepAfter(hours(11));
   EXPECT_EQ(events, "abcd!b!c");
 }
 
-TEST_F(ReadTurnsTest, ReaderMayFinishWithinItsTurnAndWaitAgain) {
+TEST_F(ReadSlotsTest, ReaderMayFinishWithinItsSlotAndWaitAgain) {
   const auto reader = std::make_shared<FakeReader>();
-  reader->on_turn = [&](FakeReader& self) {
+  reader->on_slot = [&](FakeReader& self) {
     events += "r";
-    turns.Done(self);
+    slots.Done(self);
   };
-  for (int i = 0; i < 3; ++i) turns.Wait(reader);
+  for (int i = 0; i < 3; ++i) slots.Wait(reader);
   EXPECT_EQ(events, "rrr");
 }
 
-TEST_F(ReadTurnsTest, ManyThreadsNeverExceedTheTurns) {
+TEST_F(ReadSlotsTest, ManyThreadsNeverExceedTheSlots) {
   std::atomic<int> reading = 0;
   const auto read_often = [&] {
     for (int i = 0; i < 200; ++i) {
       const auto started = std::make_shared<absl::Notification>();
       const auto reader = std::make_shared<FakeReader>();
-      reader->on_turn = [&reading, started](FakeReader&) {
+      reader->on_slot = [&reading, started](FakeReader&) {
         EXPECT_LE(++reading, 2);
         started->Notify();
       };
-      turns.Wait(reader);
+      slots.Wait(reader);
       started->WaitForNotification();
       std::this_thread::yield();
       --reading;
-      turns.Done(*reader);
+      slots.Done(*reader);
     }
   };
   std::vector<std::jthread> threads(6);
   for (std::jthread& thread : threads) thread = std::jthread(read_often);
 }
 
-TEST(ReadTurnsThreadTest, TimeLimitAppliesWithoutBeingAskedFor) {
+TEST(ReadSlotsThreadTest, TimeLimitAppliesWithoutBeingAskedFor) {
   absl::Notification expired;
   const std::chrono::milliseconds moment(2);
-  ReadTurns turns({.patience = moment, .idle_patience = moment, .timeout = moment});
+  ReadSlots slots({.patience = moment, .idle_patience = moment, .timeout = moment});
   auto reader = std::make_shared<FakeReader>();
   reader->on_timeout = [&] { expired.Notify(); };
-  turns.Wait(std::move(reader));
+  slots.Wait(std::move(reader));
   EXPECT_TRUE(expired.WaitForNotificationWithTimeout(absl::Minutes(1)));
 }
 

@@ -1,4 +1,4 @@
-// Turns a tensor's typed contents into its raw ones.
+// Slots a tensor's typed contents into its raw ones.
 
 #pragma once
 

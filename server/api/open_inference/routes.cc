@@ -22,24 +22,24 @@ namespace oip = inference;
 constexpr std::string_view kName = "kiln";
 
 template <typename Request>
-absl::StatusOr<ModelHandle> Find(const Backend& backend, const Request& request) {
+absl::StatusOr<ModelHandle> Find(const ServerState& state, const Request& request) {
   ABSL_ASSIGN_OR_RETURN(const auto version, ParseOptionalVersion(request.version()));
-  return backend.repository.Find(request.name(), version);
+  return state.repository.Find(request.name(), version);
 }
 
-absl::Status Answer(Backend& /*backend*/, const oip::ServerLiveRequest& /*request*/,
+absl::Status Answer(ServerState& /*state*/, const oip::ServerLiveRequest& /*request*/,
                     oip::ServerLiveResponse& response) {
   response.set_live(true);
   return absl::OkStatus();
 }
 
-absl::Status Answer(Backend& backend, const oip::ServerReadyRequest& /*request*/,
+absl::Status Answer(ServerState& state, const oip::ServerReadyRequest& /*request*/,
                     oip::ServerReadyResponse& response) {
-  response.set_ready(backend.ready);
+  response.set_ready(state.ready);
   return absl::OkStatus();
 }
 
-absl::Status Answer(Backend& /*backend*/, const oip::ServerMetadataRequest& /*request*/,
+absl::Status Answer(ServerState& /*state*/, const oip::ServerMetadataRequest& /*request*/,
                     oip::ServerMetadataResponse& response) {
   response.set_name(kName);
   response.set_version(KILN_VERSION);
@@ -50,9 +50,9 @@ absl::Status Answer(Backend& /*backend*/, const oip::ServerMetadataRequest& /*re
 }
 
 // Not an error for an unknown model, since callers ask in a loop while they wait for one.
-absl::Status Answer(Backend& backend, const oip::ModelReadyRequest& request,
+absl::Status Answer(ServerState& state, const oip::ModelReadyRequest& request,
                     oip::ModelReadyResponse& response) {
-  const absl::StatusOr<ModelHandle> model = Find(backend, request);
+  const absl::StatusOr<ModelHandle> model = Find(state, request);
   response.set_ready(model.ok() && (*model)->graph != nullptr);
   return absl::OkStatus();
 }
@@ -81,12 +81,12 @@ void DescribeGraph(const Served& model, Inputs& inputs, Outputs& outputs) {
   for (const auto& [name, spec] : model.graph->outputs()) Describe(name, spec, *outputs.Add());
 }
 
-absl::Status Answer(Backend& backend, const oip::ModelMetadataRequest& request,
+absl::Status Answer(ServerState& state, const oip::ModelMetadataRequest& request,
                     oip::ModelMetadataResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(backend, request));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
   response.set_name(model->name);
   response.set_platform(kName);
-  const Repository::Versions versions = backend.repository.List(model->name);
+  const Repository::Versions versions = state.repository.List(model->name);
   for (const auto& [version, entry] : std::views::reverse(versions)) {
     if (entry.model != nullptr) response.add_versions(absl::StrCat(version));
   }
@@ -94,9 +94,9 @@ absl::Status Answer(Backend& backend, const oip::ModelMetadataRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status Answer(Backend& backend, const oip::ModelConfigRequest& request,
+absl::Status Answer(ServerState& state, const oip::ModelConfigRequest& request,
                     oip::ModelConfigResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(backend, request));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
   oip::ModelConfig& config = *response.mutable_config();
   config.set_name(model->name);
   config.set_platform(kName);
@@ -124,12 +124,12 @@ void Report(const Served& model, oip::ModelStatistics& report) {
   set(times.mutable_compute_output(), {totals.computed.count});
 }
 
-absl::Status Answer(Backend& backend, const oip::ModelStatisticsRequest& request,
+absl::Status Answer(ServerState& state, const oip::ModelStatisticsRequest& request,
                     oip::ModelStatisticsResponse& response) {
   if (!request.name().empty()) {
-    ABSL_RETURN_IF_ERROR(Find(backend, request).status());
+    ABSL_RETURN_IF_ERROR(Find(state, request).status());
   }
-  for (const auto& [name, versions] : backend.repository.List()) {
+  for (const auto& [name, versions] : state.repository.List()) {
     if (!request.name().empty() && request.name() != name) continue;
     for (const auto& [version, entry] : std::views::reverse(versions)) {
       const bool wanted = request.version().empty() || request.version() == absl::StrCat(version);
@@ -145,13 +145,13 @@ absl::Status CheckRepository(std::string_view name) {
       absl::StrCat("Kiln's one repository has no name, so it is not ", Quoted(name)));
 }
 
-absl::Status Answer(Backend& backend, const oip::RepositoryIndexRequest& request,
+absl::Status Answer(ServerState& state, const oip::RepositoryIndexRequest& request,
                     oip::RepositoryIndexResponse& response) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
-  Repository::Table models = backend.repository.List();
-  if (backend.loader != nullptr && !request.ready()) {
+  Repository::Table models = state.repository.List();
+  if (state.loader != nullptr && !request.ready()) {
     const Repository::Versions waiting = {{0, {.error = absl::NotFoundError("not loaded")}}};
-    for (const ModelName& name : backend.loader->Names().value_or(std::vector<ModelName>())) {
+    for (const ModelName& name : state.loader->Names().value_or(std::vector<ModelName>())) {
       models.try_emplace(name.text(), waiting);
     }
   }
@@ -171,22 +171,22 @@ absl::Status Answer(Backend& backend, const oip::RepositoryIndexRequest& request
   return absl::OkStatus();
 }
 
-absl::Status Answer(Backend& backend, const oip::RepositoryModelLoadRequest& request,
+absl::Status Answer(ServerState& state, const oip::RepositoryModelLoadRequest& request,
                     oip::RepositoryModelLoadResponse& /*response*/) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
   if (!request.parameters().empty()) {
     return absl::UnimplementedError(
         "a load cannot override a model's configuration or files; use kiln.v1.Models/Upload");
   }
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, backend.FindLoader());
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model_name()));
   return loader->Load(name);
 }
 
-absl::Status Answer(Backend& backend, const oip::RepositoryModelUnloadRequest& request,
+absl::Status Answer(ServerState& state, const oip::RepositoryModelUnloadRequest& request,
                     oip::RepositoryModelUnloadResponse& /*response*/) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, backend.FindLoader());
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model_name()));
   return loader->Unload(name);
 }
@@ -202,84 +202,84 @@ using OpenInferenceBase =
 
 class OpenInferenceService final : public OpenInferenceBase {
  public:
-  explicit OpenInferenceService(Backend& backend) : backend_(backend) {}
+  explicit OpenInferenceService(ServerState& state) : state_(state) {}
 
   grpc::ServerUnaryReactor* ServerLive(grpc::CallbackServerContext* context,
                                        const grpc::ByteBuffer* body,
                                        grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::ServerLiveRequest, oip::ServerLiveResponse>(
-        backend_, context, "ServerLive", Answer, *body, reply);
+        state_, context, "ServerLive", Answer, *body, reply);
   }
 
   grpc::ServerUnaryReactor* ServerReady(grpc::CallbackServerContext* context,
                                         const grpc::ByteBuffer* body,
                                         grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::ServerReadyRequest, oip::ServerReadyResponse>(
-        backend_, context, "ServerReady", Answer, *body, reply);
+        state_, context, "ServerReady", Answer, *body, reply);
   }
 
   grpc::ServerUnaryReactor* ServerMetadata(grpc::CallbackServerContext* context,
                                            const grpc::ByteBuffer* body,
                                            grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::ServerMetadataRequest, oip::ServerMetadataResponse>(
-        backend_, context, "ServerMetadata", Answer, *body, reply);
+        state_, context, "ServerMetadata", Answer, *body, reply);
   }
 
   grpc::ServerUnaryReactor* ModelReady(grpc::CallbackServerContext* context,
                                        const grpc::ByteBuffer* body,
                                        grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::ModelReadyRequest, oip::ModelReadyResponse>(
-        backend_, context, "ModelReady", Answer, *body, reply);
+        state_, context, "ModelReady", Answer, *body, reply);
   }
 
   grpc::ServerUnaryReactor* ModelMetadata(grpc::CallbackServerContext* context,
                                           const grpc::ByteBuffer* body,
                                           grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::ModelMetadataRequest, oip::ModelMetadataResponse>(
-        backend_, context, "ModelMetadata", Answer, *body, reply);
+        state_, context, "ModelMetadata", Answer, *body, reply);
   }
 
   grpc::ServerUnaryReactor* ModelConfig(grpc::CallbackServerContext* context,
                                         const grpc::ByteBuffer* body,
                                         grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::ModelConfigRequest, oip::ModelConfigResponse>(
-        backend_, context, "ModelConfig", Answer, *body, reply);
+        state_, context, "ModelConfig", Answer, *body, reply);
   }
 
   grpc::ServerUnaryReactor* ModelStatistics(grpc::CallbackServerContext* context,
                                             const grpc::ByteBuffer* body,
                                             grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::ModelStatisticsRequest, oip::ModelStatisticsResponse>(
-        backend_, context, "ModelStatistics", Answer, *body, reply);
+        state_, context, "ModelStatistics", Answer, *body, reply);
   }
 
   grpc::ServerUnaryReactor* RepositoryIndex(grpc::CallbackServerContext* context,
                                             const grpc::ByteBuffer* body,
                                             grpc::ByteBuffer* reply) override {
     return ServeQuickly<oip::RepositoryIndexRequest, oip::RepositoryIndexResponse>(
-        backend_, context, "RepositoryIndex", Answer, *body, reply);
+        state_, context, "RepositoryIndex", Answer, *body, reply);
   }
 
   grpc::Status RepositoryModelLoad(grpc::ServerContext* context,
                                    const oip::RepositoryModelLoadRequest* request,
                                    oip::RepositoryModelLoadResponse* response) override {
-    return ServeUnary(backend_, context, "RepositoryModelLoad", Answer, request, response);
+    return ServeUnary(state_, context, "RepositoryModelLoad", Answer, request, response);
   }
 
   grpc::Status RepositoryModelUnload(grpc::ServerContext* context,
                                      const oip::RepositoryModelUnloadRequest* request,
                                      oip::RepositoryModelUnloadResponse* response) override {
-    return ServeUnary(backend_, context, "RepositoryModelUnload", Answer, request, response);
+    return ServeUnary(state_, context, "RepositoryModelUnload", Answer, request, response);
   }
 
  private:
-  Backend& backend_;
+  ServerState& state_;
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeOpenInferenceService(Backend& backend) {
-  return std::make_unique<OpenInferenceService>(backend);
+std::unique_ptr<grpc::Service> MakeOpenInferenceService(ServerState& state) {
+  return std::make_unique<OpenInferenceService>(state);
 }
 
 }  // namespace kiln

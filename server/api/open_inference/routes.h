@@ -10,6 +10,6 @@
 
 namespace kiln {
 
-std::unique_ptr<grpc::Service> MakeOpenInferenceService(Backend& backend);
+std::unique_ptr<grpc::Service> MakeOpenInferenceService(ServerState& state);
 
 }  // namespace kiln
