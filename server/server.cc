@@ -7,29 +7,22 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/tensor/text.h"
-#include "server/api/inference.h"
-#include "server/api/models.h"
-#include "server/api/open_inference/infer.h"
-#include "server/api/open_inference/routes.h"
-#include "server/api/training.h"
+#include "server/api/routes.h"
 #include "server/call/gauges.h"
 #include "server/config/address.h"
+#include "server/grpc/auth.h"
 
 namespace kiln {
 
 Server::Server(Settings settings)
     : state_(std::move(settings)),
-      gate_(std::make_shared<Gate>(settings_, state_.recorder)),
-      certificates_(settings_),
-      request_path_(state_),
+      credentials_(settings_),
+      router_(state_),
       gauges_(MakeGauges(state_)) {
-  request_path_.Add(InferenceMethods());
-  request_path_.Add(OpenInferenceMethods());
-  request_path_.Add(TrainingMethods());
-  services_.push_back(MakeListedService("/kiln.v1.Inference/"));
-  services_.push_back(MakeListedService("/kiln.v1.Training/"));
-  services_.push_back(MakeModelsService(state_));
-  services_.push_back(MakeOpenInferenceService(state_));
+  for (const std::span<const Route> routes :
+       {InferenceRoutes(), ModelsRoutes(), TrainingRoutes(), OpenInferenceRoutes()}) {
+    router_.Add(routes);
+  }
 }
 
 absl::Status Server::Listen() {
@@ -38,13 +31,13 @@ absl::Status Server::Listen() {
     listeners_.push_back(*std::move(listener));
     return absl::OkStatus();
   };
-  std::shared_ptr<grpc::ServerCredentials> credentials = certificates_.Credentials();
-  credentials->SetAuthMetadataProcessor(gate_);
+  std::shared_ptr<grpc::ServerCredentials> credentials = credentials_.Get();
+  credentials->SetAuthMetadataProcessor(AuthForCalls(state_, router_));
   ABSL_RETURN_IF_ERROR(add("--address " + Printable(settings_.address),
-                           Listener::ForCalls(settings_, credentials, request_path_, services_)));
+                           Listener::ForCalls(settings_, credentials, router_)));
   if (!settings_.health_address.empty()) {
     credentials = PlaintextCredentials();
-    credentials->SetAuthMetadataProcessor(std::make_shared<HealthGate>(*gate_));
+    credentials->SetAuthMetadataProcessor(AuthForHealth(state_.policy));
     ABSL_RETURN_IF_ERROR(add("--health-address " + Printable(settings_.health_address),
                              Listener::ForHealth(settings_, credentials, unimplemented_)));
   }
@@ -72,8 +65,8 @@ absl::Status Server::ListenForScrapes() {
 }
 
 absl::Status Server::RefreshSecrets() {
-  absl::Status status = gate_->Refresh();
-  status.Update(certificates_.Refresh());
+  absl::Status status = state_.policy.Refresh();
+  status.Update(credentials_.Refresh());
   return status;
 }
 
@@ -92,7 +85,7 @@ absl::Status Server::Start() {
     ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
     state_.loader = *std::move(loader);
   }
-  gate_->Set(Gate::State::kOpen);
+  state_.policy.Set(Policy::Phase::kOpen);
   LOG(INFO) << "listening: " << Addresses();
   secrets_reader_.emplace(absl::Seconds(1), [this, latest = absl::OkStatus()]() mutable {
     const absl::Status status = RefreshSecrets();
@@ -139,7 +132,7 @@ void Server::Withdraw() {
 bool Server::Drain() {
   Withdraw();
   if (state_.loader != nullptr) state_.loader->Stop();
-  gate_->Set(Gate::State::kClosing);
+  state_.policy.Set(Policy::Phase::kClosing);
   const bool drained = state_.open_calls.Drain(settings_.drain_timeout);
   for (const auto& [model, run] : state_.trainer.List()) {
     LOG_IF(WARNING, run.step > run.base_step)

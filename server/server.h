@@ -14,7 +14,6 @@
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "core/runtime/periodic.h"
-#include "server/access/policy.h"
 #include "server/call/state.h"
 #include "server/grpc/credentials.h"
 #include "server/grpc/listener.h"
@@ -48,11 +47,9 @@ class Server {
 
   ServerState state_;
   const Settings& settings_ = state_.settings;
-  const std::shared_ptr<Gate> gate_;
-  Certificates certificates_;
-  RequestPath request_path_;
+  TlsCredentials credentials_;
+  Router router_;
   grpc::CallbackGenericService unimplemented_;
-  std::vector<std::unique_ptr<grpc::Service>> services_;
   const std::shared_ptr<prometheus::Collectable> gauges_;
 
   absl::Mutex mutex_;

@@ -1,23 +1,22 @@
-// The one check that every call of every service passes, before gRPC reads its body.
+// Who may make which calls, and when.
 
 #pragma once
-
-#include <grpcpp/security/auth_metadata_processor.h>
 
 #include <atomic>
 #include <cstdint>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "server/access/bearer_tokens.h"
+#include "server/access/role.h"
 #include "server/config/settings.h"
-#include "server/telemetry/call_recorder.h"
 
 namespace kiln {
 
 // Thread-safe.
-class Gate final : public grpc::AuthMetadataProcessor {
+class Policy {
  public:
-  enum class State : uint8_t {
+  enum class Phase : uint8_t {
     // Nothing passes, since gRPC's health service says "serving" until it is told otherwise.
     kStarting,
     kOpen,
@@ -25,38 +24,20 @@ class Gate final : public grpc::AuthMetadataProcessor {
     kClosing,
   };
 
-  Gate(const Settings& settings, CallRecorder& recorder);
+  explicit Policy(const Settings& settings)
+      : caller_tokens_(settings.token_file), admin_tokens_(settings.admin_token_file) {}
 
   // Reads the tokens' files.
   absl::Status Refresh();
-  void Set(State state) { state_ = state; }
+  void Set(Phase phase) { phase_ = phase; }
 
-  // Whether the method at `path` may be called with this value of the header `authorization`.
-  absl::Status Check(std::string_view path, std::string_view authorization) const;
-
-  bool IsBlocking() const override { return false; }
-  grpc::Status Process(const InputMetadata& headers, grpc::AuthContext* context,
-                       OutputMetadata* consumed, OutputMetadata* response) override;
+  // Whether a call that needs `role` may be made with this value of the header `authorization`.
+  absl::Status Check(Role role, std::string_view authorization) const;
 
  private:
-  CallRecorder& recorder_;
   BearerTokens caller_tokens_;
   BearerTokens admin_tokens_;
-  std::atomic<State> state_ = State::kStarting;
-};
-
-// The check on --health-address, which does not tell a right token from a wrong one. Thread-safe.
-class HealthGate final : public grpc::AuthMetadataProcessor {
- public:
-  // `gate` must outlive it.
-  explicit HealthGate(const Gate& gate) : gate_(gate) {}
-
-  bool IsBlocking() const override { return false; }
-  grpc::Status Process(const InputMetadata& headers, grpc::AuthContext* context,
-                       OutputMetadata* consumed, OutputMetadata* response) override;
-
- private:
-  const Gate& gate_;
+  std::atomic<Phase> phase_ = Phase::kStarting;
 };
 
 }  // namespace kiln

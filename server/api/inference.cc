@@ -1,8 +1,5 @@
-#include "server/api/inference.h"
+// kiln.v1.Inference.
 
-#include <grpcpp/support/method_handler.h>
-
-#include <array>
 #include <utility>
 
 #include "absl/status/status_macros.h"
@@ -10,6 +7,7 @@
 #include "core/tensor/text.h"
 #include "kiln/v1/inference.pb.h"
 #include "server/api/messages.h"
+#include "server/api/routes.h"
 
 namespace kiln {
 namespace {
@@ -83,41 +81,30 @@ void Fill(const Request& request, const Response& response, v1::StreamResponse& 
 }
 
 template <typename Message>
-absl::Status Decode(grpc::ByteBuffer& body, const Limits& /*limits*/, Request& request) {
+absl::Status Decode(const absl::Cord& body, const Limits& /*limits*/, Route::Decoded decoded) {
   Message message;
   ABSL_RETURN_IF_ERROR(Parse(body, message));
-  return Take(message, request);
+  return Take(message, decoded.request);
 }
 
 template <typename Message>
-grpc::ByteBuffer Encode(const Request& request, const Response& response) {
+absl::Cord Encode(const Request& request, const Response& response) {
   Message message;
   Fill(request, response, message);
-  return Serialize(message);
+  return message.SerializeAsCord();
 }
 
-constexpr std::array<Method, 3> kMethods = {{
-    {"/kiln.v1.Inference/Execute", false, Decode<v1::ExecuteRequest>, Encode<v1::ExecuteResponse>},
-    {"/kiln.v1.Inference/Infer", false, Decode<v1::InferRequest>, Encode<v1::InferResponse>},
-    {"/kiln.v1.Inference/Stream", true, Decode<v1::StreamRequest>, Encode<v1::StreamResponse>},
-}};
-
-// Reflection lists only services with a method that is not generic, so this has one with no name.
-class ListedService final : public grpc::Service {
- public:
-  explicit ListedService(const char* prefix) {
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        prefix, grpc::internal::RpcMethod::BIDI_STREAMING,
-        new grpc::internal::UnknownMethodHandler("the call names no method")));
-  }
+constexpr Route kInferenceRoutes[] = {
+    {"/kiln.v1.Inference/Execute", Role::kCaller, Route::Runs::kOnEngine,
+     Decode<v1::ExecuteRequest>, Encode<v1::ExecuteResponse>},
+    {"/kiln.v1.Inference/Infer", Role::kCaller, Route::Runs::kOnEngine, Decode<v1::InferRequest>,
+     Encode<v1::InferResponse>},
+    {"/kiln.v1.Inference/Stream", Role::kCaller, Route::Runs::kOnEngine, Decode<v1::StreamRequest>,
+     Encode<v1::StreamResponse>, Route::Messages::kStream},
 };
 
 }  // namespace
 
-std::span<const Method> InferenceMethods() { return kMethods; }
-
-std::unique_ptr<grpc::Service> MakeListedService(const char* prefix) {
-  return std::make_unique<ListedService>(prefix);
-}
+std::span<const Route> InferenceRoutes() { return kInferenceRoutes; }
 
 }  // namespace kiln

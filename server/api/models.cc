@@ -1,13 +1,15 @@
-#include "server/api/models.h"
+// kiln.v1.Models.
 
 #include <optional>
 #include <ranges>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "core/tensor/text.h"
-#include "kiln/v1/models.grpc.pb.h"
-#include "server/grpc/blocking_call.h"
-#include "server/grpc/quick_call.h"
+#include "kiln/v1/models.pb.h"
+#include "server/api/messages.h"
+#include "server/api/routes.h"
+#include "server/call/state.h"
 
 namespace kiln {
 namespace {
@@ -89,90 +91,73 @@ absl::Status Unload(ServerState& state, const v1::UnloadRequest& request,
   return loader->Unload(name);
 }
 
-absl::Status Upload(ServerState& state, const grpc::ServerContext& context, BlockingCall& call,
-                    grpc::ServerReader<v1::UploadRequest>& reader, v1::UploadResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
-  v1::UploadRequest first;
-  if (!call.Read(reader, first) || !first.has_header()) {
+absl::StatusOr<absl::Cord> Upload(const v1::UploadRequest& first, const ActionContext& context) {
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, context.state.FindLoader());
+  if (!first.has_header())
     return absl::InvalidArgumentError("an upload must begin with its header");
-  }
   v1::UploadRequest later;
   std::string_view data = first.data();
   const auto next = [&]() -> absl::StatusOr<std::string_view> {
-    while (data.empty() && call.Read(reader, later)) {
+    for (absl::Cord body; data.empty(); data = later.data()) {
+      ABSL_ASSIGN_OR_RETURN(const bool more, context.stream->Read(body));
+      if (!more) break;
+      ABSL_RETURN_IF_ERROR(Parse(body, later));
       if (later.has_header()) return absl::InvalidArgumentError("an upload has only one header");
-      data = later.data();
     }
-    if (context.IsCancelled()) return absl::CancelledError("the caller left or stalled");
     return std::exchange(data, {});
   };
-  ABSL_ASSIGN_OR_RETURN(response, loader->Upload(first.header(), next));
-  return absl::OkStatus();
+  ABSL_ASSIGN_OR_RETURN(const v1::UploadResponse response, loader->Upload(first.header(), next));
+  return response.SerializeAsCord();
 }
 
-absl::Status SendExport(const ServerState& state, BlockingCall& call,
-                        const v1::ExportRequest& request,
-                        grpc::ServerWriter<v1::ExportResponse>& writer) {
-  ABSL_ASSIGN_OR_RETURN(ModelHandle model, Find(state, request));
+absl::StatusOr<absl::Cord> SendExport(const v1::ExportRequest& request,
+                                      const ActionContext& context) {
+  ABSL_ASSIGN_OR_RETURN(ModelHandle model, Find(context.state, request));
   ABSL_ASSIGN_OR_RETURN(const Export files, Export::Of(*model, request.subfolders()));
   model = nullptr;
   v1::ExportResponse message;
   *message.mutable_header() = files.header();
-  ABSL_RETURN_IF_ERROR(call.Write(writer, message));
+  ABSL_RETURN_IF_ERROR(context.stream->Write(message.SerializeAsCord()));
   message.clear_header();
-  return files.Send([&](std::string_view piece) {
+  ABSL_RETURN_IF_ERROR(files.Send([&](std::string_view piece) {
     message.set_data(piece);
-    return call.Write(writer, message);
-  });
+    return context.stream->Write(absl::Cord(message.SerializeAsString()));
+  }));
+  return absl::Cord();
 }
 
-class ModelsService final
-    : public Layered<v1::Models::Service, v1::Models::WithRawCallbackMethod_List,
-                     v1::Models::WithRawCallbackMethod_Describe>::Type {
- public:
-  explicit ModelsService(ServerState& state) : state_(state) {}
+template <typename Message, auto Transfer>
+absl::Status DecodeTransfer(const absl::Cord& body, const Limits& /*limits*/,
+                            Route::Decoded decoded) {
+  // An upload's header names each of its files.
+  constexpr int kMaxHeaderBytes = 4 << 20;
+  Message first;
+  ABSL_RETURN_IF_ERROR(Parse(body, first, kMaxHeaderBytes));
+  decoded.action = [first = std::move(first)](const ActionContext& context) {
+    return Transfer(first, context);
+  };
+  return absl::OkStatus();
+}
 
-  grpc::ServerUnaryReactor* List(grpc::CallbackServerContext* context, const grpc::ByteBuffer* body,
-                                 grpc::ByteBuffer* reply) override {
-    return ServeQuickly(state_, context, "List", kiln::List, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* Describe(grpc::CallbackServerContext* context,
-                                     const grpc::ByteBuffer* body,
-                                     grpc::ByteBuffer* reply) override {
-    return ServeQuickly(state_, context, "Describe", kiln::Describe, *body, reply);
-  }
-
-  grpc::Status Load(grpc::ServerContext* context, const v1::LoadRequest* request,
-                    v1::LoadResponse* response) override {
-    return ServeUnary(state_, context, "Load", kiln::Load, request, response);
-  }
-
-  grpc::Status Unload(grpc::ServerContext* context, const v1::UnloadRequest* request,
-                      v1::UnloadResponse* response) override {
-    return ServeUnary(state_, context, "Unload", kiln::Unload, request, response);
-  }
-
-  grpc::Status Upload(grpc::ServerContext* context, grpc::ServerReader<v1::UploadRequest>* reader,
-                      v1::UploadResponse* response) override {
-    BlockingCall call(state_, *context, "Upload");
-    return call.Answer(kiln::Upload(state_, *context, call, *reader, *response), nullptr, response);
-  }
-
-  grpc::Status Export(grpc::ServerContext* context, const v1::ExportRequest* request,
-                      grpc::ServerWriter<v1::ExportResponse>* writer) override {
-    BlockingCall call(state_, *context, "Export");
-    return call.Answer(SendExport(state_, call, *request, *writer), request, nullptr);
-  }
-
- private:
-  ServerState& state_;
+constexpr Route kModelsRoutes[] = {
+    AnsweredBy<List>("/kiln.v1.Models/List", Role::kCaller, Route::Runs::kAtOnce),
+    AnsweredBy<Describe>("/kiln.v1.Models/Describe", Role::kCaller, Route::Runs::kAtOnce),
+    AnsweredBy<Load>("/kiln.v1.Models/Load", Role::kAdmin, Route::Runs::kOnThread),
+    AnsweredBy<Unload>("/kiln.v1.Models/Unload", Role::kAdmin, Route::Runs::kOnThread),
+    {.path = "/kiln.v1.Models/Upload",
+     .role = Role::kAdmin,
+     .runs = Route::Runs::kOnThread,
+     .decode = DecodeTransfer<v1::UploadRequest, Upload>,
+     .messages = Route::Messages::kUpload},
+    {.path = "/kiln.v1.Models/Export",
+     .role = Role::kAdmin,
+     .runs = Route::Runs::kOnThread,
+     .decode = DecodeTransfer<v1::ExportRequest, SendExport>,
+     .messages = Route::Messages::kDownload},
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeModelsService(ServerState& state) {
-  return std::make_unique<ModelsService>(state);
-}
+std::span<const Route> ModelsRoutes() { return kModelsRoutes; }
 
 }  // namespace kiln

@@ -1,11 +1,11 @@
-#include "server/api/training.h"
+// kiln.v1.Training.
 
-#include <array>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "kiln/v1/training.pb.h"
 #include "server/api/messages.h"
+#include "server/api/routes.h"
 #include "server/call/state.h"
 
 namespace kiln {
@@ -36,32 +36,34 @@ auto Train(ServerState& state, const v1::StopRequest& request, const Budget& /*b
 }
 
 template <typename Message>
-void ServeTraining(ServerState& state, grpc::ByteBuffer& body, Job& job, grpc::ByteBuffer& reply,
-                   absl::AnyInvocable<void() &&> done) {
-  const size_t received_bytes = body.Length();
+absl::Status DecodeTraining(const absl::Cord& body, const Limits& /*limits*/,
+                            Route::Decoded decoded) {
   Message request;
-  job.response.status = Parse(body, request);
-  body.Clear();
-  if (!job.response.status.ok()) return std::move(done)();
-  job.request.model = request.model();
-  auto call = [&state, &reply, request = std::move(request)](const Budget& budget) mutable {
-    const auto response = Train(state, request, budget);
-    if (response.ok()) reply = Serialize(*response);
-    return response.status();
+  ABSL_RETURN_IF_ERROR(Parse(body, request));
+  decoded.request.model = request.model();
+  decoded.action = [request = std::move(request)](
+                       const ActionContext& context) mutable -> absl::StatusOr<absl::Cord> {
+    ABSL_ASSIGN_OR_RETURN(const auto response, Train(context.state, request, *context.budget));
+    return response.SerializeAsCord();
   };
-  state.trainer.Submit(job, received_bytes, std::move(call), std::move(done));
+  return absl::OkStatus();
 }
 
-constexpr std::array<Method, 5> kTrainingMethods = {{
-    {.path = "/kiln.v1.Training/Start", .serve = ServeTraining<v1::StartRequest>},
-    {.path = "/kiln.v1.Training/Step", .serve = ServeTraining<v1::StepRequest>},
-    {.path = "/kiln.v1.Training/Publish", .serve = ServeTraining<v1::PublishRequest>},
-    {.path = "/kiln.v1.Training/Get", .serve = ServeTraining<v1::GetRequest>},
-    {.path = "/kiln.v1.Training/Stop", .serve = ServeTraining<v1::StopRequest>},
-}};
+template <typename Message>
+constexpr Route TrainingRoute(std::string_view path) {
+  return {path, Role::kAdmin, Route::Runs::kOnTrainer, DecodeTraining<Message>};
+}
+
+constexpr Route kTrainingRoutes[] = {
+    TrainingRoute<v1::StartRequest>("/kiln.v1.Training/Start"),
+    TrainingRoute<v1::StepRequest>("/kiln.v1.Training/Step"),
+    TrainingRoute<v1::PublishRequest>("/kiln.v1.Training/Publish"),
+    TrainingRoute<v1::GetRequest>("/kiln.v1.Training/Get"),
+    TrainingRoute<v1::StopRequest>("/kiln.v1.Training/Stop"),
+};
 
 }  // namespace
 
-std::span<const Method> TrainingMethods() { return kTrainingMethods; }
+std::span<const Route> TrainingRoutes() { return kTrainingRoutes; }
 
 }  // namespace kiln

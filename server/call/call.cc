@@ -1,59 +1,132 @@
 #include "server/call/call.h"
 
+#include <memory>
+#include <system_error>
+#include <thread>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/runtime/refusal.h"
 
 namespace kiln {
 
-bool Exchange::Decode(grpc::ByteBuffer& body) {
-  const Limits& limits = state_.settings.limits;
-  received_bytes_ = body.Length();
-  absl::Status status;
-  if (method_.serve == nullptr) {
-    // Even if it is too large, since a stream's answer needs the id.
-    status = method_.decode(body, limits, job.request);
-  } else if (received_bytes_ <= limits.request_bytes) {
-    body_.Swap(&body);
-  }
-  body.Clear();
-  if (received_bytes_ > limits.request_bytes) {
-    status =
-        Refusal("request_bytes", absl::ResourceExhaustedError(absl::StrCat(
-                                     "the request has ", received_bytes_,
-                                     " bytes, but --max-request-bytes is ", limits.request_bytes)));
-  }
+bool Call::Open(const Caller& caller) {
+  absl::Status status = state_.policy.Check(route_.role, caller.authorization);
+  if (status.ok()) status = Admit(caller);
   if (!status.ok()) Refuse(status);
   return status.ok();
 }
 
-void Exchange::Run(absl::AnyInvocable<void() &&> done) {
+absl::Status Call::Admit(const Caller& caller) {
+  Admission& admission = state_.engine.admission();
+  if (!route_.carries_tensors()) {
+    ABSL_ASSIGN_OR_RETURN(allowance_, state_.allowance.Admit(route_.role));
+  } else if (route_.messages == Route::Messages::kStream) {
+    ABSL_ASSIGN_OR_RETURN(job.ticket, admission.Admit(0));
+  } else {
+    ABSL_ASSIGN_OR_RETURN(job.ticket, admission.AdmitUnread(caller.connection));
+  }
+  return absl::OkStatus();
+}
+
+bool Call::Decode(const absl::Cord& body) {
+  decoded_ = true;
+  const absl::Status status = ReadRequest(body);
+  if (!status.ok()) Refuse(status);
+  return status.ok();
+}
+
+absl::Status Call::ReadRequest(const absl::Cord& body) {
+  const Limits& limits = state_.settings.limits;
+  received_bytes_ = body.size();
+  const bool too_large = route_.carries_tensors() && received_bytes_ > limits.request_bytes;
+  absl::Status status;
+  // The engine's requests share the body's memory, and the reply on a stream needs the id.
+  if (!too_large || route_.runs == Route::Runs::kOnEngine) {
+    status = route_.decode(body, limits, {job.request, action_});
+  }
+  if (too_large) {
+    return Refusal("request_bytes",
+                   absl::ResourceExhaustedError(absl::StrCat("the request has ", received_bytes_,
+                                                             " bytes, but --max-request-bytes is ",
+                                                             limits.request_bytes)));
+  }
+  if (status.ok() && route_.messages == Route::Messages::kStream) {
+    ABSL_ASSIGN_OR_RETURN(job.ticket, state_.engine.admission().Admit(received_bytes_));
+  }
+  return status;
+}
+
+void Call::Run(absl::AnyInvocable<void() &&> done, MessageStream* stream) {
+  stream_ = stream;
   auto answer = [this, done = std::move(done)]() mutable {
     Answer();
     std::move(done)();
   };
-  if (method_.serve != nullptr) {
-    method_.serve(state_, body_, job, reply, std::move(answer));
-  } else {
-    state_.engine.Submit(job, std::move(answer));
+  switch (route_.runs) {
+    case Route::Runs::kOnEngine:
+      return state_.engine.Submit(job, std::move(answer));
+    case Route::Runs::kOnTrainer:
+      return state_.trainer.Submit(
+          job, received_bytes_, [this](const train::Budget& budget) { return Act(&budget); },
+          std::move(answer));
+    case Route::Runs::kAtOnce:
+      job.response.status = Act(nullptr);
+      return answer();
+    case Route::Runs::kOnThread:
+      return RunOnThread(std::move(answer));
   }
 }
 
-void Exchange::Refuse(absl::Status status) {
+void Call::RunOnThread(absl::AnyInvocable<void() &&> answer) {
+  // Shared, so that it is still there if no thread starts.
+  const auto shared = std::make_shared<absl::AnyInvocable<void() &&>>(std::move(answer));
+  try {
+    std::thread([this, shared] {
+      job.response.status = Act(nullptr);
+      std::exchange(*shared, nullptr)();
+    }).detach();
+  } catch (const std::system_error&) {
+    job.response.status = absl::ResourceExhaustedError("the system has no thread for the call");
+    std::exchange(*shared, nullptr)();
+  }
+}
+
+absl::Status Call::Act(const train::Budget* budget) {
+  const ActionContext context{state_, budget, stream_ == nullptr ? nullptr : this};
+  ABSL_ASSIGN_OR_RETURN(reply, action_(context));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> Call::Read(absl::Cord& message) {
+  absl::StatusOr<bool> read = stream_->Read(message);
+  if (read.value_or(false)) received_bytes_ += message.size();
+  return read;
+}
+
+absl::Status Call::Write(absl::Cord message) {
+  streamed_bytes_ += message.size();
+  return stream_->Write(std::move(message));
+}
+
+void Call::Refuse(absl::Status status) {
   job.response.status = std::move(status);
   Answer();
 }
 
-void Exchange::Answer() {
-  if (method_.encode != nullptr && (status().ok() || method_.streams)) {
-    reply = method_.encode(job.request, job.response);
+void Call::Answer() {
+  // A stream that is refused as a whole gets a status and no reply.
+  const bool on_stream = route_.messages == Route::Messages::kStream && decoded_;
+  if (route_.encode != nullptr && (status().ok() || on_stream)) {
+    reply = route_.encode(job.request, job.response);
   }
-  state_.recorder.Record({method_.name(), std::chrono::steady_clock::now() - arrived_,
-                          received_bytes_, reply.Length()},
+  state_.recorder.Record({route_.name(), std::chrono::steady_clock::now() - arrived_,
+                          received_bytes_, streamed_bytes_ + reply.size()},
                          job);
   // The reply holds what it needs, and may take long to leave. The model goes last, so that its
   // weights are never freed here.
+  action_ = nullptr;
   job.module = nullptr;
   job.request = {};
   job.response = {.status = status()};

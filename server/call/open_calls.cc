@@ -6,29 +6,29 @@
 
 namespace kiln {
 
-OpenCalls::Call::Call(OpenCalls& calls, grpc::ServerContextBase& context,
-                      std::function<void()> wind_down)
-    : calls_(calls), context_(context), wind_down_(std::move(wind_down)) {
+OpenCalls::Entry::Entry(OpenCalls& calls, std::function<void()> cancel,
+                        std::function<void()> wind_down)
+    : calls_(calls), cancel_(std::move(cancel)), wind_down_(std::move(wind_down)) {
   absl::MutexLock lock(calls_.mutex_);
   place_ = calls_.calls_.insert(calls_.calls_.end(), this);
 }
 
-OpenCalls::Call::~Call() {
+OpenCalls::Entry::~Entry() {
   absl::MutexLock lock(calls_.mutex_);
   calls_.calls_.erase(place_);
 }
 
-void OpenCalls::Call::StartWaiting(absl::Duration limit) {
+void OpenCalls::Entry::StartWaiting(absl::Duration limit) {
   cancel_at_ = Time::clock::now() + absl::ToChronoNanoseconds(limit);
 }
 
 void OpenCalls::CancelStalled() {
-  const Call::Time now = Call::Time::clock::now();
+  const Entry::Time now = Entry::Time::clock::now();
   absl::MutexLock lock(mutex_);
-  for (Call* call : calls_) {
+  for (Entry* call : calls_) {
     if (now < call->cancel_at_.load()) continue;
     call->StopWaiting();
-    call->context_.TryCancel();
+    call->cancel_();
   }
 }
 
@@ -39,7 +39,7 @@ bool OpenCalls::Drain(absl::Duration timeout) {
     absl::SleepFor(absl::Milliseconds(20));
     absl::MutexLock lock(mutex_);
     if (calls_.empty() || absl::Now() > deadline) return calls_.empty();
-    for (const Call* call : calls_) {
+    for (const Entry* call : calls_) {
       if (call->wind_down_) call->wind_down_();
     }
   }

@@ -2,8 +2,6 @@
 
 #pragma once
 
-#include <grpcpp/server_context.h>
-
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -19,13 +17,13 @@ namespace kiln {
 // Thread-safe.
 class OpenCalls {
  public:
-  // It must be destroyed before its context is.
-  class Call {
+  // One call, for as long as it exists.
+  class Entry {
    public:
-    // `wind_down` asks a call that could go on for ever to end. It may be called many times, on
-    // any thread, and must not destroy a Call.
-    Call(OpenCalls& calls, grpc::ServerContextBase& context, std::function<void()> wind_down = {});
-    ~Call();
+    // `cancel` ends the call at once. `wind_down` asks one that could go on for ever to end. Each
+    // may be called many times, on any thread, and must not destroy an Entry.
+    Entry(OpenCalls& calls, std::function<void()> cancel, std::function<void()> wind_down = {});
+    ~Entry();
 
     // The call is cancelled if it waits for its caller for longer than `limit`.
     void StartWaiting(absl::Duration limit);
@@ -36,10 +34,10 @@ class OpenCalls {
     using Time = std::chrono::steady_clock::time_point;
 
     OpenCalls& calls_;
-    grpc::ServerContextBase& context_;
+    const std::function<void()> cancel_;
     const std::function<void()> wind_down_;
     std::atomic<Time> cancel_at_ = Time::max();
-    std::list<Call*>::iterator place_;
+    std::list<Entry*>::iterator place_;
   };
 
   // Winds the calls down, and returns whether they all ended within `timeout`.
@@ -49,7 +47,7 @@ class OpenCalls {
   void CancelStalled();
 
   absl::Mutex mutex_;
-  std::list<Call*> calls_ ABSL_GUARDED_BY(mutex_);
+  std::list<Entry*> calls_ ABSL_GUARDED_BY(mutex_);
   Periodic sweeper_{absl::Milliseconds(250), [this] { CancelStalled(); }};
 };
 

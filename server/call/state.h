@@ -1,4 +1,4 @@
-// What the services share.
+// What the routes share.
 
 #pragma once
 
@@ -12,6 +12,8 @@
 #include "core/runtime/loader.h"
 #include "core/runtime/repository.h"
 #include "core/runtime/trainer.h"
+#include "server/access/policy.h"
+#include "server/call/allowance.h"
 #include "server/call/open_calls.h"
 #include "server/config/settings.h"
 #include "server/telemetry/call_recorder.h"
@@ -26,7 +28,8 @@ struct ServerState {
         repository(caches),
         engine(repository, caches, settings.limits, settings.threads),
         trainer(repository, caches, engine),
-        recorder(settings.log_requests) {}
+        recorder(settings.log_requests),
+        policy(settings) {}
 
   absl::StatusOr<Loader*> FindLoader() const {
     if (loader != nullptr) return loader.get();
@@ -41,7 +44,11 @@ struct ServerState {
   Engine engine;
   Trainer trainer;
   CallRecorder recorder;
+  Policy policy;
+  Allowance allowance;
   OpenCalls open_calls;
+  // Apart, since anyone may make one, even during the drain, which so does not wait for them.
+  OpenCalls health_calls;
   std::atomic<bool> ready = false;
 };
 

@@ -2,18 +2,13 @@
 
 #include <grpc/credentials.h>
 #include <grpcpp/support/slice.h>
-#include <openssl/err.h>
-#include <openssl/pem.h>
 
 #include <span>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
-#include "core/model/files.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -48,76 +43,38 @@ class Plaintext final : public grpc::ServerCredentials {
   }
 };
 
-absl::StatusOr<std::string> ReadPem(std::string_view flag, const std::filesystem::path& file) {
-  if (file.empty()) return "";
-  absl::StatusOr<std::string> text = ReadText(file, 4 << 20);
-  ABSL_RETURN_IF_ERROR(About(flag, text.status()));
-  return text;
-}
-
-// Null unless `pem` holds one. OpenSSL would otherwise ask at the terminal for a key's password.
-template <typename T>
-auto Parse(std::string_view pem, T* (*read)(BIO*, T**, pem_password_cb*, void*), void (*free)(T*)) {
-  const std::unique_ptr<BIO, decltype(&BIO_free)> input(
-      BIO_new_mem_buf(pem.data(), static_cast<int>(pem.size())), BIO_free);
-  const auto no_password = [](char*, int, int, void*) { return -1; };
-  return std::unique_ptr<T, void (*)(T*)>(read(input.get(), nullptr, no_password, nullptr), free);
-}
-
-absl::Status CheckPair(std::string_view chain, std::string_view key_text) {
-  const absl::Cleanup forget = ERR_clear_error;
-  const auto certificate = Parse(chain, PEM_read_bio_X509, X509_free);
-  const auto key = Parse(key_text, PEM_read_bio_PrivateKey, EVP_PKEY_free);
-  if (certificate == nullptr) {
-    return absl::InvalidArgumentError("--tls-cert-file does not hold a certificate as PEM");
-  }
-  if (key == nullptr) {
-    return absl::InvalidArgumentError("--tls-key-file does not hold an unencrypted key as PEM");
-  }
-  if (X509_check_private_key(certificate.get(), key.get()) == 1) return absl::OkStatus();
-  return absl::InvalidArgumentError("--tls-key-file is not the key of --tls-cert-file");
-}
-
 }  // namespace
 
 std::shared_ptr<grpc::ServerCredentials> PlaintextCredentials() {
   return std::make_shared<Plaintext>();
 }
 
-absl::Status Certificates::Pem::GiveTo(Provider& provider) const {
-  if (!authorities.empty()) {
-    ABSL_RETURN_IF_ERROR(provider.UpdateRoot(authorities));
+absl::Status TlsCredentials::Give(const Certificates& pem, Provider& provider) {
+  if (!pem.authorities.empty()) {
+    ABSL_RETURN_IF_ERROR(provider.UpdateRoot(pem.authorities));
   }
   return provider.UpdateIdentityKeyCertPair(
-      std::vector<grpc::experimental::IdentityKeyOrSignerCertPair>{{key, chain}});
+      std::vector<grpc::experimental::IdentityKeyOrSignerCertPair>{{pem.key, pem.chain}});
 }
 
-absl::Status Certificates::Refresh() {
+absl::Status TlsCredentials::Refresh() {
   if (settings_.tls_cert_file.empty()) return absl::OkStatus();
-  Pem pem;
-  ABSL_ASSIGN_OR_RETURN(pem.chain, ReadPem("--tls-cert-file", settings_.tls_cert_file));
-  ABSL_ASSIGN_OR_RETURN(pem.key, ReadPem("--tls-key-file", settings_.tls_key_file));
-  ABSL_ASSIGN_OR_RETURN(pem.authorities,
-                        ReadPem("--tls-client-ca-file", settings_.tls_client_ca_file));
-  const bool first = current_ == Pem();
+  ABSL_ASSIGN_OR_RETURN(Certificates pem, Certificates::Read(settings_));
+  const bool first = current_ == Certificates();
   if (pem == current_ && !first) return absl::OkStatus();
-  ABSL_RETURN_IF_ERROR(CheckPair(pem.chain, pem.key));
-  if (!settings_.tls_client_ca_file.empty() &&
-      Parse(pem.authorities, PEM_read_bio_X509, X509_free) == nullptr) {
-    return absl::InvalidArgumentError("--tls-client-ca-file does not hold a certificate as PEM");
-  }
+  ABSL_RETURN_IF_ERROR(pem.Check(settings_));
   Provider trial;
   // gRPC finds fault with a provider that has no root, so the chain stands in for one.
   ABSL_RETURN_IF_ERROR(trial.UpdateRoot(pem.chain));
-  ABSL_RETURN_IF_ERROR(pem.GiveTo(trial));
+  ABSL_RETURN_IF_ERROR(Give(pem, trial));
   ABSL_RETURN_IF_ERROR(About("the TLS files", trial.ValidateCredentials()));
-  ABSL_RETURN_IF_ERROR(pem.GiveTo(*provider_));
+  ABSL_RETURN_IF_ERROR(Give(pem, *provider_));
   LOG_IF(INFO, !first) << "new connections use the new certificates";
   current_ = std::move(pem);
   return absl::OkStatus();
 }
 
-std::shared_ptr<grpc::ServerCredentials> Certificates::Credentials() const {
+std::shared_ptr<grpc::ServerCredentials> TlsCredentials::Get() const {
   if (settings_.tls_cert_file.empty()) return PlaintextCredentials();
   auto options = *grpc::experimental::TlsServerCredentialsOptions::Create(provider_);
   if (!settings_.tls_client_ca_file.empty()) {

@@ -6,9 +6,9 @@
 #include <grpcpp/security/tls_certificate_provider.h>
 
 #include <memory>
-#include <string>
 
 #include "absl/status/status.h"
+#include "server/access/certificates.h"
 #include "server/config/settings.h"
 
 namespace kiln {
@@ -20,32 +20,25 @@ std::shared_ptr<grpc::ServerCredentials> PlaintextCredentials();
 //
 // gRPC can watch the files itself, but takes up a key that does not belong to the certificate, as
 // in the middle of a rotation, and then refuses every connection.
-class Certificates {
+class TlsCredentials {
  public:
   // `settings` must outlive it.
-  explicit Certificates(const Settings& settings) : settings_(settings) {}
+  explicit TlsCredentials(const Settings& settings) : settings_(settings) {}
 
   // Reads the files, for new connections to use. After a failure, they use what they did before.
   absl::Status Refresh();
 
   // Plaintext ones if the settings name no certificate.
-  std::shared_ptr<grpc::ServerCredentials> Credentials() const;
+  std::shared_ptr<grpc::ServerCredentials> Get() const;
 
  private:
   using Provider = grpc::experimental::InMemoryCertificateProvider;
 
-  struct Pem {
-    std::string chain;
-    std::string key;
-    std::string authorities;
-
-    absl::Status GiveTo(Provider& provider) const;
-    friend bool operator==(const Pem&, const Pem&) = default;
-  };
+  static absl::Status Give(const Certificates& pem, Provider& provider);
 
   const Settings& settings_;
   const std::shared_ptr<Provider> provider_ = std::make_shared<Provider>();
-  Pem current_;
+  Certificates current_;
 };
 
 }  // namespace kiln

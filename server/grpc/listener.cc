@@ -46,22 +46,21 @@ void ConfigureTransport(const Settings& settings, grpc::ServerBuilder& builder) 
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              Milliseconds(absl::Seconds(5)));
   // The memory is only a backstop: gRPC keeps to it by closing connections. The threads are those
-  // of blocking calls.
+  // of reflection.
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(settings.machine.memory / 4 * 3).SetMaxThreads(256));
 }
 
 }  // namespace
 
-absl::StatusOr<Listener> Listener::ForCalls(
-    const Settings& settings, std::shared_ptr<grpc::ServerCredentials> credentials,
-    grpc::CallbackGenericService& generic,
-    std::span<const std::unique_ptr<grpc::Service>> services) {
+absl::StatusOr<Listener> Listener::ForCalls(const Settings& settings,
+                                            std::shared_ptr<grpc::ServerCredentials> credentials,
+                                            Router& router) {
   grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   ConfigureTransport(settings, builder);
-  builder.RegisterCallbackGenericService(&generic);
-  for (const auto& service : services) builder.RegisterService(service.get());
+  builder.RegisterCallbackGenericService(&router);
+  for (const auto& service : router.listings()) builder.RegisterService(service.get());
   return Start(builder, settings.address, std::move(credentials));
 }
 

@@ -7,22 +7,21 @@
 #include <grpcpp/server.h>
 
 #include <memory>
-#include <span>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "server/config/settings.h"
+#include "server/grpc/router.h"
 
 namespace kiln {
 
 // Thread-safe. It serves health, at first as live but not ready.
 class Listener {
  public:
-  // For --address. The services must outlive it.
-  static absl::StatusOr<Listener> ForCalls(
-      const Settings& settings, std::shared_ptr<grpc::ServerCredentials> credentials,
-      grpc::CallbackGenericService& generic,
-      std::span<const std::unique_ptr<grpc::Service>> services);
+  // For --address. The router must outlive it.
+  static absl::StatusOr<Listener> ForCalls(const Settings& settings,
+                                           std::shared_ptr<grpc::ServerCredentials> credentials,
+                                           Router& router);
   // For --health-address. `generic` is given every other call.
   static absl::StatusOr<Listener> ForHealth(const Settings& settings,
                                             std::shared_ptr<grpc::ServerCredentials> credentials,

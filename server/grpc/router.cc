@@ -1,24 +1,25 @@
 #include "server/grpc/router.h"
 
 #include <grpc/grpc_security.h>
+#include <grpcpp/support/method_handler.h>
 
 #include <algorithm>
-#include <chrono>
 #include <string>
-#include <utility>
 
 #include "absl/hash/hash.h"
-#include "absl/strings/str_cat.h"
-#include "core/tensor/text.h"
-#include "server/api/messages.h"
+#include "server/grpc/wire.h"
 
 namespace kiln {
 namespace {
 
-class Refuser final : public grpc::ServerGenericBidiReactor {
+// Reflection lists only services with a method that is not generic, so this has one with no name.
+class ListedService final : public grpc::Service {
  public:
-  explicit Refuser(const absl::Status& status) { Finish(ToGrpc(status)); }
-  void OnDone() override { delete this; }
+  explicit ListedService(const char* prefix) {
+    AddMethod(new grpc::internal::RpcServiceMethod(
+        prefix, grpc::internal::RpcMethod::BIDI_STREAMING,
+        new grpc::internal::UnknownMethodHandler("the call names no method")));
+  }
 };
 
 // A hash of the connection that a call came on.
@@ -41,36 +42,31 @@ ReadSlots::Options SlotOptions(const Settings& settings) {
 
 }  // namespace
 
-RequestPath::RequestPath(ServerState& state)
-    : state(state), slots(SlotOptions(state.settings)), stream_turns(SlotOptions(state.settings)) {}
+Router::Router(ServerState& state)
+    : state(state), slots(SlotOptions(state.settings)), stream_slots(SlotOptions(state.settings)) {}
 
-void RequestPath::Add(std::span<const Method> methods) {
-  methods_.insert(methods_.end(), methods.begin(), methods.end());
-}
-
-grpc::ServerGenericBidiReactor* RequestPath::CreateReactor(
-    grpc::GenericCallbackServerContext* context) {
-  const auto refuse = [&](std::string_view method, const absl::Status& status) {
-    state.recorder.Record({method}, status);
-    return new Refuser(status);
-  };
-  const auto method = std::ranges::find(methods_, context->method(), &Method::path);
-  if (method == methods_.end()) {
-    return refuse("unknown", absl::UnimplementedError(
-                                 absl::StrCat("there is no method ", Quoted(context->method()))));
+void Router::Add(std::span<const Route> routes) {
+  for (const Route& route : routes) {
+    routes_[route.path] = &route;
+    const auto [prefix, added] =
+        prefixes_.emplace(route.path.substr(0, route.path.size() - route.name().size()));
+    if (added) listings_.push_back(std::make_unique<ListedService>(prefix->c_str()));
   }
-  Admission& admission = state.engine.admission();
-  absl::StatusOr<Admission::Ticket> ticket =
-      method->streams ? admission.Admit(0) : admission.AdmitUnread(ConnectionOf(*context));
-  if (!ticket.ok()) return refuse(method->name(), ticket.status());
-  return (method->streams ? StartStreamCall : StartUnaryCall)(*this, *method, *context,
-                                                              *std::move(ticket));
 }
 
-absl::Time DeadlineOf(const grpc::CallbackServerContext& context) {
-  const auto deadline = context.deadline();
-  return deadline == std::chrono::system_clock::time_point::max() ? absl::InfiniteFuture()
-                                                                  : absl::FromChrono(deadline);
+const Route* Router::Find(std::string_view path) const {
+  const auto found = routes_.find(path);
+  return found == routes_.end() ? nullptr : found->second;
+}
+
+grpc::ServerGenericBidiReactor* Router::CreateReactor(grpc::GenericCallbackServerContext* context) {
+  const Route* route = Find(context->method());
+  // AuthForCalls() has refused any other already.
+  if (route == nullptr) return CallbackGenericService::CreateReactor(context);
+  const Caller caller{Header(context->client_metadata(), "authorization"),
+                      route->carries_tensors() ? ConnectionOf(*context) : 0};
+  const bool streams = route->messages == Route::Messages::kStream;
+  return (streams ? StartStreamCall : StartUnaryCall)(*this, *route, *context, caller);
 }
 
 }  // namespace kiln

@@ -1,26 +1,37 @@
-// Serves every method that carries tensors. gRPC's typed handlers run only once a request has been
-// buffered; a generic one can refuse it first.
+// Serves every route over gRPC. gRPC's typed handlers run only once a request has been buffered and
+// parsed without a bound; a generic one can refuse it first.
 
 #pragma once
 
 #include <grpcpp/generic/callback_generic_service.h>
+#include <grpcpp/impl/service_type.h>
 
+#include <memory>
+#include <set>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "server/call/call.h"
 #include "server/call/read_slots.h"
-#include "server/call/route.h"
-#include "server/call/state.h"
 
 namespace kiln {
 
 // Thread-safe. It must outlive the gRPC server.
-class RequestPath final : public grpc::CallbackGenericService {
+class Router final : public grpc::CallbackGenericService {
  public:
-  explicit RequestPath(ServerState& state);
+  explicit Router(ServerState& state);
 
-  // Only before the server starts.
-  void Add(std::span<const Method> methods);
+  // Only before the server starts. It borrows the routes.
+  void Add(std::span<const Route> routes);
+
+  // Null if there is none.
+  const Route* Find(std::string_view path) const;
+
+  // One for each service that has a route. Registering them is what has reflection list it.
+  std::span<const std::unique_ptr<grpc::Service>> listings() const { return listings_; }
 
   grpc::ServerGenericBidiReactor* CreateReactor(
       grpc::GenericCallbackServerContext* context) override;
@@ -29,21 +40,21 @@ class RequestPath final : public grpc::CallbackGenericService {
   ServerState& state;
   ReadSlots slots;
   // Apart, since a stream may hold one while it has nothing to send.
-  ReadSlots stream_turns;
+  ReadSlots stream_slots;
 
  private:
-  std::vector<Method> methods_;
+  absl::flat_hash_map<std::string_view, const Route*> routes_;
+  // Such as "/kiln.v1.Inference/".
+  std::set<std::string> prefixes_;
+  std::vector<std::unique_ptr<grpc::Service>> listings_;
 };
 
 // Each starts a reactor that deletes itself when its call is done.
-grpc::ServerGenericBidiReactor* StartUnaryCall(RequestPath& path, const Method& method,
+grpc::ServerGenericBidiReactor* StartUnaryCall(Router& router, const Route& route,
                                                grpc::CallbackServerContext& context,
-                                               Admission::Ticket ticket);
-grpc::ServerGenericBidiReactor* StartStreamCall(RequestPath& path, const Method& method,
+                                               const Caller& caller);
+grpc::ServerGenericBidiReactor* StartStreamCall(Router& router, const Route& route,
                                                 grpc::CallbackServerContext& context,
-                                                Admission::Ticket ticket);
-
-// The call's deadline, which may be the infinite future.
-absl::Time DeadlineOf(const grpc::CallbackServerContext& context);
+                                                const Caller& caller);
 
 }  // namespace kiln

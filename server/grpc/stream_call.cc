@@ -9,8 +9,8 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
-#include "server/call/call.h"
 #include "server/grpc/router.h"
+#include "server/grpc/wire.h"
 
 namespace kiln {
 namespace {
@@ -25,13 +25,15 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
                          public ReadSlots::Reader,
                          public std::enable_shared_from_this<StreamCall> {
  public:
-  StreamCall(RequestPath& path, const Method& method, Admission::Ticket ticket)
-      : path_(path), state_(path.state), method_(method), ticket_(std::move(ticket)) {}
+  StreamCall(Router& router, const Route& route)
+      : router_(router), state_(router.state), whole_(route, router.state) {}
 
-  void Start(grpc::CallbackServerContext& context) {
+  void Start(grpc::CallbackServerContext& context, const Caller& caller) {
     self_ = shared_from_this();
+    if (!whole_.Open(caller)) return Finish(ToGrpc(whole_.status()));
     deadline_ = DeadlineOf(context);
-    open_.emplace(state_.open_calls, context, [this] {
+    const auto cancel = [&context] { context.TryCancel(); };
+    open_.emplace(state_.open_calls, cancel, [this] {
       mutex_.lock();
       winding_down_ = true;
       AdvanceAndUnlock();
@@ -41,9 +43,10 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   }
 
  private:
-  struct Slot {
-    Exchange exchange;
+  struct Pending {
+    Call call;
     size_t bytes;
+    grpc::ByteBuffer reply;
     bool answered = false;
   };
 
@@ -51,7 +54,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     absl::ReleasableMutexLock lock(mutex_);
     if (!finished_) return StartRead(&body_);
     lock.Release();
-    path_.stream_turns.Done(*this);
+    router_.stream_slots.Done(*this);
   }
 
   // A stream may stay idle for as long as it likes.
@@ -66,8 +69,8 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   void OnReadDone(bool ok) override {
     has_read_ = true;
     latest_bytes_ = body_.Length();
-    path_.stream_turns.Done(*this);
-    if (Slot* slot = ok ? AddSlot() : nullptr) Submit(*slot);
+    router_.stream_slots.Done(*this);
+    if (Pending* pending = ok ? AddPending() : nullptr) Submit(*pending);
     mutex_.lock();
     reading_ = false;
     read_all_ |= !ok;
@@ -75,32 +78,27 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   }
 
   // For the request in `body_`. Null if it has come too late.
-  Slot* AddSlot() {
+  Pending* AddPending() {
     absl::MutexLock lock(mutex_);
     if (finished_) return nullptr;
     const size_t bytes = body_.Length();
     window_bytes_ += bytes;
     expect_large_ = bytes > state_.settings.limits.look_ahead_bytes;
-    return window_.emplace_back(new Slot{Exchange(method_, state_), bytes}).get();
+    return window_.emplace_back(new Pending{Call(whole_.route(), state_), bytes}).get();
   }
 
-  void Submit(Slot& slot) {
-    Exchange& exchange = slot.exchange;
-    exchange.job.deadline = deadline_;
-    exchange.job.cancelled = &cancelled_;
-    auto answered = [self = shared_from_this(), &slot] {
+  void Submit(Pending& pending) {
+    Call& call = pending.call;
+    call.job.deadline = deadline_;
+    call.job.cancelled = &cancelled_;
+    auto answered = [self = shared_from_this(), &pending] {
+      pending.reply = TakeByteBuffer(pending.call.reply);
       self->mutex_.lock();
-      slot.answered = true;
+      pending.answered = true;
       self->AdvanceAndUnlock();
     };
-    if (!exchange.Decode(body_)) return answered();
-    absl::StatusOr<Admission::Ticket> ticket = state_.engine.admission().Admit(slot.bytes);
-    if (!ticket.ok()) {
-      exchange.Refuse(ticket.status());
-      return answered();
-    }
-    exchange.job.ticket = *std::move(ticket);
-    exchange.Run(std::move(answered));
+    if (!call.Decode(TakeCord(body_))) return answered();
+    call.Run(std::move(answered));
   }
 
   void OnWriteDone(bool ok) override {
@@ -138,7 +136,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
       }
       writing_ = true;
       open_->StartWaiting(state_.settings.write_timeout);
-      StartWrite(&window_.front()->exchange.reply);
+      StartWrite(&window_.front()->reply);
     }
     const bool ending = read_all_ || cancelled || winding_down_;
     if (ending && window_.empty() && !std::exchange(finished_, true)) {
@@ -153,23 +151,23 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     std::shared_ptr<StreamCall> waiter = read && expect_large_ ? shared_from_this() : nullptr;
     if (read && waiter == nullptr) StartRead(&body_);
     mutex_.unlock();
-    if (waiter != nullptr) path_.stream_turns.Wait(waiter);
+    if (waiter != nullptr) router_.stream_slots.Wait(waiter);
   }
 
-  RequestPath& path_;
+  Router& router_;
   ServerState& state_;
-  const Method& method_;
-  const Admission::Ticket ticket_;
+  // It holds the admission of the stream itself.
+  Call whole_;
   absl::Time deadline_;
   std::shared_ptr<StreamCall> self_;
-  std::optional<OpenCalls::Call> open_;
+  std::optional<OpenCalls::Entry> open_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> has_read_ = false;
   std::atomic<size_t> latest_bytes_ = 0;
   grpc::ByteBuffer body_;
 
   absl::Mutex mutex_;
-  std::deque<std::unique_ptr<Slot>> window_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::unique_ptr<Pending>> window_ ABSL_GUARDED_BY(mutex_);
   size_t window_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   // A stream of small requests reads without a slot, which it would hold while idle.
   bool expect_large_ ABSL_GUARDED_BY(mutex_) = true;
@@ -182,11 +180,11 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
 
 }  // namespace
 
-grpc::ServerGenericBidiReactor* StartStreamCall(RequestPath& path, const Method& method,
+grpc::ServerGenericBidiReactor* StartStreamCall(Router& router, const Route& route,
                                                 grpc::CallbackServerContext& context,
-                                                Admission::Ticket ticket) {
-  const auto call = std::make_shared<StreamCall>(path, method, std::move(ticket));
-  call->Start(context);
+                                                const Caller& caller) {
+  const auto call = std::make_shared<StreamCall>(router, route);
+  call->Start(context, caller);
   return call.get();
 }
 

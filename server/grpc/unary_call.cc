@@ -1,67 +1,112 @@
-// A call of one request: wait for a slot, read, run, reply.
+// A call with one answer: wait for a read slot, read, run, reply. An upload or a download reads or
+// writes its other messages while it runs.
 
 #include <atomic>
 #include <memory>
 #include <optional>
+#include <semaphore>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "core/runtime/refusal.h"
-#include "server/api/messages.h"
-#include "server/call/call.h"
 #include "server/grpc/router.h"
+#include "server/grpc/wire.h"
 
 namespace kiln {
 namespace {
 
-class UnaryCall final : public grpc::ServerGenericBidiReactor, public ReadSlots::Reader {
+class UnaryCall final : public grpc::ServerGenericBidiReactor,
+                        public ReadSlots::Reader,
+                        private MessageStream {
  public:
-  UnaryCall(RequestPath& path, const Method& method, grpc::CallbackServerContext& context,
-            Admission::Ticket ticket)
-      : path_(path), context_(context), exchange_(method, path.state) {
-    open_.emplace(path.state.open_calls, context);
-    exchange_.job.ticket = std::move(ticket);
-    exchange_.job.deadline = DeadlineOf(context);
-    exchange_.job.cancelled = &cancelled_;
+  UnaryCall(Router& router, const Route& route, grpc::CallbackServerContext& context)
+      : router_(router), context_(context), call_(route, router.state) {
+    call_.job.deadline = DeadlineOf(context);
+    call_.job.cancelled = &cancelled_;
   }
 
-  void Start(const std::shared_ptr<UnaryCall>& self) {
+  void Start(const std::shared_ptr<UnaryCall>& self, const Caller& caller) {
     self_ = self;
-    path_.slots.Wait(self);
+    if (!call_.Open(caller)) return Finish(ToGrpc(call_.status()));
+    ServerState& state = router_.state;
+    open_.emplace(call_.route().role == Role::kAnyone ? state.health_calls : state.open_calls,
+                  [this] { context_.TryCancel(); });
+    if (call_.route().carries_tensors()) return router_.slots.Wait(self);
+    open_->StartWaiting(settings().read_timeout);
+    StartRead(&buffer_);
   }
 
  private:
-  void OnSlot() override { StartRead(&body_); }
+  const Settings& settings() const { return router_.state.settings; }
+
+  void OnSlot() override { StartRead(&buffer_); }
 
   void OnTimeout() override {
     if (read_over_.exchange(true)) return;
-    exchange_.Refuse(
-        Refusal("read_timeout", absl::DeadlineExceededError(absl::StrCat(
-                                    "the request did not arrive within --read-timeout, which is ",
-                                    absl::FormatDuration(path_.state.settings.read_timeout)))));
+    call_.Refuse(Refusal("read_timeout", absl::DeadlineExceededError(absl::StrCat(
+                                             "the request did not arrive within --read-timeout, "
+                                             "which is ",
+                                             absl::FormatDuration(settings().read_timeout)))));
     Reply();
   }
 
   void OnReadDone(bool ok) override {
-    path_.slots.Done(*this);
+    if (transferring_) return EndWait(ok);
+    if (call_.route().carries_tensors()) {
+      router_.slots.Done(*this);
+    } else {
+      open_->StopWaiting();
+    }
     if (read_over_.exchange(true)) return;
-    if (!ok) {
-      exchange_.Refuse(context_.IsCancelled()
-                           ? absl::CancelledError("the call ended before its request had arrived")
-                           : absl::InvalidArgumentError("the call has no request"));
-    } else if (exchange_.Decode(body_)) {
-      return exchange_.Run([this] { Reply(); });
+    const Route::Messages messages = call_.route().messages;
+    if (!ok && context_.IsCancelled()) {
+      call_.Refuse(absl::CancelledError("the call ended before its request had arrived"));
+    } else if (!ok && messages != Route::Messages::kUpload) {
+      call_.Refuse(absl::InvalidArgumentError("the call has no request"));
+    } else if (call_.Decode(ok ? TakeCord(buffer_) : absl::Cord())) {
+      transferring_ = messages != Route::Messages::kOneEach;
+      return call_.Run([this] { Reply(); }, transferring_ ? this : nullptr);
     }
     Reply();
   }
 
   void Reply() {
-    open_->StartWaiting(path_.state.settings.write_timeout);
-    if (exchange_.status().ok()) {
-      StartWriteAndFinish(&exchange_.reply, {}, grpc::Status::OK);
-    } else {
-      Finish(ToGrpc(exchange_.status()));
+    open_->StartWaiting(settings().write_timeout);
+    if (!call_.status().ok() || call_.route().messages == Route::Messages::kDownload) {
+      return Finish(ToGrpc(call_.status()));
     }
+    reply_ = TakeByteBuffer(call_.reply);
+    StartWriteAndFinish(&reply_, {}, grpc::Status::OK);
+  }
+
+  absl::StatusOr<bool> Read(absl::Cord& message) override {
+    open_->StartWaiting(settings().read_timeout);
+    StartRead(&buffer_);
+    const bool read = Wait();
+    if (context_.IsCancelled()) return absl::CancelledError("the caller left or stalled");
+    if (read) message = TakeCord(buffer_);
+    return read;
+  }
+
+  absl::Status Write(absl::Cord message) override {
+    open_->StartWaiting(settings().write_timeout);
+    reply_ = TakeByteBuffer(message);
+    StartWrite(&reply_);
+    return Wait() ? absl::OkStatus() : absl::CancelledError("the caller left");
+  }
+
+  void OnWriteDone(bool ok) override { EndWait(ok); }
+
+  // Blocks the action's thread until its read or write has ended, and returns whether it succeeded.
+  bool Wait() {
+    ended_.acquire();
+    open_->StopWaiting();
+    return succeeded_;
+  }
+
+  void EndWait(bool ok) {
+    succeeded_ = ok;
+    ended_.release();
   }
 
   void OnCancel() override { cancelled_ = true; }
@@ -70,24 +115,30 @@ class UnaryCall final : public grpc::ServerGenericBidiReactor, public ReadSlots:
     self_ = nullptr;
   }
 
-  RequestPath& path_;
+  Router& router_;
   grpc::CallbackServerContext& context_;
   std::shared_ptr<UnaryCall> self_;
-  std::optional<OpenCalls::Call> open_;
-  // Whichever of the read and its time limit comes first sets it, and answers.
+  std::optional<OpenCalls::Entry> open_;
+  // Whichever of the first read and its time limit comes first sets it, and answers.
   std::atomic<bool> read_over_ = false;
   std::atomic<bool> cancelled_ = false;
-  grpc::ByteBuffer body_;
-  Exchange exchange_;
+  grpc::ByteBuffer buffer_;
+  Call call_;
+  grpc::ByteBuffer reply_;
+
+  // For an upload or a download.
+  bool transferring_ = false;
+  bool succeeded_ = false;
+  std::binary_semaphore ended_{0};
 };
 
 }  // namespace
 
-grpc::ServerGenericBidiReactor* StartUnaryCall(RequestPath& path, const Method& method,
+grpc::ServerGenericBidiReactor* StartUnaryCall(Router& router, const Route& route,
                                                grpc::CallbackServerContext& context,
-                                               Admission::Ticket ticket) {
-  const auto call = std::make_shared<UnaryCall>(path, method, context, std::move(ticket));
-  call->Start(call);
+                                               const Caller& caller) {
+  const auto call = std::make_shared<UnaryCall>(router, route, context);
+  call->Start(call, caller);
   return call.get();
 }
 

@@ -1,7 +1,6 @@
 #include "server/api/open_inference/fields.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <grpcpp/support/proto_buffer_writer.h>
 
 #include <algorithm>
 #include <array>
@@ -62,14 +61,6 @@ void AppendField(int number, const absl::Cord& value, absl::Cord& message) {
   AppendVarint(value.size(), head);
   message.Append(head);
   message.Append(value);
-}
-
-grpc::ByteBuffer AsByteBuffer(const absl::Cord& bytes) {
-  grpc::ByteBuffer buffer;
-  grpc::ProtoBufferWriter writer(&buffer, grpc::kProtoBufferWriterMaxBufferLength,
-                                 static_cast<int>(bytes.size()));
-  (void)writer.WriteCord(bytes);  // It has room for them.
-  return buffer;
 }
 
 }  // namespace kiln

@@ -4,7 +4,6 @@
 
 #include <google/protobuf/io/zero_copy_stream.h>
 #include <google/protobuf/message.h>
-#include <grpcpp/support/byte_buffer.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -33,8 +32,5 @@ absl::Status ParseApart(google::protobuf::io::ZeroCopyInputStream& stream,
 
 // Appends a field of bytes, or a serialized message, to the serialized `message`.
 void AppendField(int number, const absl::Cord& value, absl::Cord& message);
-
-// Shares the memory of large pieces.
-grpc::ByteBuffer AsByteBuffer(const absl::Cord& bytes);
 
 }  // namespace kiln

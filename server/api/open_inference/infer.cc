@@ -2,9 +2,7 @@
 
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
-#include <grpcpp/support/proto_buffer_reader.h>
 
-#include <array>
 #include <string>
 #include <utility>
 #include <vector>
@@ -66,13 +64,42 @@ absl::Status TakeInput(const ModelInferRequest::InferInputTensor& tensor, const 
   return absl::OkStatus();
 }
 
-absl::Status Decode(grpc::ByteBuffer& body, const Limits& limits, Request& request) {
+// Outputs are always raw, as Triton's are: its clients can decode nothing else.
+absl::Cord EncodeResponse(const Request& request, const Response& response,
+                          ModelInferResponse message = {}) {
+  message.set_id(request.id);
+  if (!response.status.ok()) return message.SerializeAsCord();
+  message.set_model_name(response.model->name);
+  message.set_model_version(absl::StrCat(response.model->version));
+  if (!response.warnings.empty()) {
+    (*message.mutable_parameters())["warnings"].set_string_param(
+        absl::StrJoin(response.warnings, "\n",
+                      [](std::string* text, const Warning& warning) { *text += warning.message; }));
+  }
+  for (const auto& [name, tensor] : response.outputs) {
+    ModelInferResponse::InferOutputTensor& output = *message.add_outputs();
+    output.set_name(name);
+    output.set_datatype(Name(tensor.dtype()));
+    output.mutable_shape()->Assign(tensor.shape().begin(), tensor.shape().end());
+  }
+  absl::Cord bytes = message.SerializeAsCord();
+  for (const auto& [name, tensor] : response.outputs) {
+    AppendField(ModelInferResponse::kRawOutputContentsFieldNumber, AsCord(tensor), bytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+absl::Status DecodeModelInfer(const absl::Cord& body, const Limits& limits,
+                              Route::Decoded decoded) {
+  Request& request = decoded.request;
   // Protobuf would copy repeated bytes, so the fields that hold data are kept from it.
   std::vector<absl::Cord> tensors;
   std::vector<absl::Cord> raw;
   size_t description_left = kMaxDescriptionBytes;
   ModelInferRequest message;
-  grpc::ProtoBufferReader reader(&body);
+  google::protobuf::io::CordInputStream reader(&body);
   ABSL_RETURN_IF_ERROR(ParseApart(reader, message,
                                   {{ModelInferRequest::kInputsFieldNumber, tensors},
                                    {ModelInferRequest::kRawInputContentsFieldNumber, raw}},
@@ -107,36 +134,11 @@ absl::Status Decode(grpc::ByteBuffer& body, const Limits& limits, Request& reque
   return absl::OkStatus();
 }
 
-// Outputs are always raw, as Triton's are: its clients can decode nothing else.
-absl::Cord EncodeResponse(const Request& request, const Response& response,
-                          ModelInferResponse message = {}) {
-  message.set_id(request.id);
-  if (!response.status.ok()) return message.SerializeAsCord();
-  message.set_model_name(response.model->name);
-  message.set_model_version(absl::StrCat(response.model->version));
-  if (!response.warnings.empty()) {
-    (*message.mutable_parameters())["warnings"].set_string_param(
-        absl::StrJoin(response.warnings, "\n",
-                      [](std::string* text, const Warning& warning) { *text += warning.message; }));
-  }
-  for (const auto& [name, tensor] : response.outputs) {
-    ModelInferResponse::InferOutputTensor& output = *message.add_outputs();
-    output.set_name(name);
-    output.set_datatype(Name(tensor.dtype()));
-    output.mutable_shape()->Assign(tensor.shape().begin(), tensor.shape().end());
-  }
-  absl::Cord bytes = message.SerializeAsCord();
-  for (const auto& [name, tensor] : response.outputs) {
-    AppendField(ModelInferResponse::kRawOutputContentsFieldNumber, AsCord(tensor), bytes);
-  }
-  return bytes;
+absl::Cord EncodeModelInfer(const Request& request, const Response& response) {
+  return EncodeResponse(request, response);
 }
 
-grpc::ByteBuffer Encode(const Request& request, const Response& response) {
-  return AsByteBuffer(EncodeResponse(request, response));
-}
-
-grpc::ByteBuffer EncodeForStream(const Request& request, const Response& response) {
+absl::Cord EncodeModelStreamInfer(const Request& request, const Response& response) {
   inference::ModelStreamInferResponse message;
   message.set_error_message(response.status.message());
   absl::Cord bytes = message.SerializeAsCord();
@@ -145,17 +147,8 @@ grpc::ByteBuffer EncodeForStream(const Request& request, const Response& respons
   (*last.mutable_parameters())["triton_final_response"].set_bool_param(true);
   AppendField(message.kInferResponseFieldNumber, EncodeResponse(request, response, std::move(last)),
               bytes);
-  return AsByteBuffer(bytes);
+  return bytes;
 }
-
-constexpr std::array<Method, 2> kMethods = {{
-    {"/inference.GRPCInferenceService/ModelInfer", false, Decode, Encode},
-    {"/inference.GRPCInferenceService/ModelStreamInfer", true, Decode, EncodeForStream},
-}};
-
-}  // namespace
-
-std::span<const Method> OpenInferenceMethods() { return kMethods; }
 
 absl::StatusOr<std::optional<int64_t>> ParseOptionalVersion(std::string_view text) {
   const std::optional<int64_t> version = ParseVersion(text);

@@ -1,4 +1,6 @@
-#include "server/api/open_inference/routes.h"
+// inference.GRPCInferenceService: the Open Inference Protocol, with some of Triton's extensions.
+
+#include "server/api/routes.h"
 
 #include <chrono>
 #include <optional>
@@ -9,10 +11,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/tensor/text.h"
-#include "inference/open_inference.grpc.pb.h"
+#include "inference/open_inference.pb.h"
+#include "server/api/messages.h"
 #include "server/api/open_inference/infer.h"
-#include "server/grpc/blocking_call.h"
-#include "server/grpc/quick_call.h"
+#include "server/call/state.h"
 
 namespace kiln {
 namespace {
@@ -27,20 +29,20 @@ absl::StatusOr<ModelHandle> Find(const ServerState& state, const Request& reques
   return state.repository.Find(request.name(), version);
 }
 
-absl::Status Answer(ServerState& /*state*/, const oip::ServerLiveRequest& /*request*/,
-                    oip::ServerLiveResponse& response) {
+absl::Status ServerLive(ServerState& /*state*/, const oip::ServerLiveRequest& /*request*/,
+                        oip::ServerLiveResponse& response) {
   response.set_live(true);
   return absl::OkStatus();
 }
 
-absl::Status Answer(ServerState& state, const oip::ServerReadyRequest& /*request*/,
-                    oip::ServerReadyResponse& response) {
+absl::Status ServerReady(ServerState& state, const oip::ServerReadyRequest& /*request*/,
+                         oip::ServerReadyResponse& response) {
   response.set_ready(state.ready);
   return absl::OkStatus();
 }
 
-absl::Status Answer(ServerState& /*state*/, const oip::ServerMetadataRequest& /*request*/,
-                    oip::ServerMetadataResponse& response) {
+absl::Status ServerMetadata(ServerState& /*state*/, const oip::ServerMetadataRequest& /*request*/,
+                            oip::ServerMetadataResponse& response) {
   response.set_name(kName);
   response.set_version(KILN_VERSION);
   for (const char* extension : {"model_configuration", "model_repository", "statistics"}) {
@@ -50,8 +52,8 @@ absl::Status Answer(ServerState& /*state*/, const oip::ServerMetadataRequest& /*
 }
 
 // Not an error for an unknown model, since callers ask in a loop while they wait for one.
-absl::Status Answer(ServerState& state, const oip::ModelReadyRequest& request,
-                    oip::ModelReadyResponse& response) {
+absl::Status ModelReady(ServerState& state, const oip::ModelReadyRequest& request,
+                        oip::ModelReadyResponse& response) {
   const absl::StatusOr<ModelHandle> model = Find(state, request);
   response.set_ready(model.ok() && (*model)->graph != nullptr);
   return absl::OkStatus();
@@ -81,8 +83,8 @@ void DescribeGraph(const Served& model, Inputs& inputs, Outputs& outputs) {
   for (const auto& [name, spec] : model.graph->outputs()) Describe(name, spec, *outputs.Add());
 }
 
-absl::Status Answer(ServerState& state, const oip::ModelMetadataRequest& request,
-                    oip::ModelMetadataResponse& response) {
+absl::Status ModelMetadata(ServerState& state, const oip::ModelMetadataRequest& request,
+                           oip::ModelMetadataResponse& response) {
   ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
   response.set_name(model->name);
   response.set_platform(kName);
@@ -94,8 +96,8 @@ absl::Status Answer(ServerState& state, const oip::ModelMetadataRequest& request
   return absl::OkStatus();
 }
 
-absl::Status Answer(ServerState& state, const oip::ModelConfigRequest& request,
-                    oip::ModelConfigResponse& response) {
+absl::Status ModelConfig(ServerState& state, const oip::ModelConfigRequest& request,
+                         oip::ModelConfigResponse& response) {
   ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
   oip::ModelConfig& config = *response.mutable_config();
   config.set_name(model->name);
@@ -124,8 +126,8 @@ void Report(const Served& model, oip::ModelStatistics& report) {
   set(times.mutable_compute_output(), {totals.computed.count});
 }
 
-absl::Status Answer(ServerState& state, const oip::ModelStatisticsRequest& request,
-                    oip::ModelStatisticsResponse& response) {
+absl::Status ModelStatistics(ServerState& state, const oip::ModelStatisticsRequest& request,
+                             oip::ModelStatisticsResponse& response) {
   if (!request.name().empty()) {
     ABSL_RETURN_IF_ERROR(Find(state, request).status());
   }
@@ -145,8 +147,8 @@ absl::Status CheckRepository(std::string_view name) {
       absl::StrCat("Kiln's one repository has no name, so it is not ", Quoted(name)));
 }
 
-absl::Status Answer(ServerState& state, const oip::RepositoryIndexRequest& request,
-                    oip::RepositoryIndexResponse& response) {
+absl::Status RepositoryIndex(ServerState& state, const oip::RepositoryIndexRequest& request,
+                             oip::RepositoryIndexResponse& response) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
   Repository::Table models = state.repository.List();
   if (state.loader != nullptr && !request.ready()) {
@@ -171,8 +173,8 @@ absl::Status Answer(ServerState& state, const oip::RepositoryIndexRequest& reque
   return absl::OkStatus();
 }
 
-absl::Status Answer(ServerState& state, const oip::RepositoryModelLoadRequest& request,
-                    oip::RepositoryModelLoadResponse& /*response*/) {
+absl::Status RepositoryModelLoad(ServerState& state, const oip::RepositoryModelLoadRequest& request,
+                                 oip::RepositoryModelLoadResponse& /*response*/) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
   if (!request.parameters().empty()) {
     return absl::UnimplementedError(
@@ -183,103 +185,42 @@ absl::Status Answer(ServerState& state, const oip::RepositoryModelLoadRequest& r
   return loader->Load(name);
 }
 
-absl::Status Answer(ServerState& state, const oip::RepositoryModelUnloadRequest& request,
-                    oip::RepositoryModelUnloadResponse& /*response*/) {
+absl::Status RepositoryModelUnload(ServerState& state,
+                                   const oip::RepositoryModelUnloadRequest& request,
+                                   oip::RepositoryModelUnloadResponse& /*response*/) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
   ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model_name()));
   return loader->Unload(name);
 }
 
-using Stubs = oip::GRPCInferenceService;
-using OpenInferenceBase =
-    Layered<Stubs::Service, Stubs::WithGenericMethod_ModelInfer,
-            Stubs::WithGenericMethod_ModelStreamInfer, Stubs::WithRawCallbackMethod_ServerLive,
-            Stubs::WithRawCallbackMethod_ServerReady, Stubs::WithRawCallbackMethod_ServerMetadata,
-            Stubs::WithRawCallbackMethod_ModelReady, Stubs::WithRawCallbackMethod_ModelMetadata,
-            Stubs::WithRawCallbackMethod_ModelConfig, Stubs::WithRawCallbackMethod_ModelStatistics,
-            Stubs::WithRawCallbackMethod_RepositoryIndex>::Type;
+using enum Route::Runs;
 
-class OpenInferenceService final : public OpenInferenceBase {
- public:
-  explicit OpenInferenceService(ServerState& state) : state_(state) {}
-
-  grpc::ServerUnaryReactor* ServerLive(grpc::CallbackServerContext* context,
-                                       const grpc::ByteBuffer* body,
-                                       grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::ServerLiveRequest, oip::ServerLiveResponse>(
-        state_, context, "ServerLive", Answer, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* ServerReady(grpc::CallbackServerContext* context,
-                                        const grpc::ByteBuffer* body,
-                                        grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::ServerReadyRequest, oip::ServerReadyResponse>(
-        state_, context, "ServerReady", Answer, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* ServerMetadata(grpc::CallbackServerContext* context,
-                                           const grpc::ByteBuffer* body,
-                                           grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::ServerMetadataRequest, oip::ServerMetadataResponse>(
-        state_, context, "ServerMetadata", Answer, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* ModelReady(grpc::CallbackServerContext* context,
-                                       const grpc::ByteBuffer* body,
-                                       grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::ModelReadyRequest, oip::ModelReadyResponse>(
-        state_, context, "ModelReady", Answer, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* ModelMetadata(grpc::CallbackServerContext* context,
-                                          const grpc::ByteBuffer* body,
-                                          grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::ModelMetadataRequest, oip::ModelMetadataResponse>(
-        state_, context, "ModelMetadata", Answer, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* ModelConfig(grpc::CallbackServerContext* context,
-                                        const grpc::ByteBuffer* body,
-                                        grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::ModelConfigRequest, oip::ModelConfigResponse>(
-        state_, context, "ModelConfig", Answer, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* ModelStatistics(grpc::CallbackServerContext* context,
-                                            const grpc::ByteBuffer* body,
-                                            grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::ModelStatisticsRequest, oip::ModelStatisticsResponse>(
-        state_, context, "ModelStatistics", Answer, *body, reply);
-  }
-
-  grpc::ServerUnaryReactor* RepositoryIndex(grpc::CallbackServerContext* context,
-                                            const grpc::ByteBuffer* body,
-                                            grpc::ByteBuffer* reply) override {
-    return ServeQuickly<oip::RepositoryIndexRequest, oip::RepositoryIndexResponse>(
-        state_, context, "RepositoryIndex", Answer, *body, reply);
-  }
-
-  grpc::Status RepositoryModelLoad(grpc::ServerContext* context,
-                                   const oip::RepositoryModelLoadRequest* request,
-                                   oip::RepositoryModelLoadResponse* response) override {
-    return ServeUnary(state_, context, "RepositoryModelLoad", Answer, request, response);
-  }
-
-  grpc::Status RepositoryModelUnload(grpc::ServerContext* context,
-                                     const oip::RepositoryModelUnloadRequest* request,
-                                     oip::RepositoryModelUnloadResponse* response) override {
-    return ServeUnary(state_, context, "RepositoryModelUnload", Answer, request, response);
-  }
-
- private:
-  ServerState& state_;
+constexpr Route kOpenInferenceRoutes[] = {
+    {"/inference.GRPCInferenceService/ModelInfer", Role::kCaller, kOnEngine, DecodeModelInfer,
+     EncodeModelInfer},
+    {"/inference.GRPCInferenceService/ModelStreamInfer", Role::kCaller, kOnEngine, DecodeModelInfer,
+     EncodeModelStreamInfer, Route::Messages::kStream},
+    AnsweredBy<ServerLive>("/inference.GRPCInferenceService/ServerLive", Role::kAnyone, kAtOnce),
+    AnsweredBy<ServerReady>("/inference.GRPCInferenceService/ServerReady", Role::kAnyone, kAtOnce),
+    AnsweredBy<ServerMetadata>("/inference.GRPCInferenceService/ServerMetadata", Role::kCaller,
+                               kAtOnce),
+    AnsweredBy<ModelReady>("/inference.GRPCInferenceService/ModelReady", Role::kCaller, kAtOnce),
+    AnsweredBy<ModelMetadata>("/inference.GRPCInferenceService/ModelMetadata", Role::kCaller,
+                              kAtOnce),
+    AnsweredBy<ModelConfig>("/inference.GRPCInferenceService/ModelConfig", Role::kCaller, kAtOnce),
+    AnsweredBy<ModelStatistics>("/inference.GRPCInferenceService/ModelStatistics", Role::kCaller,
+                                kAtOnce),
+    AnsweredBy<RepositoryIndex>("/inference.GRPCInferenceService/RepositoryIndex", Role::kCaller,
+                                kOnThread),
+    AnsweredBy<RepositoryModelLoad>("/inference.GRPCInferenceService/RepositoryModelLoad",
+                                    Role::kAdmin, kOnThread),
+    AnsweredBy<RepositoryModelUnload>("/inference.GRPCInferenceService/RepositoryModelUnload",
+                                      Role::kAdmin, kOnThread),
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::Service> MakeOpenInferenceService(ServerState& state) {
-  return std::make_unique<OpenInferenceService>(state);
-}
+std::span<const Route> OpenInferenceRoutes() { return kOpenInferenceRoutes; }
 
 }  // namespace kiln

@@ -1,0 +1,19 @@
+// The routes of each service.
+
+#pragma once
+
+#include <span>
+
+#include "server/call/route.h"
+
+namespace kiln {
+
+// kiln.v1.Inference, kiln.v1.Models and kiln.v1.Training.
+std::span<const Route> InferenceRoutes();
+std::span<const Route> ModelsRoutes();
+std::span<const Route> TrainingRoutes();
+
+// inference.GRPCInferenceService.
+std::span<const Route> OpenInferenceRoutes();
+
+}  // namespace kiln

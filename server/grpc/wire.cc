@@ -1,0 +1,53 @@
+#include "server/grpc/wire.h"
+
+#include <grpcpp/support/proto_buffer_reader.h>
+#include <grpcpp/support/proto_buffer_writer.h>
+
+#include <chrono>
+#include <string>
+#include <utility>
+
+#include "core/tensor/text.h"
+
+namespace kiln {
+
+absl::Cord TakeCord(grpc::ByteBuffer& buffer) {
+  absl::Cord bytes;
+  // It fails only for a body that cannot be decompressed, which then reads as an empty one.
+  (void)grpc::ProtoBufferReader(&buffer).ReadCord(&bytes, static_cast<int>(buffer.Length()));
+  buffer.Clear();
+  return bytes;
+}
+
+grpc::ByteBuffer TakeByteBuffer(absl::Cord& bytes) {
+  grpc::ByteBuffer buffer;
+  grpc::ProtoBufferWriter writer(&buffer, grpc::kProtoBufferWriterMaxBufferLength,
+                                 static_cast<int>(bytes.size()));
+  (void)writer.WriteCord(std::exchange(bytes, {}));  // It has room for them.
+  return buffer;
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  // Callers drop a status whose message, once percent-encoded, overflows their 8 KiB of trailers.
+  constexpr size_t kMaxStatusBytes = 2000;
+  const std::string_view message = status.message();
+  return {static_cast<grpc::StatusCode>(status.code()),
+          message.size() <= kMaxStatusBytes
+              ? std::string(message)
+              : Printable(message.substr(0, kMaxStatusBytes)) + "..."};
+}
+
+std::string_view Header(const std::multimap<grpc::string_ref, grpc::string_ref>& headers,
+                        const char* name) {
+  const auto found = headers.find(name);
+  if (found == headers.end()) return "";
+  return {found->second.data(), found->second.size()};
+}
+
+absl::Time DeadlineOf(const grpc::CallbackServerContext& context) {
+  const auto deadline = context.deadline();
+  return deadline == std::chrono::system_clock::time_point::max() ? absl::InfiniteFuture()
+                                                                  : absl::FromChrono(deadline);
+}
+
+}  // namespace kiln
