@@ -11,3 +11,8 @@ lint:
   ignore:
     - health
     - inference
+breaking:
+  # The strictest rules. Manifests store the names of fields and enum values, and programs that use
+  # generated stubs depend on the names of messages and files.
+  use:
+    - FILE
