@@ -12,8 +12,8 @@ spec:
     - { name: kiln, version: "1", autoSelect: true, priority: 1 }
   # Kiln has no REST.
   protocolVersions: [grpc-v2]
-  nodeSelector:
-    kubernetes.io/arch: amd64
+  # By default Knative refuses nodeSelector, affinity and tolerations. docs/deploying.md says how to
+  # keep the Pods on x86-64 where a cluster has other nodes too.
   containers:
     - name: kserve-container
       # No image is published: name the one that you pushed.

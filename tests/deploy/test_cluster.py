@@ -54,7 +54,7 @@ def release(cluster, namespace, command, values):
     return sorted(each["kind"] for each in objects)
 
 
-DEFAULT_KINDS = ["Deployment", "NetworkPolicy", "PodDisruptionBudget", "Service", "Service"]
+DEFAULT_KINDS = ["Deployment", "NetworkPolicy", "PodDisruptionBudget", *["Service"] * 3]
 CLAIM = ["PersistentVolumeClaim"]
 ALL_KINDS = sorted([*DEFAULT_KINDS, *CLAIM, "HorizontalPodAutoscaler", "ServiceMonitor"])
 
@@ -85,7 +85,7 @@ def test_a_claim_for_one_node_can_be_added_and_taken_away(cluster):
 def test_kserves_container_is_admitted_but_not_with_privileges(cluster):
     namespace = cluster.restricted_namespace("kserve")
     runtime = yaml.safe_load((DEPLOY / "kserve/runtime.yaml").read_text())["spec"]
-    spec = {key: runtime[key] for key in ("containers", "nodeSelector")}
+    spec = {"containers": runtime["containers"]}
     succeeded(create_pod(cluster, namespace, spec))
     spec["containers"][0]["securityContext"]["allowPrivilegeEscalation"] = True
     assert 'violates PodSecurity "restricted' in create_pod(cluster, namespace, spec).stderr

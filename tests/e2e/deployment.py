@@ -66,10 +66,14 @@ def helm(*arguments: object, values: Mapping[str, Any] | None = None) -> Finishe
 
 
 def render(values: Mapping[str, Any] | None = None, release: str = "kiln") -> dict[str, Any]:
-    """The chart's objects by kind. The headless Service is under "Headless"."""
+    """The chart's objects by kind. The headless Services are under "Headless" and "Repair"."""
     text = succeeded(helm("template", release, CHART, values=values))
     objects = filter(None, yaml.safe_load_all(text))
-    return {"Headless" if "clusterIP" in each["spec"] else each["kind"]: each for each in objects}
+    component = "app.kubernetes.io/component"
+    return {
+        each["metadata"]["labels"].get(component, "").title() or each["kind"]: each
+        for each in objects
+    }
 
 
 def pod_of(objects: Mapping[str, Any]) -> Any:

@@ -6,10 +6,13 @@ import shutil
 import pytest
 import yaml
 from deployment import ALL_OPTIONS, CHART, DEPLOY, helm, pod_of, render
-from programs import BIN, run, succeeded
+from operating import ADMIN_TOKEN
+from programs import BIN, eventually, run, succeeded
 from protocol import ROOT
+from reference import write_shift_model
 
 CLAIM = {"persistence": {"enabled": True}}
+SERVICES = ("Service", "Headless", "Repair")
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +48,7 @@ def test_the_server_has_every_flag_that_the_chart_gives_it(everything):
 def test_every_selector_finds_its_own_releases_pods_alone(everything):
     own = everything["Deployment"]["spec"]["template"]["metadata"]["labels"]
     other = render(release="other")["Deployment"]["spec"]["template"]["metadata"]["labels"]
-    for kind in ("Deployment", "Service", "Headless", "PodDisruptionBudget", "NetworkPolicy"):
+    for kind in ("Deployment", *SERVICES, "PodDisruptionBudget", "NetworkPolicy"):
         spec = everything[kind]["spec"]
         selector = spec.get("selector") or spec["podSelector"]
         labels = selector.get("matchLabels", selector).items()
@@ -55,10 +58,43 @@ def test_every_selector_finds_its_own_releases_pods_alone(everything):
 def test_the_metrics_are_scraped_once_and_not_exposed_by_the_load_balancer(everything):
     monitor = everything["ServiceMonitor"]["spec"]
     wanted = monitor["selector"]["matchLabels"].items()
-    for kind, scraped in {"Service": False, "Headless": True}.items():
+    for kind, scraped in {"Service": False, "Headless": True, "Repair": False}.items():
         ports = [port["name"] for port in everything[kind]["spec"]["ports"]]
         assert (wanted <= everything[kind]["metadata"]["labels"].items()) == scraped
         assert (monitor["endpoints"][0]["port"] in ports) == scraped
+
+
+def test_only_the_service_for_repairs_lists_a_pod_that_is_not_ready(defaults, everything):
+    for objects in (defaults, everything):
+        specs = {kind: objects[kind]["spec"] for kind in SERVICES}
+        listing = [kind for kind, spec in specs.items() if spec.get("publishNotReadyAddresses")]
+        assert listing == ["Repair"]
+        # No load balancer exposes it, and it leads to the port that the network policy guards.
+        assert (specs["Repair"]["clusterIP"], specs["Repair"].get("type")) == ("None", None)
+        assert specs["Repair"]["ports"] == specs["Headless"]["ports"][:1]
+
+
+@pytest.mark.parametrize("repair", ["upload", "pin"])
+def test_a_replica_that_is_not_ready_takes_the_calls_that_repair_it(launch, tmp_path, repair):
+    write_shift_model(tmp_path / "models/shift/1", 1)
+    (tmp_path / "models/shift/pin").write_text("2")
+    (tmp_path / "token").write_text(ADMIN_TOKEN)
+    server = launch("--models", tmp_path / "models", "--admin-token-file", tmp_path / "token")
+    server.connect(until="listening")
+    eventually(lambda: "FAILED" in server.kiln("models").stdout)
+    assert server.health() == "NOT_SERVING"
+    calls = {
+        "upload": ["upload", "shift", write_shift_model(tmp_path / "good", 2)],
+        "pin": ["load", "shift", "--pin", 1],
+    }
+    succeeded(server.kiln(*calls[repair], "--token-file", tmp_path / "token"))
+    eventually(lambda: server.health() == "SERVING")
+
+
+def test_the_notes_name_the_headless_services(defaults):
+    notes = succeeded(helm("install", "kiln", CHART, "--dry-run=client")).split("NOTES:")[1]
+    for kind in ("Headless", "Repair"):
+        assert "{name}.{namespace}.svc:9000".format(**defaults[kind]["metadata"]) in notes
 
 
 def test_the_drain_fits_the_grace_period(defaults, everything):
@@ -97,8 +133,8 @@ def test_no_peers_means_nobody_and_only_an_init_container_may_connect_out(defaul
 @pytest.mark.parametrize("release", ["a.b" + "c" * 50, "2026-kiln", "7"])
 def test_any_release_name_gives_valid_and_distinct_services(release):
     objects = render(release=release)
-    names = {objects[kind]["metadata"]["name"] for kind in ("Service", "Headless")}
-    assert len(names) == 2
+    names = {objects[kind]["metadata"]["name"] for kind in SERVICES}
+    assert len(names) == 3
     assert all(re.fullmatch("[a-z][-a-z0-9]{,61}[a-z0-9]", name) for name in names)
 
 

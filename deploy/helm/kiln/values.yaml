@@ -79,7 +79,8 @@ probes:
   liveness: { periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6 }
   readiness: { periodSeconds: 2, timeoutSeconds: 3, failureThreshold: 3 }
 
-# There is also a headless Service, NAME-headless, for clients that balance their own calls.
+# There are also two headless Services: NAME-headless, for clients that balance their own calls, and
+# NAME-repair, which lists the Pods that are not ready too.
 service:
   type: ClusterIP
   port: 9000

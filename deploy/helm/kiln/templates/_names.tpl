@@ -1,4 +1,4 @@
-{{- /* Short enough for "-headless" to follow. */}}
+{{- /* Short enough for "-headless" or "-repair" to follow. */}}
 {{- define "kiln.name" -}}
 {{- $name := ternary .Release.Name (printf "%s-kiln" .Release.Name) (contains "kiln" .Release.Name) }}
 {{- /* A Service's name must begin with a letter, and a release's need not. */}}

@@ -30,3 +30,20 @@ spec:
   ports:
     - { name: grpc, port: 9000, targetPort: grpc, appProtocol: {{ $protocol }} }
     - { name: metrics, port: 9464, targetPort: metrics, appProtocol: http }
+---
+{{- /* The way to a Pod that is not ready. It is headless, so that a caller can choose the Pod. */}}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "kiln.name" . }}-repair
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "kiln.labels" . | nindent 4 }}
+    app.kubernetes.io/component: repair
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    {{- include "kiln.selector" . | nindent 4 }}
+  ports:
+    - { name: grpc, port: 9000, targetPort: grpc, appProtocol: {{ $protocol }} }
