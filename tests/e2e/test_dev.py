@@ -10,16 +10,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from programs import run, succeeded
+from programs import assert_failed, run, succeeded
 from protocol import ROOT
 
-# Makes the environment's folder, with one program in it, and notes who was called and how.
+# Makes the environment's folder, with its history and two programs, and notes who was called and
+# how. Its CMake notes each time that it configures.
 INSTALLER = b"""#!/bin/sh
-echo "${0##*/} $*" >>"$CALLS"
+call="${0##*/} $*"
+echo "$call" >>"$CALLS"
 while [ "$1" != --prefix ]; do shift; done
-mkdir -p "$2/bin"
+mkdir -p "$2/bin" "$2/conda-meta"
+printf '==> today <==\\n# cmd: %s\\n+a-package\\n' "$call" >"$2/conda-meta/history"
 printf '#!/bin/sh\\necho installed\\n' >"$2/bin/tool"
-chmod +x "$2/bin/tool"
+cat >"$2/bin/cmake" <<'END'
+#!/bin/sh
+[ "$1" = --preset ] || exit 0
+echo "cmake $1 $2" >>"$CALLS"
+mkdir -p "build/$2"
+printf 'A=1\\nCMAKE_HOME_DIRECTORY:INTERNAL=%s\\nZ=1\\n' "$PWD" >"build/$2/CMakeCache.txt"
+: >"build/$2/build.ninja"
+END
+chmod +x "$2/bin/tool" "$2/bin/cmake"
 """
 # All that a fresh machine must have.
 PROGRAMS = "bash cat chmod cmp cp curl dirname mkdir mv nproc rm sha256sum uname".split()  # noqa: SIM905
@@ -32,13 +43,19 @@ class Machine:
     download: Path
     mirror: str
 
-    def dev(self):
+    def dev(self, *arguments):
         env = {"PATH": self.path, "MICROMAMBA_MIRROR": self.mirror, "CALLS": self.path / "calls"}
-        return run(self.checkout / "dev", "run", "tool", env=env, cwd=self.path)
+        return run(self.checkout / "dev", *arguments or ("run", "tool"), env=env, cwd=self.path)
 
     def calls(self):
         log = self.path / "calls"
         return log.read_text().splitlines() if log.exists() else []
+
+    def programs_called(self):
+        return [call.split()[0] for call in self.calls()]
+
+    def move(self, name):
+        self.checkout = self.checkout.rename(self.checkout.with_name(name))
 
     def trust(self, content):
         """Pins the checksum of `content` in place of the real micromamba's."""
@@ -51,7 +68,7 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path):
-    checkout, path, site = tmp_path / "dépôt de kiln", tmp_path / "bin", tmp_path / "site"
+    checkout, path, site = tmp_path / "dépôt", tmp_path / "bin", tmp_path / "site"
     release = re.search(r"MICROMAMBA_RELEASE=(\S+)", (ROOT / "dev").read_text())[1]
     for folder in (checkout, path, site / release):
         folder.mkdir(parents=True)
@@ -110,7 +127,7 @@ def test_a_failed_download_names_its_address_and_can_be_tried_again(machine):
 def test_an_installer_on_the_path_is_used(machine, name):
     machine.download.rename(machine.path / name).chmod(0o755)
     assert succeeded(machine.dev()) == "installed\n"
-    assert [call.split()[0] for call in machine.calls()] == [name]
+    assert machine.programs_called() == [name]
 
 
 def test_an_installation_that_failed_halfway_is_done_again(machine):
@@ -122,3 +139,64 @@ def test_an_installation_that_failed_halfway_is_done_again(machine):
     installer.write_bytes(INSTALLER)
     assert succeeded(machine.dev()) == "installed\n"
     assert len(machine.calls()) == 2
+
+
+@pytest.mark.parametrize("character", ' \t\n"#$%*,:;<=>?[\\]^`{|}')
+def test_a_path_that_the_toolchain_cannot_take_is_refused_at_once(machine, character):
+    machine.trust(INSTALLER)
+    machine.move(f"my{character}kiln")
+    shown = {"\t": r"\t", "\n": r"\n"}.get(character, character)
+    assert_failed(machine.dev("build"), "cannot build in", f"'{shown}', and ", "Move the checkout")
+    assert not (machine.checkout / ".deps").exists()
+    assert "usage" in succeeded(machine.dev("help"))
+
+
+def test_a_link_does_not_hide_such_a_path(machine):
+    link = machine.checkout
+    machine.move("my kiln")
+    link.symlink_to(machine.checkout)
+    machine.checkout = link
+    assert_failed(machine.dev(), "my kiln")
+
+
+def test_other_punctuation_is_taken(machine):
+    machine.trust(INSTALLER)
+    machine.move("kiln-0.1_(é)+&!'@~")
+    for _ in range(2):
+        succeeded(machine.dev("build"))
+    assert machine.programs_called() == ["micromamba", "cmake"]
+
+
+@pytest.mark.parametrize("relocate", [shutil.move, shutil.copytree])
+def test_at_a_new_path_it_installs_and_configures_once_more(machine, relocate):
+    machine.trust(INSTALLER)
+    succeeded(machine.dev("build"))
+    (machine.checkout / "build/package").mkdir()
+    machine.checkout = relocate(machine.checkout, machine.checkout.with_name("elsewhere"))
+    assert "another path" in machine.dev("build").stderr
+    succeeded(machine.dev("build"))
+    assert machine.programs_called() == ["micromamba", "cmake"] * 2
+    assert f"--prefix {machine.checkout}/.deps/build" in machine.calls()[2]
+    assert (machine.checkout / "build/package").exists()
+
+
+def test_what_was_installed_under_a_path_with_a_space_is_replaced_after_a_move(machine):
+    machine.trust(INSTALLER)
+    succeeded(machine.dev("build"))
+    former = machine.checkout.with_name("my kiln")
+    former.symlink_to(machine.checkout)
+    for name in (".deps/build/conda-meta/history", "build/release/CMakeCache.txt"):
+        file = machine.checkout / name
+        file.write_text(file.read_text().replace(str(machine.checkout), str(former)))
+    succeeded(machine.dev("build"))
+    assert machine.programs_called() == ["micromamba", "cmake"] * 2
+
+
+def test_another_way_to_the_same_checkout_changes_nothing(machine):
+    machine.trust(INSTALLER)
+    succeeded(machine.dev("build"))
+    link = machine.checkout.with_name("link")
+    link.symlink_to(machine.checkout)
+    machine.checkout = link
+    succeeded(machine.dev("build"))
+    assert machine.programs_called() == ["micromamba", "cmake"]
