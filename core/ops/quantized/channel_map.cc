@@ -57,13 +57,13 @@ struct CenteredLine {
 CenteredLine Center(Line line, DType from, DType to) {
   const double count = CodeCount(to);
   const double middle = count / 2;
-  const double nearest = line.slope == 0 ? 0 : (middle - line.intercept) / line.slope;
+  const double nearest = line.slope == 0 ? 0 : line.pivot + (middle - line.value) / line.slope;
   const int center = static_cast<int>(std::lround(std::clamp(nearest, 0.0, 255.0)));
   // The center is the code whose result is nearest the middle of the output. So if either clamp
   // bites, every other code saturates, and on the same side before and after.
   const double slope = std::clamp(line.slope, -2 * count, 2 * count);
   const double value =
-      std::clamp(line.intercept + line.slope * center, middle - count, middle + count);
+      std::clamp(line.value + line.slope * (center - line.pivot), middle - count, middle + count);
   return {static_cast<float>(center + LowestCode(from)), static_cast<float>(slope),
           value + LowestCode(to)};
 }

@@ -14,10 +14,12 @@
 
 namespace kiln {
 
-// out = intercept + slope * in, with `in` and `out` as levels.
+// out = value + slope * (in - pivot), with `in` and `out` as levels. However steep the line is,
+// nothing cancels at the pivot.
 struct Line {
   double slope = 0;
-  double intercept = 0;
+  double pivot = 0;
+  double value = 0;
 };
 
 // Thread-safe.

@@ -70,9 +70,6 @@ std::array<int32_t, 256> TabulateInputs(const Grid& grid) {
   return inputs;
 }
 
-// A multiple of `depth` that is long enough to scan by vectors.
-int64_t ScanWidth(int64_t depth) { return depth * (1 + 1023 / std::max<int64_t>(depth, 1)); }
-
 class FixedPointKernel final : public Kernel {
  public:
   explicit FixedPointKernel(const QuantizedWeights& weights)
@@ -141,7 +138,7 @@ class FixedPointKernel final : public Kernel {
     const Buffer scratch = context.buffers.Allocate(2 * width);
     auto* lowest = reinterpret_cast<uint8_t*>(scratch.get());
     uint8_t* highest = lowest + width;
-    ColumnExtremes(t, width, lowest, highest);
+    ColumnExtremes(t, DType::kUint8, width, lowest, highest);
     for (int64_t column = 0; column < width; ++column) {
       const FixedChannel& channel = channels_[column % depth_];
       for (const double x : {FixedInput(grid, lowest[column]), FixedInput(grid, highest[column])}) {

@@ -221,16 +221,17 @@ HWY_INLINE void Write(hn::Vec<Tag> values, Tag tag, hn::TFromD<Tag>* to, size_t 
   hn::StoreN(values, tag, to, count);
 }
 
-HWY_FLATTEN void FindExtremes(std::span<const uint8_t> codes, size_t width, uint8_t* lowest,
-                              uint8_t* highest) {
-  std::copy_n(codes.data(), width, lowest);
-  std::copy_n(codes.data(), width, highest);
-  for (size_t start = width; start < codes.size(); start += width) {
+HWY_FLATTEN void FindExtremes(std::span<const uint8_t> codes, DType type, size_t width,
+                              uint8_t* lowest, uint8_t* highest) {
+  const Bytes to_level = hn::Set(kBytes, type == DType::kInt8 ? 0x80 : 0);
+  std::fill_n(lowest, width, UINT8_MAX);
+  std::fill_n(highest, width, 0);
+  for (size_t start = 0; start < codes.size(); start += width) {
     const uint8_t* row = codes.data() + start;
     ForEachVector(kBytes, std::min(width, codes.size() - start), [=](size_t i, auto n) HWY_ATTR {
-      const Bytes values = Read(kBytes, row + i, n);
-      Write(hn::Min(values, Read(kBytes, lowest + i, n)), kBytes, lowest + i, n);
-      Write(hn::Max(values, Read(kBytes, highest + i, n)), kBytes, highest + i, n);
+      const Bytes levels = hn::Xor(Read(kBytes, row + i, n), to_level);
+      Write(hn::Min(levels, Read(kBytes, lowest + i, n)), kBytes, lowest + i, n);
+      Write(hn::Max(levels, Read(kBytes, highest + i, n)), kBytes, highest + i, n);
     });
   }
 }
@@ -325,9 +326,9 @@ void FixedPointBatchNorm(const FixedPointTables& tables, const uint8_t* t, int32
   KILN_DISPATCH(Normalize)(tables, t, result, begin, end);
 }
 
-void ColumnExtremes(std::span<const uint8_t> codes, int64_t width, uint8_t* lowest,
+void ColumnExtremes(std::span<const uint8_t> codes, DType type, int64_t width, uint8_t* lowest,
                     uint8_t* highest) {
-  KILN_DISPATCH(FindExtremes)(codes, width, lowest, highest);
+  KILN_DISPATCH(FindExtremes)(codes, type, width, lowest, highest);
 }
 
 void Extend(std::span<const float> x, Extent& extent) { KILN_DISPATCH(FindExtent)(x, extent); }

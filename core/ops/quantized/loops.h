@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -36,10 +37,13 @@ struct FixedPointTables {
 void FixedPointBatchNorm(const FixedPointTables& tables, const uint8_t* t, int32_t* result,
                          int64_t begin, int64_t end);
 
-// The lowest and highest code in each column of `codes`, taken as rows of `width`. There must be at
-// least one whole row; the last may be partial.
-void ColumnExtremes(std::span<const uint8_t> codes, int64_t width, uint8_t* lowest,
+// The lowest and highest level in each column of `codes`, which are UINT8 or INT8, taken as rows of
+// `width`. There must be at least one whole row; the last may be partial.
+void ColumnExtremes(std::span<const uint8_t> codes, DType type, int64_t width, uint8_t* lowest,
                     uint8_t* highest);
+
+// A multiple of `depth` that is a long enough row for that.
+inline int64_t ScanWidth(int64_t depth) { return depth * (1 + 1023 / std::max<int64_t>(depth, 1)); }
 
 // Always takes in 0.
 struct Extent {

@@ -142,10 +142,56 @@ TEST(AccurateMode, WastesLittleOfItsRange) {
   EXPECT_GE(std::max(-least, most), 0.999 * INT32_MAX);
 }
 
-TEST(AccurateMode, GivesARowTheSameResultInAnyBatch) {
+TEST(AccurateMode, GivesEightBitsTheRangeOfTheirOwnValues) {
+  OpRunner runner;
+  std::mt19937 random(4);
+  for (const int64_t depth : {1, 3, 64, 67, 1025}) {
+    for (const int64_t rows : {1, 2, 17, 1100}) {
+      const DType type = kInTypes[random() % 2];
+      BatchNormCall call({1, rows, 1, depth}, type, random());
+      // Few of the codes occur, and the last of all stands out.
+      const auto codes = call.t.codes.mutable_values<uint8_t>();
+      for (uint8_t& code : codes) code = code % 32 + (type == DType::kInt8 ? -16 : 112);
+      codes.back() = 60;
+      const auto [low, high] = std::ranges::minmax(call.Exact());
+      const char* out_type = kOutTypes[1 + random() % 2];
+      const Quantized result = Result(Must(call.Run(runner, out_type)));
+      EXPECT_FLOAT_EQ(result.min, std::min(low, 0.0)) << depth << " " << rows;
+      // Results that are nearly equal and negative get a wider range.
+      if (high - low > -low / 64) {
+        EXPECT_FLOAT_EQ(result.max, high) << depth << " " << rows;
+      }
+      EXPECT_TRUE(IsAccurate(call, runner, out_type));
+    }
+  }
+}
+
+// The first channel has no variance, and is at its mean throughout.
+TEST(AccurateMode, DeadChannelCostsTheOthersNoPrecision) {
+  OpRunner runner;
+  for (const float epsilon : {1e-5F, 1e-7F, 1e-9F, 1e-12F, 1e-30F}) {
+    BatchNormCall call({1, 1, 100, 2});
+    call.epsilon = epsilon;
+    call.t.min = call.m.min = -4;
+    call.t.max = call.m.max = 3.96875;
+    call.m.codes = MakeTensor(DType::kUint8, {2}, {128, 140});
+    call.v = {MakeTensor(DType::kUint8, {2}, {0, 255}), 0, 1};
+    call.scale = false;
+    for (int i = 0; i < 200; i += 2) call.t.codes.mutable_values<uint8_t>()[i] = 128;
+    for (const char* out_type : kOutTypes) {
+      const Quantized result = Result(Must(call.Run(runner, out_type)));
+      const double bound = result.codes.dtype() == DType::kInt32 ? 2e-3 : 2e-2;
+      EXPECT_THAT(result.Values(), testing::Pointwise(testing::DoubleNear(bound), call.Exact()))
+          << out_type << " " << epsilon;
+    }
+  }
+}
+
+TEST(AccurateMode, GivesARowTheSameResultInAnyBatchIfItsRangeIsFixed) {
   OpRunner runner;
   for (const int64_t depth : {3, 67}) {
-    for (const char* out_type : kOutTypes) {
+    for (const char* out_type : {kOutTypes[0], "out_type: QUINT8 output_min: -9 output_max: 9",
+                                 "out_type: QINT8 output_min: -9 output_max: 9"}) {
       BatchNormCall call({37, 1, 1, depth});
       const std::vector<double> all = Result(Must(call.Run(runner, out_type))).Values();
       const Tensor batch = call.t.codes;
