@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <utility>
 
@@ -36,23 +37,57 @@ WeightView ViewOfWeight(const v1::Op& op, const TensorSpec& weight) {
   return {1, 1, shape[0], weight.elements() / shape[0]};
 }
 
+// Calls `visit(element, its channel's affine)` for each element of `weight`, in order.
+template <typename Visit>
+void ForEachWithAffine(const Weight& weight, WeightView view,
+                       std::span<const ChannelAffine> affines, Visit visit) {
+  const Tensor source = Convert(weight.make(), DType::kFp32);
+  const float* from = source.values<float>().data();
+  for (int64_t row = 0; row < view.groups * view.rows; ++row) {
+    for (const ChannelAffine& affine :
+         affines.subspan(row / view.rows * view.channels, view.channels)) {
+      for (int64_t i = 0; i < view.run; ++i) visit(*from++, affine);
+    }
+  }
+}
+
+constexpr double kLargestFp32 = std::numeric_limits<float>::max();
+constexpr double kLeastNormalFp32 = std::numeric_limits<float>::min();
+
+// Whether a finite element would overflow, and so make a NaN of an input of 0; or would sink toward
+// 0, and make one of an infinite input. In BF16 a subnormal number counts as 0.
+bool ScalingLeavesRange(const Weight& weight, WeightView view,
+                        std::span<const ChannelAffine> affines) {
+  bool leaves = false;
+  ForEachWithAffine(weight, view, affines, [&](double element, const ChannelAffine& affine) {
+    const double scaled = std::abs(element * affine.scale);
+    if (scaled > kLargestFp32) leaves = leaves || std::isfinite(element);
+    if (scaled < kLeastNormalFp32) leaves = leaves || (scaled > 0 && scaled < std::abs(element));
+  });
+  return leaves;
+}
+
+bool BiasOverflows(const Weight& bias, std::span<const ChannelAffine> affines) {
+  bool overflows = false;
+  ForEachWithAffine(bias, {.channels = std::ssize(affines)}, affines,
+                    [&](double element, const ChannelAffine& affine) {
+                      const double folded = std::abs(element * affine.scale + affine.shift);
+                      overflows = overflows || (std::isfinite(element) && folded > kLargestFp32);
+                    });
+  return overflows;
+}
+
 // `key` tells `make` from others.
 Weight Transformed(const Weight& weight, WeightView view, bool shifts, const MakeAffines& make,
                    const std::string& key) {
   const TensorSpec spec{DType::kFp32, weight.spec.shape};
   return {spec, absl::StrCat("fold(", weight.key, ",", key, ")"), [=] {
-            const std::vector<ChannelAffine> affines = make();
-            const Tensor source = Convert(weight.make(), DType::kFp32);
             Tensor result = Tensor::Allocate(spec);
-            const float* from = source.values<float>().data();
             float* to = result.mutable_values<float>().data();
-            for (int64_t row = 0; row < view.groups * view.rows; ++row) {
-              for (const ChannelAffine& affine :
-                   std::span(affines).subspan(row / view.rows * view.channels, view.channels)) {
-                const double shift = shifts ? affine.shift : 0;
-                for (int64_t i = 0; i < view.run; ++i) *to++ = *from++ * affine.scale + shift;
-              }
-            }
+            ForEachWithAffine(weight, view, make(),
+                              [&](float element, const ChannelAffine& affine) {
+                                *to++ = element * affine.scale + (shifts ? affine.shift : 0);
+                              });
             return result;
           }};
 }
@@ -82,11 +117,14 @@ void Fold(Node& layer, Node& follower, const MakeAffines& make, std::string note
            std::isfinite(static_cast<float>(affine.shift));
   };
   if (!std::ranges::all_of(affines, finite)) return;
+  const WeightView view = ViewOfWeight(layer.op, weight.spec);
+  const bool scales =
+      std::ranges::any_of(affines, [](const ChannelAffine& each) { return each.scale != 1; });
+  if (scales && ScalingLeavesRange(weight, view, affines)) return;
+  if (layer.weights.contains("bias") && BiasOverflows(layer.weights.at("bias"), affines)) return;
 
   const std::string key = follower.Key();
-  if (std::ranges::any_of(affines, [](const ChannelAffine& each) { return each.scale != 1; })) {
-    weight = Transformed(weight, ViewOfWeight(layer.op, weight.spec), /*shifts=*/false, make, key);
-  }
+  if (scales) weight = Transformed(weight, view, /*shifts=*/false, make, key);
   const int64_t channels = std::ssize(affines);
   if (!layer.weights.contains("bias")) layer.weights.Add("bias", Zeros(channels));
   Weight& bias = layer.weights.at("bias");

@@ -26,7 +26,8 @@ Node* OpenLayer(const Network& network, const Usage& usage, int value);
 int OutputChannelAxis(const Network& network, const Node& layer);
 
 // Makes an open `layer` do the work of `follower`, which `make` describes. Does nothing if a weight
-// of the layer comes with the request, or if a number is not finite.
+// of the layer comes with the request, if a scale or a shift is not finite, or if a weight would
+// leave the range of FP32.
 void Fold(Node& layer, Node& follower, const MakeAffines& make, std::string note, Usage& usage);
 
 }  // namespace kiln

@@ -41,7 +41,7 @@ void FuseBefore(Network& network) {
 }  // namespace
 
 void FuseActivations(Network& network) {
-  // After is the cheaper: the layer has the result in registers.
+  // After is the cheaper: the layer has the result in the cache.
   FuseAfter(network);
   FuseBefore(network);
 }

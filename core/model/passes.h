@@ -1,6 +1,6 @@
-// The planner's passes. Each rewrites a network into one that gives the same outputs from
-// finite values, but for rounding, and leaves alone whatever it cannot prove that of. Each has its
-// own file, pass_*.cc.
+// The planner's passes. Each rewrites a network into one that gives the same outputs but for
+// rounding, NaNs and infinities included, and leaves alone whatever it cannot prove that of. Each
+// has its own file, pass_*.cc.
 
 #pragma once
 
