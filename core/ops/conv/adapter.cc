@@ -1,27 +1,26 @@
 #include "core/ops/conv/adapter.h"
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "core/ops/conv/pieces.h"
+#include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/convert.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
-#include "core/ops/dnnl/primitive.h"
-#include "core/ops/primitive_cache.h"
 
 namespace kiln {
 namespace {
 
 // A square of this side is transposed inside the L1 cache.
 constexpr int64_t kTransposedSide = 16;
-// The one length for which an activation is compiled.
+// The elements that stay in the L1 cache between getting their residual and their activation.
 constexpr int64_t kActivatedElements = 2048;
-constexpr size_t kEltwiseBytes = 32 << 10;
 
-bool IsIdentity(const v1::Activation& activation) { return !EltwiseOf(activation).has_value(); }
+bool IsIdentity(const v1::Activation& activation) {
+  return activation.kind() == v1::Activation::KIND_UNSPECIFIED;
+}
 
 // One of the two is FP32.
 absl::Status Recast(const Tensor& from, Tensor& to, const Context& context) {
@@ -67,46 +66,22 @@ absl::Status MoveChannels(const Tensor& from, bool from_last, Tensor& to, const 
                         transpose);
 }
 
-Primitive CompileEltwise(Eltwise eltwise) {
-  const dnnl::memory::desc block({kActivatedElements}, dnnl::memory::data_type::f32,
-                                 dnnl::memory::format_tag::a);
-  return {dnnl::eltwise_forward::primitive_desc(CpuEngine(), dnnl::prop_kind::forward_inference,
-                                                eltwise.algorithm, block, block, eltwise.alpha, 0,
-                                                SharedAttributes()),
-          kEltwiseBytes};
-}
-
 // `to` = activation(`from` + `residual`), all FP32. `residual` may be null, and `from` may be `to`.
 absl::Status Activate(const v1::Activation& activation, const Tensor& from, const Tensor* residual,
-                      Tensor& to, Context& context) {
+                      Tensor& to, const Context& context) {
   const std::optional<Rectifier> rectifier = RectifierOf(activation);
-  const auto rectify = [&](Interval run, float* target) {
-    Rectify(rectifier.value_or(Rectifier{}), from.values<float>().data() + run.begin,
-            residual != nullptr ? residual->values<float>().data() + run.begin : nullptr, target,
-            run.size());
-  };
-  float* const result = to.mutable_values<float>().data();
-  const int64_t count = from.elements();
-  if (rectifier.has_value()) {
-    return ShareStretches(1, count, kWorkPerElement, context,
-                          [&](int64_t, Interval run) { rectify(run, result + run.begin); });
-  }
-  PrimitiveCache::Key key = {"convolution's activation", {}};
-  AddToKey(activation, key);
-  const auto primitive =
-      context.primitives.Get(key, [&] { return CompileEltwise(*EltwiseOf(activation)); });
-  return SharePieces(DivideUp(count, kActivatedElements), 4 * kWorkPerElement * count, context,
-                     [&](PieceQueue& queue) {
-                       alignas(64) std::array<float, kActivatedElements> block = {};
-                       Execution execution(*primitive, context.buffers);
-                       execution.Bind(DNNL_ARG_SRC, block.data()).Bind(DNNL_ARG_DST, block.data());
-                       while (const std::optional<int64_t> piece = queue.Next()) {
-                         const Interval run = Piece(*piece, kActivatedElements, count);
-                         rectify(run, block.data());
-                         execution.Run();
-                         std::copy_n(block.data(), run.size(), result + run.begin);
-                       }
-                     });
+  const dense::Activation rest = rectifier ? dense::Activation{} : LoopActivation(activation);
+  const double work = (rectifier ? 1 : 4) * kWorkPerElement;
+  return ShareStretches(1, from.elements(), work, context, [&](int64_t, Interval run) {
+    for (int64_t start = run.begin; start < run.end; start += kActivatedElements) {
+      const int64_t count = std::min(kActivatedElements, run.end - start);
+      float* block = to.mutable_values<float>().data() + start;
+      Rectify(rectifier.value_or(Rectifier{}), from.values<float>().data() + start,
+              residual != nullptr ? residual->values<float>().data() + start : nullptr, block,
+              count);
+      dense::Activate(rest, block, block, count);
+    }
+  });
 }
 
 class AdaptedKernel final : public Kernel {
@@ -201,9 +176,11 @@ absl::Status AdaptedKernel::Run(const NamedTensors& inputs, NamedTensors& output
 }  // namespace
 
 std::optional<Rectifier> RectifierOf(const v1::Activation& activation) {
-  const std::optional<Eltwise> eltwise = EltwiseOf(activation);
-  if (!eltwise.has_value()) return Rectifier{};
-  if (eltwise->algorithm == dnnl::algorithm::eltwise_relu) return Rectifier{eltwise->alpha};
+  const auto [kind, slope] = LoopActivation(activation);
+  if (kind == dense::Activation::kIdentity) return Rectifier{};
+  if (kind == dense::Activation::kRelu) return Rectifier{0};
+  // Any other slope gives a NaN for minus infinity or -0 for 0, which a Rectifier does not.
+  if (kind == dense::Activation::kLeakyRelu && slope > 0) return Rectifier{slope};
   return std::nullopt;
 }
 

@@ -159,7 +159,8 @@ std::optional<ConvLayer> AsPolyphase(const Options& options, const FilterSizes& 
       .slides = {Slide{}, Slide{.taps = taps, .before = taps - 1 - options.padding() / stride}},
       .precision = precision,
       .fusion = options.fusion(),
-      .skipped = options.padding() % stride * filter.outputs};
+      .skipped = options.padding() % stride * filter.outputs,
+      .pads_with_zeros = false};
 }
 
 // Frame `phase` of a pixel takes the taps `phase`, `phase + stride`, ..., the last of them first.

@@ -1,6 +1,7 @@
 // Any convolution, a tile of pixels and a panel of outputs at a time. A tile of x is staged in the
-// cache, with its padding and `before`; oneDNN multiplies it, and applies the bias, the residual
-// and `after`. Where they can, it reads x and writes y as they lie.
+// cache, with its padding and `before`; oneDNN multiplies it, and adds the bias and the residual;
+// `after` follows while the sums are in the cache. Where it can, oneDNN reads x and writes y as
+// they lie.
 
 #include <algorithm>
 #include <cstring>
@@ -11,6 +12,8 @@
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/panels.h"
 #include "core/ops/conv/pieces.h"
+#include "core/ops/dense/kernels.h"
+#include "core/ops/dnnl/fusion.h"
 
 namespace kiln {
 namespace {
@@ -45,6 +48,7 @@ class DirectWorker {
         layer_(run.panels.layer()),
         sizes_(run.panels.sizes()),
         before_(*RectifierOf(layer_.fusion.before())),
+        after_(AfterPostOps(layer_.fusion)),
         element_(ElementSize(layer_.precision)),
         context_(context) {}
 
@@ -75,6 +79,7 @@ class DirectWorker {
   const ConvLayer& layer_;
   const PanelSizes& sizes_;
   const Rectifier before_;
+  const dense::Activation after_;
   const int64_t element_;
   Context& context_;
   std::optional<Execution> whole_;
@@ -218,6 +223,7 @@ void DirectWorker::Compute(int64_t piece) {
   if (!execution.has_value()) execution.emplace(*multiplier.primitive, context_.buffers);
   run_.panels.Bind(panel, *execution);
   execution->Bind(DNNL_ARG_SRC, tile_).Bind(DNNL_ARG_DST, products).Run();
+  dense::Activate(after_, products, products, pixels.size() * sizes_.width);
   if (into_y) return;
   ForEachOutputRun(panel, pixels, [&](int64_t in_y, int64_t at, int64_t count) {
     std::copy_n(products + at, count, y + in_y);

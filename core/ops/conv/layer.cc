@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/ops/conv/adapter.h"
+#include "core/ops/dense/kernels.h"
 #include "core/tensor/convert.h"
 
 namespace kiln {
@@ -45,7 +46,20 @@ std::unique_ptr<Kernel> PrepareConv(ConvLayer layer, bool channels_last, const C
                                     Context& context) {
   const ConvMethod& method = ChooseMethod(layer);
   Adaptation adaptation = SplitFusion(layer, channels_last, method.traits(layer));
+  if (!dense::AllFinite(weights.weight.values<float>().data(), weights.weight.elements())) {
+    adaptation.kernel_input = DType::kFp32;
+    return Adapted(PreparePlainConv(layer, weights), std::move(adaptation));
+  }
   return Adapted(method.prepare(layer, weights, context), std::move(adaptation));
+}
+
+const float* CellUnder(const WindowGrid& grid, const float* x, int64_t row, int64_t column,
+                       int64_t tap) {
+  const int64_t down = grid.rows.Position(row, tap / grid.columns.taps);
+  const int64_t across = grid.columns.Position(column, tap % grid.columns.taps);
+  if (down < 0 || down >= grid.rows.size || across < 0 || across >= grid.columns.size)
+    return nullptr;
+  return x + (down * grid.columns.size + across) * grid.channels;
 }
 
 std::vector<float> BiasOrZeros(const Tensor* bias, int64_t channels) {

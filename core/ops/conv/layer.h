@@ -29,6 +29,9 @@ struct ConvLayer {
   // The elements cut from the start of each sample of y, whose size alone then tells where it ends.
   // Only a transposed convolution has any.
   int64_t skipped = 0;
+  // Whether its padding is zeros, which make a NaN of an infinite weight. That of a transposed
+  // convolution stands for products that the formula does not have.
+  bool pads_with_zeros = true;
 
   int64_t taps() const { return slides[0].taps * slides[1].taps; }
   // The products in one element of y.
@@ -71,6 +74,10 @@ extern const ConvMethod kDepthwiseConv;
 extern const ConvMethod kWinogradConv;
 bool SuitsWinograd(const ConvLayer& layer);
 
+// For weights that are not all finite, in the place of any method and within what that one
+// outlines. It takes x in FP32, and a `before` that is a rectifier.
+std::unique_ptr<Kernel> PreparePlainConv(const ConvLayer& layer, const ConvWeights& weights);
+
 // Adds to `outline`, which has y, what the best method for `layer` needs. `x` and `y` are the sizes
 // that are known.
 void OutlineConv(const ConvLayer& layer, bool channels_last, const TensorSpec& x,
@@ -79,6 +86,11 @@ void OutlineConv(const ConvLayer& layer, bool channels_last, const TensorSpec& x
 // That method's kernel, for tensors of any type in the layout given.
 std::unique_ptr<Kernel> PrepareConv(ConvLayer layer, bool channels_last, const ConvWeights& weights,
                                     Context& context);
+
+// The channels of the sample `x` under one tap of the window at `row` and `column`, or null for
+// padding. Taps are counted row by row.
+const float* CellUnder(const WindowGrid& grid, const float* x, int64_t row, int64_t column,
+                       int64_t tap);
 
 // `bias`, of any float type, as `channels` floats; zeros if it is null.
 std::vector<float> BiasOrZeros(const Tensor* bias, int64_t channels);

@@ -45,7 +45,7 @@ class ConvPanels {
   static size_t Bytes(const ConvLayer& layer);
   static size_t ScratchpadBytes(const PanelSizes& sizes);
 
-  // From a tile [frames, channels] it makes [pixels, width], with the bias and `after`. If the
+  // From a tile [frames, channels] it makes [pixels, width], with the bias and PostOpsOf(). If the
   // layer has a residual, the destination must hold it.
   struct Multiplier {
     std::shared_ptr<const Primitive> primitive;

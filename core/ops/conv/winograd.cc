@@ -4,6 +4,9 @@
 //
 // Transformed weights are 16 / 9 the size, so they are not kept: each block is made in the cache
 // just before it is used. That also reads the least from memory.
+//
+// The transforms subtract pixels from each other, which makes a NaN of an infinity. So a tile that
+// has met a value that is not finite is computed again by the definition.
 
 #include <algorithm>
 #include <array>
@@ -14,6 +17,7 @@
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/layer.h"
 #include "core/ops/conv/pieces.h"
+#include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/primitive.h"
 #include "core/ops/primitive_cache.h"
 
@@ -65,6 +69,50 @@ std::shared_ptr<const Primitive> PointMatmul(PointProduct sizes, bool adds, Cont
   };
   return context.primitives.Get(
       {"winograd matmul", {sizes.tiles, sizes.inputs, sizes.outputs, int64_t{adds}}}, compile);
+}
+
+// The points at the corners of a tile. Between them they depend on all its 4 x 4 pixels. Each goes
+// into one output alone, that at the same corner, with this sign.
+struct CornerPoint {
+  int64_t point;
+  float sign;
+};
+constexpr std::array<CornerPoint, 4> kCornerPoints = {{{0, 1}, {3, -1}, {12, -1}, {15, 1}}};
+
+// Whether the pixels behind these rows of `products` are all finite.
+bool FromFinitePixels(const PointMatrices& products, Interval rows) {
+  return std::ranges::all_of(kCornerPoints, [&](const CornerPoint& corner) {
+    return dense::AllFinite(
+        products.data + corner.point * products.pitch + rows.begin * products.width,
+        rows.size() * products.width);
+  });
+}
+
+// Replaces the products of each of `tiles` that fails that test with ones that transform to the
+// sums of the definition. `x` is one sample, and `weights` [inputs, 3, 3, products.width].
+void RedoSpoiledTiles(const WindowGrid& grid, Interval tiles, const float* x, const float* weights,
+                      const PointMatrices& products) {
+  if (FromFinitePixels(products, {0, tiles.size()})) return;
+  const int64_t across = DivideUp(grid.columns.windows, 2);
+  const int64_t width = products.width;
+  for (int64_t row = 0; row < tiles.size(); ++row) {
+    if (FromFinitePixels(products, {row, row + 1})) continue;
+    const int64_t tile = tiles.begin + row;
+    float* points = products.data + row * width;
+    for (int64_t point = 0; point < kWinogradPoints; ++point) {
+      std::fill_n(points + point * products.pitch, width, 0.0F);
+    }
+    for (int corner = 0; corner < 4; ++corner) {
+      float* sums = points + kCornerPoints[corner].point * products.pitch;
+      for (int64_t tap = 0; tap < 9; ++tap) {
+        const float* cell =
+            CellUnder(grid, x, tile / across * 2 + corner / 2, tile % across * 2 + corner % 2, tap);
+        if (cell == nullptr) continue;
+        dense::AddRowProduct(cell, grid.channels, weights + tap * width, 9 * width, sums, width);
+      }
+      for (int64_t i = 0; i < width; ++i) sums[i] *= kCornerPoints[corner].sign;
+    }
+  }
 }
 
 class WinogradKernel final : public Kernel {
@@ -136,11 +184,11 @@ absl::Status WinogradKernel::Run(const NamedTensors& inputs, NamedTensors& outpu
       const int64_t output = *piece % output_blocks * sizes.outputs;
       const int64_t sample = run / runs;
       const Interval own = Piece(run % runs, sizes.tiles, tiles);
+      const float* image = x.values<float>().data() + sample * grid.sample_elements();
       if (std::exchange(loaded_run, run) != run) {
         // The last run of a sample may be short. Its spare rows get tiles below the image, since
         // stale bytes could be slow subnormals.
-        ToWinogradInputs(grid, {own.begin, own.begin + sizes.tiles},
-                         x.values<float>().data() + sample * grid.sample_elements(), zeros, points);
+        ToWinogradInputs(grid, {own.begin, own.begin + sizes.tiles}, image, zeros, points);
       }
       for (int64_t block = 0; block < input_blocks; ++block) {
         const float* source = &weights_.values<float>()[9 * (output * grid.channels +
@@ -154,6 +202,8 @@ absl::Status WinogradKernel::Run(const NamedTensors& inputs, NamedTensors& outpu
             .Bind(DNNL_ARG_DST, products.data)
             .Run();
       }
+      RedoSpoiledTiles(grid, own, image, &weights_.values<float>()[9 * output * grid.channels],
+                       products);
       const int64_t start = sample * grid.pixels() * outputs_;
       const ConvFinish finish = {
           bias_.data(), residual != nullptr ? &residual->values<float>()[start] : nullptr, after_};

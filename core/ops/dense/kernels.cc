@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "core/ops/simd.h"
 
@@ -18,23 +19,36 @@ namespace kiln::dense::HWY_NAMESPACE {
 namespace {
 
 template <Activation::Kind Kind>
-void ActivateAs(float slope, const float* from, float* to, int64_t count) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    Floats x = LoadUpTo(from + i, count - i);
-    if constexpr (Kind == Activation::kRelu) x = hn::Max(All(0), x);
-    if constexpr (Kind == Activation::kLeakyRelu) {
-      x = hn::IfThenElse(hn::Lt(x, All(0)), hn::Mul(x, All(slope)), x);
+HWY_INLINE Floats Activated(Floats x, float slope) {
+  if constexpr (Kind == Activation::kRelu) x = hn::Max(All(0), x);
+  if constexpr (Kind == Activation::kLeakyRelu) {
+    x = hn::IfThenElse(hn::Gt(x, All(0)), x, hn::Mul(x, All(slope)));
+  }
+  if constexpr (Kind == Activation::kGelu) x = Gelu(x);
+  if constexpr (Kind == Activation::kGeluApproximate) x = GeluApproximate(x);
+  if constexpr (Kind == Activation::kSilu) x = OverOnePlusExp2(x, hn::Mul(x, All(-kLog2E)));
+  if constexpr (Kind == Activation::kTanh) x = Tanh(x);
+  if constexpr (Kind == Activation::kSigmoid) x = Sigmoid(x);
+  return x;
+}
+
+template <Activation::Kind Kind>
+void ActivateAs(float slope, const float* from, float* to, int64_t rows, int64_t columns,
+                int64_t pitch) {
+  for (int64_t row = 0; row < rows; ++row, from += pitch, to += pitch) {
+    int64_t i = 0;
+    HWY_UNROLL(2)
+    for (; i + kLanes <= columns; i += kLanes) {
+      hn::StoreU(Activated<Kind>(hn::LoadU(kTag, from + i), slope), kTag, to + i);
     }
-    if constexpr (Kind == Activation::kGelu) x = Gelu(x);
-    if constexpr (Kind == Activation::kGeluApproximate) x = GeluApproximate(x);
-    if constexpr (Kind == Activation::kSilu) x = OverOnePlusExp2(x, hn::Mul(x, All(-kLog2E)));
-    if constexpr (Kind == Activation::kTanh) x = Tanh(x);
-    if constexpr (Kind == Activation::kSigmoid) x = Sigmoid(x);
-    StoreUpTo(x, to + i, count - i);
+    if (const int64_t left = columns - i; left > 0) {
+      hn::StoreN(Activated<Kind>(hn::LoadN(kTag, from + i, left), slope), kTag, to + i, left);
+    }
   }
 }
 
-void ActivateRun(Activation activation, const float* from, float* to, int64_t count) {
+void ActivateRows(Activation activation, const float* from, float* to, int64_t rows,
+                  int64_t columns, int64_t pitch) {
   using enum Activation::Kind;
   static constexpr decltype(&ActivateAs<kRelu>) kLoops[] = {ActivateAs<kIdentity>,
                                                             ActivateAs<kRelu>,
@@ -44,7 +58,37 @@ void ActivateRun(Activation activation, const float* from, float* to, int64_t co
                                                             ActivateAs<kSilu>,
                                                             ActivateAs<kTanh>,
                                                             ActivateAs<kSigmoid>};
-  kLoops[activation.kind](activation.slope, from, to, count);
+  if (activation.kind == kIdentity && from == to) return;
+  // Narrow rows would each leave part of a vector idle.
+  if (columns == pitch) columns *= std::exchange(rows, 1);
+  kLoops[activation.kind](activation.slope, from, to, rows, columns, pitch);
+}
+
+bool AreAllFinite(const float* values, int64_t count) {
+  // Times 0, a finite value is a zero and any other a NaN.
+  Floats marks = All(0);
+  int64_t i = 0;
+  HWY_UNROLL(4)
+  for (; i + kLanes <= count; i += kLanes) {
+    marks = hn::Or(marks, hn::Mul(hn::LoadU(kTag, values + i), All(0)));
+  }
+  marks = hn::Or(marks, hn::Mul(hn::LoadN(kTag, values + i, count - i), All(0)));
+  return hn::AllFalse(kTag, hn::IsNaN(marks));
+}
+
+void AddOneRowProduct(const float* row, int64_t depth, const float* matrix, int64_t pitch,
+                      float* sums, int64_t columns) {
+  for (int64_t column = 0; column < columns; column += 2 * kLanes) {
+    Floats left = hn::LoadU(kTag, sums + column);
+    Floats right = hn::LoadU(kTag, sums + column + kLanes);
+    for (int64_t k = 0; k < depth; ++k) {
+      const float* factors = matrix + k * pitch + column;
+      left = hn::MulAdd(All(row[k]), hn::LoadU(kTag, factors), left);
+      right = hn::MulAdd(All(row[k]), hn::LoadU(kTag, factors + kLanes), right);
+    }
+    hn::StoreU(left, kTag, sums + column);
+    hn::StoreU(right, kTag, sums + column + kLanes);
+  }
 }
 
 void TransposeMatrix(const float* from, int64_t from_pitch, int64_t rows, int64_t columns,
@@ -132,8 +176,8 @@ void DequantizeTile(const IntegerProducts& given) {
       }
       StoreUpTo(value, y + i, tile.columns - i);
     }
-    if (tile.after.kind != Activation::kIdentity) ActivateRun(tile.after, y, y, tile.columns);
   }
+  ActivateRows(tile.after, tile.y, tile.y, tile.rows, tile.columns, tile.pitch);
 }
 
 void StepLstmRows(const LstmStep& step) {
@@ -169,14 +213,30 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::dense {
 
-HWY_EXPORT(ActivateRun);
+HWY_EXPORT(ActivateRows);
+HWY_EXPORT(AreAllFinite);
+HWY_EXPORT(AddOneRowProduct);
 HWY_EXPORT(TransposeMatrix);
 HWY_EXPORT(QuantizeOneRow);
 HWY_EXPORT(DequantizeTile);
 HWY_EXPORT(StepLstmRows);
 
 void Activate(Activation activation, const float* from, float* to, int64_t count) {
-  KILN_DISPATCH(ActivateRun)(activation, from, to, count);
+  KILN_DISPATCH(ActivateRows)(activation, from, to, 1, count, count);
+}
+
+void ActivateTile(Activation activation, float* tile, int64_t rows, int64_t columns,
+                  int64_t pitch) {
+  KILN_DISPATCH(ActivateRows)(activation, tile, tile, rows, columns, pitch);
+}
+
+bool AllFinite(const float* values, int64_t count) {
+  return KILN_DISPATCH(AreAllFinite)(values, count);
+}
+
+void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t pitch, float* sums,
+                   int64_t columns) {
+  KILN_DISPATCH(AddOneRowProduct)(row, depth, matrix, pitch, sums, columns);
 }
 
 void Transpose(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,

@@ -39,13 +39,6 @@ void CopyRows(const float* from, int64_t rows, int64_t width, int64_t pitch, flo
   for (int64_t row = 0; row < rows; ++row) std::copy_n(from + row * pitch, width, to + row * pitch);
 }
 
-static_assert(int{Activation::kSigmoid} == int{v1::Activation::Kind_MAX});
-
-Activation ActivationOf(const v1::Activation& activation) {
-  const std::optional<Eltwise> eltwise = EltwiseOf(activation);
-  return {static_cast<Activation::Kind>(activation.kind()), eltwise ? eltwise->alpha : 0};
-}
-
 // The rows that meet each strip in turn. They should stay in the L2 cache meanwhile, and be many,
 // since each group reads all the weights from further away.
 int64_t GroupRows(int64_t rows, int64_t row_bytes, int64_t strips, int threads) {
@@ -135,6 +128,7 @@ class LinearLayer::Worker {
       for (int64_t row = rows; row < size; ++row) std::fill_n(sums + row * pitch, width, 0.0F);
     }
     matmul.Bind(DNNL_ARG_BIAS, bias).Bind(DNNL_ARG_DST, sums).Run();
+    ActivateTile(layer_.after_, sums, rows, width, pitch);
     if (sums != y) CopyRows(sums, rows, width, pitch, y);
   }
 
@@ -196,8 +190,9 @@ LinearLayer::LinearLayer(PackedMatrix matrix, const Tensor* bias, v1::Fusion fus
     : matrix_(std::move(matrix)),
       bias_(matrix_.outputs() + kVector),
       fusion_(std::move(fusion)),
-      before_(ActivationOf(fusion_.before())),
-      after_(ActivationOf(fusion_.after())) {
+      before_(LoopActivation(fusion_.before())),
+      after_(matrix_.precision() == DType::kInt8 ? LoopActivation(fusion_.after())
+                                                 : AfterPostOps(fusion_)) {
   if (bias != nullptr) {
     const Tensor wide = WeightAsFp32(*bias);
     std::ranges::copy(wide.values<float>(), bias_.begin());

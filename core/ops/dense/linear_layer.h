@@ -45,7 +45,7 @@ class LinearLayer {
   std::vector<float> bias_;  // Padded.
   v1::Fusion fusion_;
   Activation before_;
-  Activation after_;
+  Activation after_;  // Unless the matmuls apply it.
 };
 
 }  // namespace kiln::dense

@@ -74,13 +74,15 @@ HWY_INLINE Floats Tanh(Floats x) {
   return hn::IfThenElse(hn::Lt(square, All(1.0F / 64)), near, far);
 }
 
-// max(x, 0) - |x| * P(Z < -|x|). The polynomial is a minimax fit of that tail's log2, to 2e-7.
+// x * P(Z < x). The polynomial is a minimax fit of log2 P(Z < -|x|), to 2e-7. Beyond 6, where it
+// does not hold, that tail is taken as 0.
 HWY_INLINE Floats Gelu(Floats x) {
-  const Floats size = hn::Min(All(6), hn::Abs(x));
-  const Floats tail =
+  const Floats size = hn::Abs(x);
+  const Floats tail = hn::IfThenElseZero(
+      hn::Lt(size, All(6)),
       Exp2InRange(Polynomial(size, 2.38629075e-05F, -0.000689351677F, 0.00782353381F,
-                             -0.0530277031F, -0.459041496F, -1.15112185F, -1.0F));
-  return hn::NegMulAdd(size, tail, hn::Max(All(0), x));
+                             -0.0530277031F, -0.459041496F, -1.15112185F, -1.0F)));
+  return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(All(1), tail)));
 }
 
 // x * (1 + tanh(u)) / 2 is x / (1 + e^-2u).

@@ -15,6 +15,11 @@ float SlopeOf(const v1::Activation& activation) {
   return activation.has_negative_slope() ? activation.negative_slope() : 0.01F;
 }
 
+// The slope of the leaky ReLU among the post-ops, or 0 if there is none.
+float PostOpSlope(const v1::Fusion& fusion) {
+  return fusion.after().kind() == v1::Activation::LEAKY_RELU ? SlopeOf(fusion.after()) : 0;
+}
+
 }  // namespace
 
 absl::Status CheckFusion(const v1::Fusion& fusion, bool takes_int8) {
@@ -53,49 +58,27 @@ DType RequestedPrecision(const v1::Fusion& fusion) {
   return DTypeFromNumber(fusion.precision()).value_or(DType::kFp32);
 }
 
-std::optional<Eltwise> EltwiseOf(const v1::Activation& activation) {
-  using enum dnnl::algorithm;
-  switch (activation.kind()) {
-    case v1::Activation::RELU:
-      return Eltwise{eltwise_relu};
-    case v1::Activation::LEAKY_RELU:
-      return Eltwise{eltwise_relu, SlopeOf(activation)};
-    case v1::Activation::GELU:
-      return Eltwise{eltwise_gelu_erf};
-    case v1::Activation::GELU_APPROXIMATE:
-      return Eltwise{eltwise_gelu_tanh};
-    case v1::Activation::SILU:
-      return Eltwise{eltwise_swish, 1};
-    case v1::Activation::TANH:
-      return Eltwise{eltwise_tanh};
-    case v1::Activation::SIGMOID:
-      return Eltwise{eltwise_logistic};
-    default:
-      return std::nullopt;
-  }
+dense::Activation LoopActivation(const v1::Activation& activation) {
+  static_assert(int{dense::Activation::kSigmoid} == int{v1::Activation::Kind_MAX});
+  return {static_cast<dense::Activation::Kind>(activation.kind()), SlopeOf(activation)};
 }
 
-dnnl::post_ops PostOpsOf(const v1::Fusion& fusion, const dnnl::memory::desc* residual) {
+dnnl::post_ops PostOpsOf(const v1::Fusion& fusion) {
   dnnl::post_ops post_ops;
-  if (fusion.residual() && residual != nullptr) {
-    post_ops.append_binary(dnnl::algorithm::binary_add, *residual);
-  } else if (fusion.residual()) {
-    post_ops.append_sum();
-  }
-  if (const auto after = EltwiseOf(fusion.after())) {
-    post_ops.append_eltwise(after->algorithm, after->alpha, 0);
+  if (fusion.residual()) post_ops.append_sum();
+  if (const float slope = PostOpSlope(fusion); slope != 0) {
+    post_ops.append_eltwise(dnnl::algorithm::eltwise_relu, slope, 0);
   }
   return post_ops;
 }
 
-void AddToKey(const v1::Activation& activation, PrimitiveCache::Key& key) {
-  key.second.push_back(int64_t{activation.kind()} << 32 |
-                       std::bit_cast<uint32_t>(SlopeOf(activation)));
+dense::Activation AfterPostOps(const v1::Fusion& fusion) {
+  return PostOpSlope(fusion) != 0 ? dense::Activation{} : LoopActivation(fusion.after());
 }
 
 void AddToKey(const v1::Fusion& fusion, PrimitiveCache::Key& key) {
-  AddToKey(fusion.after(), key);
-  if (fusion.residual()) key.second.back() |= int64_t{1} << 48;
+  key.second.push_back(int64_t{fusion.residual()} << 32 |
+                       std::bit_cast<uint32_t>(PostOpSlope(fusion)));
 }
 
 }  // namespace kiln

@@ -3,9 +3,9 @@
 #pragma once
 
 #include <oneapi/dnnl/dnnl.hpp>
-#include <optional>
 
 #include "absl/status/status.h"
+#include "core/ops/dense/kernels.h"
 #include "core/ops/primitive_cache.h"
 #include "core/tensor/named.h"
 #include "kiln/v1/fusion.pb.h"
@@ -21,23 +21,18 @@ absl::Status CheckResidual(const NamedSpecs& tensors, const TensorSpec& y);
 // FP32 if unset. For a fusion that CheckFusion() accepts.
 DType RequestedPrecision(const v1::Fusion& fusion);
 
-// An activation in oneDNN's terms, whose `beta` is always 0.
-struct Eltwise {
-  dnnl::algorithm algorithm;
-  float alpha = 0;
-};
+// `activation` as Kiln's own loops take it.
+dense::Activation LoopActivation(const v1::Activation& activation);
 
-// Nothing for the identity.
-std::optional<Eltwise> EltwiseOf(const v1::Activation& activation);
+// The post-ops add the residual, if `fusion` has one, which is what the destination holds before
+// the run. Of the activations they apply only a leaky ReLU with a slope other than 0: oneDNN's
+// ReLU, and whatever it builds on its exp, can make a number of a NaN or a NaN of an infinity.
+dnnl::post_ops PostOpsOf(const v1::Fusion& fusion);
 
-// Adds the residual, if `fusion` has one, and then applies `after`. `residual` is the layout of the
-// tensor to bind to kResidualArgument. Without it, the residual is what the destination holds
-// before the run.
-dnnl::post_ops PostOpsOf(const v1::Fusion& fusion, const dnnl::memory::desc* residual = nullptr);
-inline constexpr int kResidualArgument = DNNL_ARG_ATTR_MULTIPLE_POST_OP(0) | DNNL_ARG_SRC_1;
+// What is left to apply after those, which is cheap while the destination is in the cache.
+dense::Activation AfterPostOps(const v1::Fusion& fusion);
 
-// Each appends one number: all that goes into EltwiseOf(), or into PostOpsOf() but for its layout.
-void AddToKey(const v1::Activation& activation, PrimitiveCache::Key& key);
+// Appends one number: all that goes into PostOpsOf().
 void AddToKey(const v1::Fusion& fusion, PrimitiveCache::Key& key);
 
 }  // namespace kiln
