@@ -98,6 +98,7 @@ LAYERS = {
     "linear to one": Layer("linear", (9, 5), (5, 1)),
     "linear of strips": Layer("linear", (37, 401), (401, 130)),
     "sliding": Layer("conv1d", (2, 9, 48), (17, 9, 3), {"padding": 1}),
+    "sliding in pairs": Layer("conv1d", (2, 10, 30), (8, 10, 3), {"padding": 2}),
     "strided": Layer("conv1d", (2, 3, 41), (5, 3, 4), {"stride": 3, "padding": 2}),
     "pointwise": Layer("conv2d", (2, 7, 4, 6), (20, 7, 1, 1)),
     "patches": Layer("conv2d", (2, 3, 9, 8), (10, 3, 3, 3), {"padding": 1}),

@@ -93,8 +93,10 @@ class DirectWorker {
 
 std::byte* DirectWorker::Staging() {
   if (staging_ == nullptr) {
-    staging_ =
-        context_.buffers.Allocate(sizes_.Frames(run_.whole.pixels) * sizes_.channels * element_);
+    const size_t bytes = sizes_.Frames(run_.whole.pixels) * sizes_.channels * element_;
+    staging_ = context_.buffers.Allocate(bytes);
+    // Gathering leaves alone the 0 at the end of a patch.
+    if (sizes_.patch() > layer_.depth()) std::memset(staging_.get(), 0, bytes);
   }
   return staging_.get();
 }
@@ -137,7 +139,7 @@ void DirectWorker::Gather(const std::byte* x, int64_t row, Interval columns, std
   const WindowAxis& across = grid_.columns;
   const int64_t pixel = grid_.channels * element_;
   const int64_t tap = layer_.inputs * element_;
-  const int64_t patch = layer_.taps() * tap;
+  const int64_t patch = sizes_.patch() * element_;
   const Interval row_taps = grid_.rows.TapsInside(row);
   const Interval taps = across.TapsInside(columns.begin);
   if (row_taps.size() * taps.size() < layer_.taps()) std::memset(to, 0, columns.size() * patch);
@@ -155,7 +157,7 @@ void DirectWorker::Gather(const std::byte* x, int64_t row, Interval columns, std
 const std::byte* DirectWorker::Patches(const std::byte* x, int64_t group, Interval pixels,
                                        int64_t rows) {
   const WindowAxis& across = grid_.columns;
-  const int64_t patch = layer_.depth() * element_;
+  const int64_t patch = sizes_.patch() * element_;
   const int64_t most = std::max<int64_t>(kGatheredBytes / patch, 1);
   // The windows that meet no padding at either side.
   const Interval inner = StepsInside({0, across.size - across.extent() + 1}, -across.before,
@@ -202,7 +204,7 @@ void DirectWorker::Compute(int64_t piece) {
     const std::byte* x = run_.x + sample * grid_.sample_elements() * element_;
     const bool pointwise = layer_.groups == 1 && layer_.taps() == 1 && grid_.rows.size == 1 &&
                            grid_.rows.windows == 1 && grid_.rows.before == 0 &&
-                           grid_.columns.stride == 1;
+                           grid_.columns.stride == 1 && sizes_.channels == layer_.inputs;
     tile_ = sizes_.sliding || pointwise
                 ? Stretch(x, pixels, multiplier.pixels)
                 : Patches(x, panel / sizes_.panels, pixels, multiplier.pixels);

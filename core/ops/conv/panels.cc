@@ -49,12 +49,15 @@ int64_t RoundUpTile(int64_t pixels) {
 
 PanelSizes PanelSizes::Of(const ConvLayer& layer) {
   const Slide& along = layer.slides[1];
-  PanelSizes sizes = {.sliding = layer.axes == 1 && layer.groups == 1 &&
-                                 layer.inputs >= kLeastSlidingChannels &&
-                                 along.stride <= along.taps && along.taps <= kMostSlidingTaps &&
-                                 along.extent() <= kMostSlidingExtent,
-                      .channels = layer.depth(),
-                      .width = layer.outputs};
+  // oneDNN multiplies BF16 in pairs, and pairs an odd last channel with the next pixel's first. The
+  // weight of 0 that it gives that one does not hide a NaN or an infinity.
+  const int64_t together = layer.precision == DType::kBf16 ? 2 : 1;
+  PanelSizes sizes = {
+      .sliding = layer.axes == 1 && layer.groups == 1 && layer.inputs % together == 0 &&
+                 layer.inputs >= kLeastSlidingChannels && along.stride <= along.taps &&
+                 along.taps <= kMostSlidingTaps && along.extent() <= kMostSlidingExtent,
+      .channels = RoundUp(layer.depth(), together),
+      .width = layer.outputs};
   if (sizes.sliding) {
     sizes.slide = {along.taps, along.stride, along.taps > 1 ? along.dilation : 1};
     sizes.channels = layer.inputs;
@@ -65,7 +68,8 @@ PanelSizes PanelSizes::Of(const ConvLayer& layer) {
         RoundUp(DivideUp(layer.outputs, DivideUp(layer.outputs, kPanelOutputs)), kFrameMultiple);
     // Below 64 pixels oneDNN wants another layout for a convolution of one tap, but not for one
     // that steps over the rows of each patch.
-    if (const int64_t rows = layer.slides[0].taps; rows <= kMostSlidingTaps && !sizes.sliding) {
+    if (const int64_t rows = layer.slides[0].taps;
+        rows <= kMostSlidingTaps && !sizes.sliding && layer.depth() / rows % together == 0) {
       sizes.slide = {.taps = rows, .stride = rows};
       sizes.channels /= rows;
     }
@@ -113,7 +117,7 @@ ConvPanels::ConvPanels(const ConvLayer& layer, const ConvWeights& weights, Conte
   Execution pack(*packer, context.buffers);
 
   const int64_t taps = layer.taps();
-  std::vector<float> panel(sizes_.width * layer.depth());
+  std::vector<float> panel(sizes_.width * sizes_.patch());
   for (int64_t index = 0; index < layer.groups * sizes_.panels; ++index) {
     const Interval outputs = Piece(index % sizes_.panels, sizes_.width, layer.outputs);
     const int64_t first = index / sizes_.panels * layer.outputs + outputs.begin;
@@ -123,6 +127,7 @@ ConvPanels::ConvPanels(const ConvLayer& layer, const ConvWeights& weights, Conte
       for (int64_t tap = 0; tap < taps; ++tap) {
         for (int64_t input = 0; input < layer.inputs; ++input) *to++ = from[input * taps + tap];
       }
+      to = std::fill_n(to, sizes_.patch() - layer.depth(), 0.0F);
     }
     std::fill(to, panel.data() + panel.size(), 0.0F);
     pack.Bind(DNNL_ARG_SRC, panel.data())

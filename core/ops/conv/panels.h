@@ -23,6 +23,9 @@ struct PanelSizes {
   // The frames of a tile of x that makes `pixels` of y.
   int64_t Frames(int64_t pixels) const { return (pixels - 1) * slide.stride + slide.extent(); }
 
+  // The elements that make one pixel of y: the layer's depth, and at most one 0 after it.
+  int64_t patch() const { return channels * slide.taps; }
+
   // Whether a tile is a stretch of x, over which the taps slide. Otherwise it holds a patch for
   // each pixel: all that one window covers in one group, gathered.
   bool sliding;
