@@ -1,6 +1,7 @@
 // Any convolution, a tile of pixels and a panel of outputs at a time. A tile of x is staged in the
-// cache, with its padding and `before`; oneDNN multiplies it, and applies the bias, the residual
-// and `after`. Where they can, it reads x and writes y as they lie.
+// cache, with its padding and `before`; oneDNN multiplies it, and adds the bias and the residual;
+// `after` follows while the sums are in the cache. Where it can, oneDNN reads x and writes y as
+// they lie.
 
 #include <algorithm>
 #include <cstring>
@@ -11,6 +12,8 @@
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/panels.h"
 #include "core/ops/conv/pieces.h"
+#include "core/ops/dense/kernels.h"
+#include "core/ops/dnnl/fusion.h"
 
 namespace kiln {
 namespace {
@@ -45,6 +48,7 @@ class DirectWorker {
         layer_(run.panels.layer()),
         sizes_(run.panels.sizes()),
         before_(*RectifierOf(layer_.fusion.before())),
+        after_(AfterPostOps(layer_.fusion)),
         element_(ElementSize(layer_.precision)),
         context_(context) {}
 
@@ -75,6 +79,7 @@ class DirectWorker {
   const ConvLayer& layer_;
   const PanelSizes& sizes_;
   const Rectifier before_;
+  const dense::Activation after_;
   const int64_t element_;
   Context& context_;
   std::optional<Execution> whole_;
@@ -88,8 +93,10 @@ class DirectWorker {
 
 std::byte* DirectWorker::Staging() {
   if (staging_ == nullptr) {
-    staging_ =
-        context_.buffers.Allocate(sizes_.Frames(run_.whole.pixels) * sizes_.channels * element_);
+    const size_t bytes = sizes_.Frames(run_.whole.pixels) * sizes_.channels * element_;
+    staging_ = context_.buffers.Allocate(bytes);
+    // Gathering leaves alone the 0 at the end of a patch.
+    if (sizes_.patch() > layer_.depth()) std::memset(staging_.get(), 0, bytes);
   }
   return staging_.get();
 }
@@ -132,7 +139,7 @@ void DirectWorker::Gather(const std::byte* x, int64_t row, Interval columns, std
   const WindowAxis& across = grid_.columns;
   const int64_t pixel = grid_.channels * element_;
   const int64_t tap = layer_.inputs * element_;
-  const int64_t patch = layer_.taps() * tap;
+  const int64_t patch = sizes_.patch() * element_;
   const Interval row_taps = grid_.rows.TapsInside(row);
   const Interval taps = across.TapsInside(columns.begin);
   if (row_taps.size() * taps.size() < layer_.taps()) std::memset(to, 0, columns.size() * patch);
@@ -150,7 +157,7 @@ void DirectWorker::Gather(const std::byte* x, int64_t row, Interval columns, std
 const std::byte* DirectWorker::Patches(const std::byte* x, int64_t group, Interval pixels,
                                        int64_t rows) {
   const WindowAxis& across = grid_.columns;
-  const int64_t patch = layer_.depth() * element_;
+  const int64_t patch = sizes_.patch() * element_;
   const int64_t most = std::max<int64_t>(kGatheredBytes / patch, 1);
   // The windows that meet no padding at either side.
   const Interval inner = StepsInside({0, across.size - across.extent() + 1}, -across.before,
@@ -197,7 +204,7 @@ void DirectWorker::Compute(int64_t piece) {
     const std::byte* x = run_.x + sample * grid_.sample_elements() * element_;
     const bool pointwise = layer_.groups == 1 && layer_.taps() == 1 && grid_.rows.size == 1 &&
                            grid_.rows.windows == 1 && grid_.rows.before == 0 &&
-                           grid_.columns.stride == 1;
+                           grid_.columns.stride == 1 && sizes_.channels == layer_.inputs;
     tile_ = sizes_.sliding || pointwise
                 ? Stretch(x, pixels, multiplier.pixels)
                 : Patches(x, panel / sizes_.panels, pixels, multiplier.pixels);
@@ -218,6 +225,7 @@ void DirectWorker::Compute(int64_t piece) {
   if (!execution.has_value()) execution.emplace(*multiplier.primitive, context_.buffers);
   run_.panels.Bind(panel, *execution);
   execution->Bind(DNNL_ARG_SRC, tile_).Bind(DNNL_ARG_DST, products).Run();
+  dense::Activate(after_, products, products, pixels.size() * sizes_.width);
   if (into_y) return;
   ForEachOutputRun(panel, pixels, [&](int64_t in_y, int64_t at, int64_t count) {
     std::copy_n(products + at, count, y + in_y);
