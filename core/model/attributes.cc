@@ -130,7 +130,8 @@ const v1::Arithmetic* ArithmeticOf(const v1::Op& op) {
 
 const v1::Reduction* ReductionOf(const v1::Op& op) {
   if (op.has_max_dim()) return &op.max_dim();
-  return op.has_mean_dim() ? &op.mean_dim() : nullptr;
+  if (op.has_mean_dim()) return &op.mean_dim();
+  return op.has_first_dim() ? &op.first_dim() : nullptr;
 }
 
 bool IsRegrouping(const v1::Op& op) {

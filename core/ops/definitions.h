@@ -35,6 +35,7 @@ extern const OpDefinition kMaxDim;
 extern const OpDefinition kMaxPool1d;
 extern const OpDefinition kMaxPool2d;
 extern const OpDefinition kMeanDim;
+extern const OpDefinition kFirstDim;
 extern const OpDefinition kMul;
 extern const OpDefinition kMultiHeadAttention;
 extern const OpDefinition kPermute;

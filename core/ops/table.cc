@@ -50,6 +50,7 @@ constexpr Row kTable[] = {
     {v1::Op::kLogSoftmax, &kLogSoftmax},
     {v1::Op::kMaxDim, &kMaxDim},
     {v1::Op::kMeanDim, &kMeanDim},
+    {v1::Op::kFirstDim, &kFirstDim},
     {v1::Op::kMul, &kMul},
     {v1::Op::kPermute, &kPermute},
     {v1::Op::kRelu, &kRelu},

@@ -67,6 +67,7 @@ ALONG = {
     "l2_normalize": lambda x, axis: x / np.maximum(np.linalg.norm(x, 2, axis, True), 1e-12),
     "mean_dim": lambda x, axis: x.mean(axis, keepdims=True),
     "max_dim": lambda x, axis: x.max(axis, keepdims=True),
+    "first_dim": lambda x, axis: x.take([0], axis),
 }
 
 
@@ -89,7 +90,7 @@ def test_work_along_any_axis(run, rng, op):
     for shape in SHAPES:
         x = normal(rng, shape) * 3
         for axis in range(-1, len(shape) - 1):
-            if op != "max_dim" or shape[axis] > 0:
+            if op not in ("max_dim", "first_dim") or shape[axis] > 0:
                 expected = ALONG[op](x.astype(np.float64), axis)
                 check(run(f"{op} {{ dim: {axis} }}", x=x), expected)
 
@@ -131,6 +132,15 @@ def test_a_mask_leaves_padding_out(run, rng, shape):
     ):
         check(run("mean_dim { dim: 1 keep_dim: false }", x=x, **masks), mean)
         check_same(run("max_dim { dim: 1 keep_dim: false }", x=x, **masks), largest)
+
+
+@pytest.mark.parametrize("shape", [(9, 40), (9, 5, 530)])
+def test_first_dim_takes_the_first_that_a_mask_leaves(run, rng, shape):
+    x, keep = normal(rng, shape), rng.random(shape[:2]) < 0.4
+    keep[0], keep[1] = False, np.arange(shape[1]) == shape[1] - 1
+    first = x[np.arange(len(x)), keep.argmax(1)]
+    for masks in ({"mask_pad": ~keep}, {"mask_keep": keep.astype(np.int64)}):
+        check_same(run("first_dim { dim: 1 keep_dim: false }", x=x, **masks), first)
 
 
 @pytest.mark.parametrize("op", ARITHMETIC)
@@ -240,6 +250,7 @@ TALL = np.zeros((1 << 40, 1, 0), np.float32)
         ("add {}", {"other": X.T}, "x [2, 3] and other [3, 2] do not broadcast"),
         ("add {}", {"other": np.float64(1)}, "other is FP64"),
         ("add {}", {"x": TALL, "other": TALL.swapaxes(0, 1)}, "overflows"),
+        ("first_dim { dim: 1 }", {"x": X[:, :0], "mask_pad": X[:, :0] > 0}, "no first element"),
         ("mean_dim {}", {}, "dim is required"),
         ("mean_dim { dim: 1 }", {"mask_keep": X}, "must be BOOL or integers"),
         ("mean_dim { dim: 0 }", {"mask_pad": X > 0}, "of shape [2]"),

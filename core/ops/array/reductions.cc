@@ -1,4 +1,5 @@
-// The ops that work along one axis: softmax, log_softmax, l2_normalize, max_dim and mean_dim.
+// The ops that work along one axis: softmax, log_softmax, l2_normalize, max_dim, mean_dim and
+// first_dim.
 
 #include <algorithm>
 #include <array>
@@ -154,6 +155,7 @@ void FillL2(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& co
 }
 
 const v1::Reduction& ReductionOf(const v1::Op& op) {
+  if (op.has_first_dim()) return op.first_dim();
   return op.has_max_dim() ? op.max_dim() : op.mean_dim();
 }
 
@@ -174,6 +176,10 @@ absl::StatusOr<Outline> InferReduction(const v1::Op& op, const NamedSpecs& tenso
   const bool has_mask = tensors.size() > 1;
   if (op.has_max_dim() && !has_mask && x.shape[axis] == 0) {
     return Invalid("axis ", axis, " of x ", FormatShape(x.shape), " is empty, and has no maximum");
+  }
+  if (op.has_first_dim() && x.shape[axis] == 0) {
+    return Invalid("axis ", axis, " of x ", FormatShape(x.shape),
+                   " is empty, and has no first element");
   }
   TensorSpec y = x;
   y.shape[axis] = 1;
@@ -234,6 +240,18 @@ void MeanOfBand(const Loops& loops, const Band& band, const uint8_t* hidden, con
   for (int64_t i = 0; i < band.width; ++i) y[i] = sums[i] * share;
 }
 
+void FirstOfBand(const Loops& /*loops*/, const Band& band, const uint8_t* hidden, const float* x,
+                 float* y) {
+  // If the mask leaves nothing, this is step 0, as in sentence-transformers.
+  int64_t step = 0;
+  if (hidden != nullptr) {
+    const uint8_t* line = hidden + band.slab * band.length;
+    step = std::min_element(line, line + band.length) - line;
+  }
+  std::copy_n(x + band.At(step), band.width, y);
+}
+
+template <auto kReduceBand>
 void FillReduction(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
   const Loops& loops = LoopsForThisCpu();
   Buffer mask;
@@ -244,10 +262,9 @@ void FillReduction(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Cont
     ReadPadding(inputs, 0, {reinterpret_cast<uint8_t*>(mask.get()), count});
   }
   const auto* hidden = reinterpret_cast<const uint8_t*>(mask.get());
-  const auto reduce = op.has_max_dim() ? MaxOfBand : MeanOfBand;
   ForEachBand(inputs.at("x"), ReductionOf(op).dim(), y, context,
               [&](const Band& band, const float* in, float* out) {
-                reduce(loops, band, hidden, in, out + band.slab * band.stride + band.column);
+                kReduceBand(loops, band, hidden, in, out + band.slab * band.stride + band.column);
               });
 }
 
@@ -262,8 +279,10 @@ const OpDefinition kLogSoftmax = {array::OnlyX, array::InferSoftmax,
                                   array::Prepare<array::FillSoftmax>};
 const OpDefinition kL2Normalize = {array::OnlyX, array::InferL2, array::Prepare<array::FillL2>};
 const OpDefinition kMaxDim = {array::ReductionPorts, array::InferReduction,
-                              array::Prepare<array::FillReduction>};
+                              array::Prepare<array::FillReduction<array::MaxOfBand>>};
 const OpDefinition kMeanDim = {array::ReductionPorts, array::InferReduction,
-                               array::Prepare<array::FillReduction>};
+                               array::Prepare<array::FillReduction<array::MeanOfBand>>};
+const OpDefinition kFirstDim = {array::ReductionPorts, array::InferReduction,
+                                array::Prepare<array::FillReduction<array::FirstOfBand>>};
 
 }  // namespace kiln
