@@ -1,6 +1,7 @@
 #include "core/draft/draft.h"
 
 #include <algorithm>
+#include <optional>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -10,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/draft/chain.h"
 #include "core/draft/config.h"
-#include "core/draft/hugging_face/registry.h"
+#include "core/draft/hugging_face/folder.h"
 #include "core/draft/writer.h"
 #include "core/record/read.h"
 #include "core/tensor/text.h"
@@ -21,13 +22,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kConfigFile = "config.json";
-constexpr std::string_view kHuggingFaceRecord = "model.safetensors";
-
-// A link that leads nowhere counts, so that reading it says what is wrong.
-bool IsThere(const fs::path& path) {
-  std::error_code unreadable;
-  return fs::exists(fs::symlink_status(path, unreadable));
-}
 
 // In the order of their names.
 absl::StatusOr<std::vector<fs::path>> RecordsIn(const fs::path& folder) {
@@ -45,27 +39,12 @@ absl::StatusOr<std::vector<fs::path>> RecordsIn(const fs::path& folder) {
   return records;
 }
 
-absl::Status NoHuggingFaceRecord(const fs::path& folder) {
-  std::string_view cause = "it has no model.safetensors";
-  if (IsThere(folder / "model.safetensors.index.json")) {
-    cause = "its weights are in shards; save them as one file, with a larger max_shard_size";
-  } else if (IsThere(folder / "pytorch_model.bin")) {
-    cause = "its weights are a pickle, pytorch_model.bin; save them as model.safetensors";
-  }
-  return absl::InvalidArgumentError(absl::StrCat(Printable(folder.native()), ": ", cause));
-}
-
 absl::StatusOr<fs::path> ChooseRecord(const fs::path& folder, const Config& config) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> records, RecordsIn(folder));
-  if (IsHuggingFaceConfig(config)) {
-    if (IsThere(folder / kHuggingFaceRecord)) return folder / kHuggingFaceRecord;
-    const auto is_safetensors = [](const fs::path& file) {
-      return file.extension() == ".safetensors";
-    };
-    if (records.size() != 1 && std::ranges::all_of(records, is_safetensors)) {
-      ABSL_RETURN_IF_ERROR(FindArchitecture(config).status());
-      return NoHuggingFaceRecord(folder);
-    }
+  if (IsHuggingFaceFolder(folder, config)) {
+    ABSL_ASSIGN_OR_RETURN(const std::optional<fs::path> record,
+                          ChooseHuggingFaceRecord(folder, config, records));
+    if (record) return *record;
   }
   if (records.size() == 1) return records.front();
   std::vector<std::string> names;
@@ -101,12 +80,9 @@ absl::StatusOr<Draft> DraftManifest(const fs::path& path, DType precision) {
   const bool foreign =
       record.format() == RecordFormat::kSafetensors && record.burn_version().empty();
   if (foreign && !read.ok()) return read.status();
-  if (foreign && IsHuggingFaceConfig(config)) {
-    ABSL_ASSIGN_OR_RETURN(const Architecture architecture, FindArchitecture(config));
+  if (foreign && IsHuggingFaceFolder(folder, config)) {
     ABSL_ASSIGN_OR_RETURN(draft.summary,
-                          WriteHuggingFace(architecture, {folder, config, record}, writer));
-    writer.Introduce(
-        absl::StrCat("Written by kiln init, from a Hugging Face folder: ", draft.summary, "."));
+                          WriteHuggingFace({folder, config, record}, draft.record, writer));
   } else {
     const absl::StatusOr<std::string> summary = WriteChain(record, config, writer);
     if (!summary.ok()) return About(Printable(draft.record.native()), summary.status());

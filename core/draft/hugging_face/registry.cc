@@ -1,97 +1,68 @@
 #include "core/draft/hugging_face/registry.h"
 
 #include <algorithm>
-#include <utility>
+#include <system_error>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
+namespace {
+
+std::vector<Architecture>& Architectures() {
+  static absl::NoDestructor<std::vector<Architecture>> architectures;
+  return *architectures;
+}
+
+}  // namespace
+
+bool HasFile(const std::filesystem::path& folder, std::string_view name) {
+  std::error_code unreadable;
+  return exists(symlink_status(folder / name, unreadable));
+}
 
 bool Checkpoint::Holds(std::string_view path) const {
   return record.Find(path) != nullptr || !record.Under(path).empty();
 }
 
-std::string Checkpoint::ClassName() const {
-  const std::vector<std::string> names = config.Texts("architectures");
-  return names.empty() ? "" : names.back();
+int64_t Checkpoint::Rows(std::string_view path) const {
+  const RecordTensor* table = record.Find(JoinPath(path, "weight"));
+  return table == nullptr || table->tensor.shape().empty() ? 0 : table->tensor.shape()[0];
 }
 
-bool IsHuggingFaceConfig(const Config& config) {
-  return config.Has("model_type") || config.Has("transformers_version") ||
-         config.Has("architectures") || config.Has("pretrained_cfg");
+std::string Checkpoint::Prefix(std::string_view name) const {
+  return std::string(Holds(name) ? name : "");
+}
+
+Registration::Registration(const Architecture& architecture) {
+  Architectures().push_back(architecture);
+}
+
+bool IsTimmConfig(const Config& config) {
+  return config.Has("pretrained_cfg") || (config.Has("architecture") && config.Has("first_conv"));
 }
 
 absl::StatusOr<Architecture> FindArchitecture(const Config& config) {
-  constexpr std::pair<std::string_view, Architecture> kModelTypes[] = {
-      {"bert", WriteEncoder},        {"distilbert", WriteEncoder}, {"roberta", WriteEncoder},
-      {"xlm-roberta", WriteEncoder}, {"camembert", WriteEncoder},  {"resnet", WriteResNet}};
-  const bool timm = config.Has("pretrained_cfg");
-  const std::string name = config.Text(timm ? "architecture" : "model_type");
+  const bool timm = IsTimmConfig(config);
+  const std::string_view key = timm ? "architecture" : "model_type";
+  const std::string name = config.Text(key);
   ABSL_RETURN_IF_ERROR(config.status());
-  if (timm && IsTimmResNet(name)) return &WriteTimmResNet;
-  if (name.empty()) {
-    return config.Refuse(timm ? "a model with no architecture" : "a model with no model_type");
-  }
+  if (name.empty()) return config.Refuse(absl::StrCat("a model with no ", key));
   std::vector<std::string_view> known;
-  for (const auto& [model_type, architecture] : kModelTypes) {
-    if (!timm && name == model_type) return architecture;
-    known.push_back(model_type);
+  for (const Architecture& architecture : Architectures()) {
+    const auto matches = architecture.matches_timm;
+    if (matches == nullptr ? !timm && name == architecture.name : timm && matches(name)) {
+      return architecture;
+    }
+    known.push_back(architecture.name);
   }
-  return config.Refuse(absl::StrCat("the architecture ", Quoted(name), "; it knows ",
-                                    absl::StrJoin(known, ", "), " and timm's plain ResNets"));
-}
-
-absl::StatusOr<std::string> WriteHuggingFace(Architecture architecture,
-                                             const Checkpoint& checkpoint, ManifestWriter& writer) {
-  // auto_map names code of the model's own, which may do anything.
-  ABSL_RETURN_IF_ERROR(checkpoint.config.RefuseAny({"auto_map", "quantization_config"}));
-  writer.SetLayout("PYTORCH");
-  absl::StatusOr<std::string> summary = architecture(checkpoint, writer);
-  ABSL_RETURN_IF_ERROR(checkpoint.config.status());
-  ABSL_RETURN_IF_ERROR(summary.status());
-  for (const std::string_view path : writer.paths()) {
-    if (checkpoint.Holds(path)) continue;
-    return absl::InvalidArgumentError(absl::StrCat(Printable(checkpoint.folder.native()),
-                                                   ": by its config.json the model has weights at ",
-                                                   Quoted(path), ", but the record has none"));
-  }
-  return summary;
-}
-
-absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view key,
-                                         std::string_view fallback) {
-  constexpr std::string_view kTanhGelu = "gelu { approximate: true }";
-  constexpr std::pair<std::string_view, std::string_view> kActivations[] = {
-      {"gelu", "gelu {}"},          {"gelu_python", "gelu {}"},
-      {"gelu_new", kTanhGelu},      {"gelu_fast", kTanhGelu},
-      {"gelu_accurate", kTanhGelu}, {"gelu_pytorch_tanh", kTanhGelu},
-      {"relu", "relu {}"},          {"leaky_relu", "leaky_relu {}"},
-      {"silu", "silu {}"},          {"swish", "silu {}"},
-      {"tanh", "tanh {}"},          {"sigmoid", "sigmoid {}"}};
-  const std::string name = config.Text(key, fallback);
-  for (const auto& [known, op] : kActivations) {
-    if (name == known) return std::string(op);
-  }
-  return config.Refuse(absl::StrCat("the ", key, " ", Quoted(name)));
-}
-
-void WriteLogits(const Config& config, ManifestWriter& writer) {
-  constexpr size_t kMostLabels = 20;
-  const Config labels = config.At("id2label");
-  const size_t count = labels.Keys().size();
-  if (count > kMostLabels) {
-    writer.Comment(absl::StrCat("The ", count, " classes are id2label in config.json."));
-  } else if (count > 1) {
-    std::vector<std::string> names;
-    names.reserve(count);
-    for (size_t id = 0; id < count; ++id) names.push_back(labels.Text(absl::StrCat(id), "?"));
-    writer.Comment(absl::StrCat("The classes, in order: ", absl::StrJoin(names, ", "), "."));
-  }
-  writer.Output("logits");
+  std::ranges::sort(known);
+  return config.Refuse(
+      absl::StrCat("the architecture ", Quoted(name), "; it knows ", absl::StrJoin(known, ", ")));
 }
 
 }  // namespace kiln

@@ -1,7 +1,9 @@
-// The architectures that Kiln knows from Hugging Face folders. Thread-safe.
+// The architectures that Kiln knows from Hugging Face folders. Each is a file in models/ that
+// registers itself. Thread-safe once main() has begun.
 
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -13,47 +15,42 @@
 
 namespace kiln {
 
+// Whether `folder` has this file. A link that leads nowhere counts, so that reading it says what is
+// wrong.
+bool HasFile(const std::filesystem::path& folder, std::string_view name);
+
+// A model's folder, its config.json and its weights.
 struct Checkpoint {
   // Whether the record has a tensor at `path` or under it.
   bool Holds(std::string_view path) const;
-  // The last name in the config's `architectures`, such as "BertModel". May be empty.
-  std::string ClassName() const;
+  // The number of rows in the table at `path`, or 0 if the record has none.
+  int64_t Rows(std::string_view path) const;
+  // `name` if the record has that path, or else nothing. A model with a head keeps its base there.
+  std::string Prefix(std::string_view name) const;
 
   std::filesystem::path folder;
-  const Config& config;
+  Config config;
   const Record& record;
 };
 
-// Whether transformers or timm wrote this config.json. Burn's holds whatever its user chose.
-bool IsHuggingFaceConfig(const Config& config);
+struct Architecture {
+  // transformers' model_type, or a few words for a family of timm's.
+  std::string_view name;
+  // Writes the model, and returns a few words for what it is. Each key of the config that it
+  // neither reads nor ignores is then refused.
+  absl::StatusOr<std::string> (*write)(const Checkpoint&, ManifestWriter&);
+  // For a family of timm's: whether the model of this name belongs to it.
+  bool (*matches_timm)(std::string_view name) = nullptr;
+};
 
-// Writes a model, and returns a few words for what it is.
-using Architecture = absl::StatusOr<std::string> (*)(const Checkpoint&, ManifestWriter&);
+// Define one at namespace scope.
+struct Registration {
+  explicit Registration(const Architecture& architecture);
+};
+
+bool IsTimmConfig(const Config& config);
 
 // Refuses, by name, one that Kiln does not know.
 absl::StatusOr<Architecture> FindArchitecture(const Config& config);
-
-// Runs `architecture`, and checks that the record has what it names.
-absl::StatusOr<std::string> WriteHuggingFace(Architecture architecture,
-                                             const Checkpoint& checkpoint, ManifestWriter& writer);
-
-// BERT, DistilBERT, RoBERTa and their copies.
-absl::StatusOr<std::string> WriteEncoder(const Checkpoint& checkpoint, ManifestWriter& writer);
-absl::StatusOr<std::string> WriteResNet(const Checkpoint& checkpoint, ManifestWriter& writer);
-absl::StatusOr<std::string> WriteTimmResNet(const Checkpoint& checkpoint, ManifestWriter& writer);
-
-// Whether timm's model of this name is a ResNet with no attention, blur or other norm.
-bool IsTimmResNet(std::string_view name);
-
-// Takes the latest node's tokens through the pooling of sentence-transformers, to the output.
-// Returns a few words for it, or nothing if the folder has no such pooling.
-absl::StatusOr<std::string> WritePooling(const Checkpoint& checkpoint, ManifestWriter& writer);
-
-// The op for the activation that the config names under `key`.
-absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view key,
-                                         std::string_view fallback);
-
-// Returns the latest node as `logits`, with the config's labels in a comment.
-void WriteLogits(const Config& config, ManifestWriter& writer);
 
 }  // namespace kiln

@@ -3,16 +3,17 @@
 #include <algorithm>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "core/draft/hugging_face/registry.h"
+#include "core/draft/hugging_face/transformers.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -102,7 +103,7 @@ class ResNetWriter {
     ManifestWriter::Node node = {
         .weights = unit.conv,
         .op = OpText("conv2d", {above("stride", unit.stride, 1), above("padding", shape[2] / 2, 0),
-                                above("groups", channels_ / shape[1], 1)})};
+                                above("groups", channels_ / shape[1], 1), "bias: false"})};
     if (!x.empty()) node.inputs.emplace_back("x", x);
     writer_.Add(std::move(node));
     writer_.Add({"", unit.norm, "batch_norm {}"});
@@ -130,17 +131,79 @@ ConvUnit TransformersUnit(const std::string& path, int stride) {
 }
 
 // `strided` is the index of the unit that takes the stride.
-ResidualBlock TransformersBlock(const Checkpoint& checkpoint, const std::string& path, int units,
-                                int strided, int stride) {
+ResidualBlock TransformersBlock(const std::string& path, int units, int strided, int stride,
+                                bool widens) {
   ResidualBlock block;
   for (int unit = 0; unit < units; ++unit) {
     block.units.push_back(
         TransformersUnit(absl::StrCat(path, ".layer.", unit), unit == strided ? stride : 1));
   }
-  if (checkpoint.Holds(path + ".shortcut")) {
-    block.shortcut.push_back(TransformersUnit(path + ".shortcut", stride));
-  }
+  if (widens || stride > 1) block.shortcut.push_back(TransformersUnit(path + ".shortcut", stride));
   return block;
+}
+
+absl::Status WriteTransformersStages(const Checkpoint& checkpoint, std::string_view prefix,
+                                     ResNetWriter& resnet) {
+  const Config& config = checkpoint.config;
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("layer_type", {"basic", "bottleneck"}));
+  const int units = config.Text("layer_type", "bottleneck") == "basic" ? 2 : 3;
+  const int strided = !config.Flag("downsample_in_bottleneck") && units == 3 ? 1 : 0;
+  const bool halves_first = config.Flag("downsample_in_first_stage");
+  std::vector<double> depths = config.Numbers("depths");
+  std::vector<double> widths = config.Numbers("hidden_sizes");
+  if (depths.empty()) depths = {3, 4, 6, 3};
+  if (widths.empty()) widths = {256, 512, 1024, 2048};
+  double width = config.Count("embedding_size", 64);
+  // transformers stops at the end of the shorter list, and gives every stage a first block.
+  for (size_t stage = 0; stage < std::min(depths.size(), widths.size()); ++stage) {
+    for (int index = 0; index < std::max(depths[stage], 1.0); ++index) {
+      const std::string path =
+          JoinPath(prefix, absl::StrCat("encoder.stages.", stage, ".layers.", index));
+      const int stride = index == 0 && (stage > 0 || halves_first) ? 2 : 1;
+      const bool widens = std::exchange(width, widths[stage]) != widths[stage];
+      ResidualBlock block = TransformersBlock(path, units, strided, stride, widens);
+      block.name = absl::StrCat("stage", stage, ".", index);
+      resnet.WriteBlock(block);
+      if (!checkpoint.Holds(path)) return absl::OkStatus();  // WriteHuggingFace() reports it.
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> WriteResNet(const Checkpoint& checkpoint, ManifestWriter& writer) {
+  const Config& config = checkpoint.config;
+  ABSL_RETURN_IF_ERROR(CheckTransformersKeys(config));
+  // The weights show the first. The others choose the outputs of a backbone, which is refused.
+  config.Ignore({"num_channels", "out_features", "out_indices", "stage_names"});
+  if (HasFile(checkpoint.folder, "modules.json"))
+    return config.Refuse("a ResNet with a modules.json");
+  const std::string name = ClassName(config);
+  const bool classifies = name == "ResNetForImageClassification";
+  if (!classifies && !name.empty() && name != "ResNetModel") {
+    return config.Refuse("the head of " + Quoted(name));
+  }
+  if (classifies && (config.Json("num_labels") == "0" || config.Json("id2label") == "{}")) {
+    return config.Refuse("a classifier whose num_labels or id2label gives it no classes");
+  }
+  ABSL_ASSIGN_OR_RETURN(const std::string activation, ActivationOp(config, "hidden_act", "relu"));
+  const std::string prefix = checkpoint.Prefix("resnet");
+
+  const Config pixels =
+      Config::Read(checkpoint.folder / "preprocessor_config.json").value_or(Config());
+  DescribePixels(pixels.Numbers("image_mean"), pixels.Numbers("image_std"), writer);
+  ResNetWriter resnet(checkpoint, writer, activation);
+  resnet.WriteStem({TransformersUnit(JoinPath(prefix, "embedder.embedder"), 2)});
+  ABSL_RETURN_IF_ERROR(WriteTransformersStages(checkpoint, prefix, resnet));
+  if (!classifies) writer.Output("last_hidden_state");
+  resnet.WriteAverage();
+  if (classifies) {
+    writer.Add({.op = "flatten {}"});
+    writer.Add({"", "classifier.1", "linear {}"});
+    WriteLogits(config, writer);
+  } else {
+    writer.Output("pooler_output");
+  }
+  return resnet.Summary(classifies);
 }
 
 ResidualBlock TimmBlock(const Checkpoint& checkpoint, const std::string& path, int stride) {
@@ -157,69 +220,7 @@ ResidualBlock TimmBlock(const Checkpoint& checkpoint, const std::string& path, i
   return block;
 }
 
-// Those that only change sizes, or training, show in the weights or do not matter.
-absl::Status CheckTimmArguments(const Config& config) {
-  constexpr std::string_view kHarmless[] = {
-      "base_width", "cardinality", "channels",    "drop_block_rate", "drop_path_rate", "drop_rate",
-      "in_chans",   "layers",      "num_classes", "stem_width",      "zero_init_last"};
-  for (const std::string& key : config.At("model_args").Keys()) {
-    if (std::ranges::count(kHarmless, key) == 0) {
-      return config.Refuse("the model_args " + Quoted(key));
-    }
-  }
-  const std::string pool = config.Text("global_pool", "avg");
-  return pool == "avg" ? absl::OkStatus() : config.Refuse("the global_pool " + Quoted(pool));
-}
-
-}  // namespace
-
-absl::StatusOr<std::string> WriteResNet(const Checkpoint& checkpoint, ManifestWriter& writer) {
-  const Config& config = checkpoint.config;
-  const std::string name = checkpoint.ClassName();
-  const bool classifies = name == "ResNetForImageClassification";
-  if (!classifies && !name.empty() && name != "ResNetModel") {
-    return config.Refuse("the head of " + Quoted(name));
-  }
-  const std::string type = config.Text("layer_type", "bottleneck");
-  if (type != "basic" && type != "bottleneck") {
-    return config.Refuse("the layer_type " + Quoted(type));
-  }
-  const int units = type == "basic" ? 2 : 3;
-  const int strided = units == 3 && !config.Flag("downsample_in_bottleneck") ? 1 : 0;
-  ABSL_ASSIGN_OR_RETURN(const std::string activation, ActivationOp(config, "hidden_act", "relu"));
-  const std::string prefix = checkpoint.Holds("resnet") ? "resnet" : "";
-
-  const Config pixels =
-      Config::Read(checkpoint.folder / "preprocessor_config.json").value_or(Config());
-  DescribePixels(pixels.Numbers("image_mean"), pixels.Numbers("image_std"), writer);
-  ResNetWriter resnet(checkpoint, writer, activation);
-  resnet.WriteStem({TransformersUnit(JoinPath(prefix, "embedder.embedder"), 2)});
-  const std::vector<double> depths =
-      config.Has("depths") ? config.Numbers("depths") : std::vector<double>{3, 4, 6, 3};
-  for (size_t stage = 0; stage < depths.size(); ++stage) {
-    const bool halves = stage > 0 || config.Flag("downsample_in_first_stage");
-    for (int index = 0; index < depths[stage]; ++index) {
-      const std::string path =
-          JoinPath(prefix, absl::StrCat("encoder.stages.", stage, ".layers.", index));
-      ResidualBlock block =
-          TransformersBlock(checkpoint, path, units, strided, halves && index == 0 ? 2 : 1);
-      block.name = absl::StrCat("stage", stage, ".", index);
-      resnet.WriteBlock(block);
-      if (!checkpoint.Holds(path)) return "";  // The caller reports it.
-    }
-  }
-  if (!classifies) writer.Output("last_hidden_state");
-  resnet.WriteAverage();
-  if (classifies) {
-    writer.Add({.op = "flatten {}"});
-    writer.Add({"", "classifier.1", "linear {}"});
-    WriteLogits(config, writer);
-  } else {
-    writer.Output("pooler_output");
-  }
-  return resnet.Summary(classifies);
-}
-
+// Whether timm's model of this name is a ResNet with no attention, blur or other norm.
 bool IsTimmResNet(std::string_view name) {
   const auto consume_number = [&] {
     const auto digits = std::ranges::find_if_not(name, absl::ascii_isdigit) - name.begin();
@@ -236,11 +237,76 @@ bool IsTimmResNet(std::string_view name) {
          consume_number() && name == "d";
 }
 
+// `pretrained` is the config's pretrained_cfg.
+absl::Status CheckTimmKeys(const Config& config, const Config& pretrained) {
+  // Names for people, and what transformers adds when it saves a model of timm's.
+  config.Ignore({"architectures", "do_pooling", "dtype", "id2label", "initializer_range",
+                 "label2id", "label_descriptions", "label_names", "model_type", "num_features",
+                 "problem_type", "torch_dtype", "transformers_version"});
+  // Where the weights came from, and names for people.
+  pretrained.Ignore({"architecture", "custom_load", "description", "file", "first_conv",
+                     "hf_hub_id", "label_descriptions", "label_names", "labels", "license", "notes",
+                     "origin_url", "paper_ids", "paper_name", "source", "tag", "url"});
+  // How the caller prepares an image.
+  pretrained.Ignore({"crop_mode", "crop_pct", "fixed_input_size", "input_size", "interpolation",
+                     "min_input_size", "pool_size", "test_crop_pct", "test_input_size",
+                     "test_pool_size"});
+  ABSL_RETURN_IF_ERROR(pretrained.RefuseUnless("classifier", {"fc"}));
+  ABSL_RETURN_IF_ERROR(pretrained.RefuseUnless("hf_hub_filename", {"model.safetensors"}));
+  const Config arguments = config.At("model_args");
+  // Sizes, which the weights show, and settings of training.
+  arguments.Ignore({"base_width", "cardinality", "channels", "drop_block_rate", "drop_path_rate",
+                    "drop_rate", "in_chans", "layers", "num_classes", "stem_width",
+                    "zero_init_last"});
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("global_pool", {"avg"}));
+  ABSL_RETURN_IF_ERROR(arguments.RefuseUnless("global_pool", {"avg"}));
+  return arguments.RefuseUnknown();
+}
+
+// timm adapts the stem, or draws a new classifier, where these differ from the saved weights.
+absl::Status CheckTimmSizes(const Checkpoint& checkpoint, const Config& pretrained,
+                            int64_t classes) {
+  const Config arguments = checkpoint.config.At("model_args");
+  if (arguments.Count("num_classes", classes) != classes) {
+    return arguments.Refuse("a num_classes in model_args that differs from the saved model's");
+  }
+  const std::vector<double> size = pretrained.Numbers("input_size");
+  const double channels = arguments.Number("in_chans", size.empty() ? 3 : size.front());
+  const RecordTensor* stem =
+      checkpoint.record.Find(checkpoint.Holds("conv1.0") ? "conv1.0.weight" : "conv1.weight");
+  if (stem != nullptr && stem->tensor.spec().rank() == 4 && stem->tensor.shape()[1] != channels) {
+    return arguments.Refuse("an in_chans or input_size that differs from the weights' channels");
+  }
+  return absl::OkStatus();
+}
+
+// The blocks are found from the weights, so any others mean a block of another kind.
+absl::Status RefuseOtherWeights(const Checkpoint& checkpoint, const ManifestWriter& writer) {
+  const std::vector<std::string_view> paths = writer.paths();
+  const absl::flat_hash_set<std::string_view> used(paths.begin(), paths.end());
+  for (const RecordTensor& tensor : checkpoint.record.tensors()) {
+    const std::string_view path = tensor.path;
+    if (!used.contains(path.substr(0, path.rfind('.')))) {
+      return checkpoint.config.Refuse("a ResNet with the tensor " + Quoted(path));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> WriteTimmResNet(const Checkpoint& checkpoint, ManifestWriter& writer) {
   const Config& config = checkpoint.config;
-  ABSL_RETURN_IF_ERROR(CheckTimmArguments(config));
-  const Config pixels = config.At("pretrained_cfg");
-  DescribePixels(pixels.Numbers("mean"), pixels.Numbers("std"), writer);
+  // The first configs had these keys at their top.
+  const Config pretrained = config.Has("pretrained_cfg") ? config.At("pretrained_cfg") : config;
+  const int64_t classes = config.Count("num_classes", pretrained.Count("num_classes", 1000));
+  // timm drops this many of the saved classes, if it is told which layer has them.
+  const int64_t offset = pretrained.Has("label_offset") && pretrained.Has("classifier")
+                             ? pretrained.Count("label_offset")
+                             : 0;
+  DescribePixels(pretrained.Numbers("mean"), pretrained.Numbers("std"), writer);
+  ABSL_RETURN_IF_ERROR(CheckTimmKeys(config, pretrained));
+  ABSL_RETURN_IF_ERROR(pretrained.RefuseUnknown());
+  ABSL_RETURN_IF_ERROR(CheckTimmSizes(checkpoint, pretrained, classes));
+
   ResNetWriter resnet(checkpoint, writer, "relu {}");
   if (checkpoint.Holds("conv1.0")) {
     resnet.WriteStem({{"conv1.0", "conv1.1", 2}, {"conv1.3", "conv1.4"}, {"conv1.6", "bn1"}});
@@ -256,10 +322,19 @@ absl::StatusOr<std::string> WriteTimmResNet(const Checkpoint& checkpoint, Manife
   }
   resnet.WriteAverage();
   writer.Add({.op = "flatten {}"});
-  const bool classifies = config.Count("num_classes", 1) > 0;
-  if (classifies) writer.Add({"", "fc", "linear {}"});
-  writer.Output(classifies ? "logits" : "features");
-  return resnet.Summary(classifies);
+  if (classes > 0) {
+    writer.Add({"", "fc", "linear {}"});
+    if (offset > 0) writer.Add({.op = OpText("slice", {absl::StrCat("dim: 1 start: ", offset)})});
+  }
+  writer.Output(classes > 0 ? "logits" : "features");
+  ABSL_RETURN_IF_ERROR(RefuseOtherWeights(checkpoint, writer));
+  return resnet.Summary(classes > 0);
 }
 
+const Registration kResNet({.name = "resnet", .write = WriteResNet});
+const Registration kTimmResNet({.name = "timm's plain ResNets",
+                                .write = WriteTimmResNet,
+                                .matches_timm = IsTimmResNet});
+
+}  // namespace
 }  // namespace kiln
