@@ -15,3 +15,7 @@ dependencies:
   - pip:
       - tritonclient[grpc]==2.75.0
       - kserve==0.21.0
+      # For the example in docs/from-hugging-face.md. Kiln's Python client needs ml_dtypes.
+      - huggingface_hub==2.8.0
+      - tokenizers==1.0.1
+      - ml_dtypes

@@ -5,16 +5,15 @@ give. Without it these tests cannot run, so this file's name keeps it out of the
 """
 
 import os
-import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-import sdk
 from cases import MNIST, assert_matches, place_mnist, read_case
-from programs import kiln, run, succeeded
+from programs import kiln, succeeded
 from protocol import ROOT, models_pb2, tensor_pb2
+from test_hugging_face import assert_the_guides_program_is_right
 
 REFERENCES = Path(os.environ.get("MODEL_CACHE", ROOT / "build/models"), "references")
 MINILM = REFERENCES / "all-MiniLM-L6-v2"
@@ -81,13 +80,8 @@ def test_burns_mnist_records_give_what_pytorch_gives(serve, external_data, tmp_p
     np.testing.assert_allclose(logits, expected["logits"], rtol=0, atol=1e-4)
 
 
-def test_the_guides_call_finds_the_sentence_that_is_alike(serve, tmp_path):
+def test_the_guides_program_is_right_with_the_tokenizers_that_transformers_uses(serve, tmp_path):
     shutil.copytree(MINILM / "model", tmp_path / "minilm")
     succeeded(kiln("init", "minilm", cwd=tmp_path))
     server = serve("--models", "minilm", cwd=tmp_path)
-    page = (ROOT / "docs/from-hugging-face.md").read_text()
-    (code,) = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
-    env = {"KILN_ADDRESS": server.address, "PYTHONPATH": sdk.PROJECT}
-    printed = succeeded(run(ROOT / ".deps/peers/bin/python", "-c", code, env=env, cwd=tmp_path))
-    alike, unlike = map(float, printed.strip("[]\n").split())
-    assert alike > unlike + 0.2
+    assert_the_guides_program_is_right(ROOT / ".deps/peers/bin/python", server, tmp_path)

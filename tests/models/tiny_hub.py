@@ -74,12 +74,17 @@ def from_transformers(
     return inputs, {name: output.numpy() for name, output in outputs.items()}
 
 
-def from_sentence_transformers(folder: Path, older: bool = False) -> Case:
-    """The older one joins three poolings, and has a flag for each in its config."""
-    stir(transformers.BertModel(transformers.BertConfig(**BERT))).save_pretrained(folder)
+def save_tokenizer(folder: Path) -> None:
+    """sentence-transformers loads no model without one."""
     special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     vocabulary = {word: index for index, word in enumerate(special)}
     transformers.BertTokenizer(vocabulary).save_pretrained(folder)
+
+
+def from_sentence_transformers(folder: Path, older: bool = False) -> Case:
+    """The older one joins three poolings, and has a flag for each in its config."""
+    stir(transformers.BertModel(transformers.BertConfig(**BERT))).save_pretrained(folder)
+    save_tokenizer(folder)
     parts = [modules.Transformer(str(folder)), modules.Pooling(12), modules.Normalize()]
     sentence_transformers.SentenceTransformer(modules=parts[: 3 - older]).save(str(folder))
     if older:

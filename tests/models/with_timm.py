@@ -1,6 +1,7 @@
 """Runs timm, which has an environment of its own (tests/timm.yml).
 
 with_timm.py tiny FOLDER                 saves tiny ResNets, each in a folder with its case.npz
+with_timm.py case FOLDER                 writes the case.npz of the tiny ResNet in FOLDER
 with_timm.py run MODEL CASE PHOTO...     writes the case of the model in the folder MODEL
 """
 
@@ -46,6 +47,9 @@ def main() -> None:
                 )
                 x = torch.from_numpy(pixels()["pixel_values"])
                 save_case(folder / "case.npz", load(folder), x)
+        case ["case", saved]:
+            x = torch.from_numpy(pixels()["pixel_values"])
+            save_case(Path(saved, "case.npz"), load(saved), x)
         case ["run", source, case, *photos]:
             model = load(source)
             prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))

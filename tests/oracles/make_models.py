@@ -19,6 +19,7 @@ DATA = ROOT / "tests/data/models"
 sys.path.append(str(ROOT / "tests/models"))
 
 import hub  # noqa: E402
+import hub_variants  # noqa: E402
 import tiny_hub  # noqa: E402
 from burn_models import BurnModel, as_json, program  # noqa: E402
 
@@ -112,11 +113,33 @@ def write_hub_models() -> None:
     hub.with_timm("tiny", DATA / "hub")
 
 
+def write_hub_variants() -> None:
+    for name in hub_variants.VARIANTS:
+        folder = DATA / "hub_variants" / name
+        save_case(folder, *hub_variants.make(name, DATA / "hub", folder))
+
+
+def write_guide_case() -> None:
+    """The texts of docs/from-hugging-face.md. The last is longer than the model's limit."""
+    from sentence_transformers import SentenceTransformer
+
+    texts = [
+        "A kiln fires clay.",
+        "Pottery is baked in an oven.",
+        "It rains. " * 50 + "Snow! " * 90,
+    ]
+    (folder := DATA / "minilm").mkdir()
+    embeddings = SentenceTransformer(str(hub.download(hub.MINILM))).encode(texts)
+    save_case(folder, {"texts": texts}, {"sentence_embedding": embeddings})
+
+
 def main() -> None:
     shutil.rmtree(DATA, ignore_errors=True)
     write_burn_models()
     train_digits()
     write_hub_models()
+    write_hub_variants()
+    write_guide_case()
 
 
 if __name__ == "__main__":
