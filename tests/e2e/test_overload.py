@@ -32,6 +32,28 @@ def enqueue(server, request, count=1, **options):
     return calls
 
 
+def test_calls_without_tensors_have_an_allowance_for_each_role(operate):
+    admin = operate("--max-admitted-requests", 1)
+    server, live = admin.server, "/inference.GRPCInferenceService/ServerLive"
+
+    def stall(path, count):
+        feeds = [Feed() for _ in range(count)]
+        return [server.channel.stream_unary(path).future(feed, timeout=PATIENCE) for feed in feeds]
+
+    calls = stall("/kiln.v1.Inference/Infer", 2) + stall("/kiln.v1.Models/List", 257)
+    eventually(lambda: sum(call.done() for call in calls) == 2)
+    assert server.metric("kiln_refusals_total", reason="admitted_requests") == 1
+    assert server.metric("kiln_refusals_total", reason="allowance") == 1
+    with refused("RESOURCE_EXHAUSTED", "256 calls of this kind"):
+        admin.states()
+    assert server.channel.unary_unary(live)(b"", timeout=PATIENCE)
+    admin.load()
+    for call in calls:
+        call.cancel()
+    eventually(lambda: server.metric("kiln_requests_total", method="List", code="CANCELLED") == 256)
+    assert admin.states() == {1: "READY"}
+
+
 def test_a_request_past_the_count_is_refused_before_it_has_a_body(one_worker):
     server = one_worker("--max-admitted-requests", 4, "--max-model-share", 100)
     with busy(server):
