@@ -48,7 +48,8 @@ struct Volume {
   Shape symbols;
 };
 
-// Whether it is an attention whose hidden keys get no weight that FP32 can hold.
+// Whether it is an attention whose hidden keys seldom get any weight that FP32 can hold. A run in
+// which they do says so in Context::padding_counts.
 bool HidesKeys(const Node& node);
 
 // Whether it is a slice that takes only the first index of `axis`.

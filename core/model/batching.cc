@@ -88,11 +88,6 @@ class Course {
   std::optional<bool> PassPadding(const Node& node) {
     const Family family = FamilyOf(node);
     if (family == Family::kAttention) return PassAttention(node);
-    // Zeros would become NaNs, which a weight of 0 does not hide.
-    if ((node.op.has_div() && (node.inputs.size() > 1 || node.op.div().reverse())) ||
-        (node.op.l2_normalize().has_epsilon() && node.op.l2_normalize().epsilon() == 0)) {
-      return false;
-    }
     const std::optional<int> axis = AxisAt(node, "x");
     if (!axis) return std::nullopt;
     if (family == Family::kPositions && *axis == 1) return Mark(node.y(), 1);
@@ -100,8 +95,6 @@ class Course {
     if (family == Family::kReduction && *axis == DimOf(node.op, network_.values[node.x()].rank())) {
       return node.inputs.size() > 1 && UseMasks(node);
     }
-    // Along another axis, a mask extended with zeros may hide all, which leaves -inf and then NaNs.
-    if (node.op.has_max_dim() && node.inputs.contains("mask_keep")) return false;
     return std::nullopt;
   }
 

@@ -14,7 +14,8 @@ struct Network;
 struct Warning;
 
 // Join the requests' inputs along their `batch` axes, and cut the outputs along theirs: each part
-// is what its request would have got alone, but for rounding.
+// is what its request would have got alone, but for rounding. If an input was extended, that
+// holds only of a run that leaves Context::padding_counts unset.
 struct Batching {
   struct Axes {
     int batch = 0;

@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -32,9 +31,5 @@ absl::StatusOr<NamedTensors> FindWeights(const v1::Op& op, const Record& record,
 // TransformerEncoderLayer, or within PyTorch's if the record has those.
 absl::StatusOr<std::vector<Binding>> BindEncoder(const v1::Op& op, const Record& record,
                                                  std::string_view path);
-
-// Says so if the Burn that wrote `record` computed `op` differently, and `op` does not say which
-// formula it means.
-std::optional<Warning> CheckBurnVersion(const v1::Op& op, const Record& record);
 
 }  // namespace kiln

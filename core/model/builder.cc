@@ -12,6 +12,7 @@
 #include "core/model/attributes.h"
 #include "core/model/binding.h"
 #include "core/model/expansion.h"
+#include "core/model/old_burn.h"
 #include "core/model/order.h"
 #include "core/model/scope.h"
 #include "core/model/signature.h"
@@ -179,7 +180,11 @@ class NetworkBuilder {
       return absl::InvalidArgumentError("it has weights, but the manifest names no record");
     }
     if (record_ != nullptr) {
-      if (const auto warning = CheckBurnVersion(node.op, *record_)) Warn(index, *warning);
+      AdoptBurnFormula(*record_, node.op);
+      if (const auto doubt = FindChangedDefault(*record_, node.op, path)) {
+        if (options_.strict) return absl::InvalidArgumentError(doubt->message);
+        Warn(index, *doubt);
+      }
     }
     const auto add = [this](Node part) { return Add(std::move(part)); };
     if (node.op.has_transformer_encoder()) {

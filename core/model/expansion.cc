@@ -112,6 +112,7 @@ v1::Op AttentionOp(const Message& message) {
   if (message.has_n_heads()) attention.set_n_heads(message.n_heads());
   attention.set_causal(message.causal());
   attention.set_quiet_softmax(message.quiet_softmax());
+  attention.set_quiet_softmax_shifted(message.quiet_softmax_shifted());
   return op;
 }
 
@@ -145,6 +146,7 @@ absl::StatusOr<int> ExpandLayer(const v1::TransformerEncoder& encoder, const Exp
     int input = x;
     if (norm_first) {
       ABSL_ASSIGN_OR_RETURN(input, layer.Norm(name, norm, x));
+      if (encoder.normalized_residual()) x = input;
     }
     ABSL_ASSIGN_OR_RETURN(const int change, first ? attend(input) : feed_forward(input));
     ABSL_ASSIGN_OR_RETURN(x, layer.Sum("add", change, x));

@@ -1,84 +1,187 @@
-// The formulas and defaults that have changed between versions of Burn.
+#include "core/model/old_burn.h"
 
 #include <algorithm>
+#include <compare>
+#include <cstdint>
+#include <limits>
 #include <string>
-#include <vector>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "core/model/binding.h"
 #include "core/ops/table.h"
+#include "core/record/formats/burn_types.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln {
 namespace {
 
-struct BurnChange {
-  // The minor version of Burn 0.x that made it.
-  unsigned version;
-  // Whether it bears on an op, which does not say which side of it is meant.
-  bool (*unstated)(const v1::Op& op);
-  std::string_view before;
+// 0.MINOR.x, or the 0.MINOR.0-pre.N that came before it.
+struct BurnRelease {
+  friend auto operator<=>(const BurnRelease&, const BurnRelease&) = default;
+
+  int minor;
+  int pre = std::numeric_limits<int>::max();
 };
 
-constexpr std::string_view kEpsilonOutside =
-    "divided by sqrt(variance) + epsilon; set epsilon_outside_sqrt to true for the numbers that it "
-    "was trained on, or to false for today's formula";
+// The first release with each of today's formulas and defaults.
+constexpr BurnRelease kSquaredVariance = {12, 0};
+constexpr BurnRelease kPlainResidual = {12, 0};
+constexpr BurnRelease kLayerNormEpsilonInside = {14, 0};
+constexpr BurnRelease kNoEvenSame = {16, 0};
+constexpr BurnRelease kGroupNormEpsilonInside = {17, 0};
+constexpr BurnRelease kStrideOfKernel = {18, 0};
+constexpr BurnRelease kUnshiftedQuietSoftmax = {20, 5};
+constexpr BurnRelease kStridedSame = {21, 0};
+constexpr BurnRelease kLastWindowDropped = {22};
 
-constexpr BurnChange kBurnChanges[] = {
-    {12, [](const v1::Op& op) { return op.transformer_encoder().norm_first(); },
-     "added a norm_first layer's residuals after its norms, which this op does not do"},
-    {14,
-     [](const v1::Op& op) {
-       return (op.has_layer_norm() && !op.layer_norm().has_epsilon_outside_sqrt()) ||
-              (op.has_transformer_encoder() &&
-               !op.transformer_encoder().has_epsilon_outside_sqrt());
-     },
-     kEpsilonOutside},
-    {17,
-     [](const v1::Op& op) {
-       return (op.has_group_norm() && !op.group_norm().has_epsilon_outside_sqrt()) ||
-              (op.has_instance_norm() && !op.instance_norm().has_epsilon_outside_sqrt());
-     },
-     kEpsilonOutside},
-    {18,
-     [](const v1::Op& op) {
-       return (op.has_max_pool1d() && !op.max_pool1d().has_stride()) ||
-              (op.has_avg_pool1d() && !op.avg_pool1d().has_stride()) ||
-              (op.has_max_pool2d() && op.max_pool2d().strides().empty()) ||
-              (op.has_avg_pool2d() && op.avg_pool2d().strides().empty());
-     },
-     "gave a pool a stride of 1 by default, and not its kernel's size; write the stride out"},
-    {20,
-     [](const v1::Op& op) {
-       return op.attention().quiet_softmax() || op.multi_head_attention().quiet_softmax() ||
-              op.transformer_encoder().quiet_softmax();
-     },
-     "took the largest score from each before its quiet softmax, which this op does not do"},
-    {21,
-     [](const v1::Op& op) {
-       return (op.conv1d().padding_same() && op.conv1d().stride() > 1) ||
-              (op.conv2d().padding_same() &&
-               std::ranges::any_of(op.conv2d().stride(), [](int64_t step) { return step > 1; }));
-     },
-     "padded `Same` so as to keep the size in spite of a stride; write the padding out"},
+BurnRelease ReleaseOf(const Record& record) {
+  const std::string version = record.burn_version();
+  BurnRelease release = {BurnMinorVersion({{"version", version}})};
+  // Builds from Burn's main branch said 0.14 and 0.15 for months while they were 0.13 in all but
+  // name. Tensors stopped being lists of numbers before LayerNorm changed.
+  if (record.encoding().element_lists && release.minor <= 15) return {std::min(release.minor, 13)};
+  constexpr std::string_view kPre = "-pre.";
+  const size_t suffix = version.find(kPre);
+  if (int pre = 0;
+      suffix != std::string::npos && absl::SimpleAtoi(version.substr(suffix + kPre.size()), &pre)) {
+    release.pre = pre;
+  }
+  return release;
+}
+
+template <typename Norm>
+void AdoptDivisor(bool old, Norm& norm) {
+  if (old && !norm.has_epsilon_outside_sqrt()) norm.set_epsilon_outside_sqrt(true);
+}
+
+template <typename Attention>
+void AdoptSoftmax(BurnRelease release, Attention& attention) {
+  if (release < kUnshiftedQuietSoftmax && !attention.has_quiet_softmax_shifted()) {
+    attention.set_quiet_softmax_shifted(true);
+  }
+}
+
+// A Burn that had no `ceil_mode` has no formula for it.
+template <typename Pool>
+void AdoptWindows(BurnRelease release, Pool& pool) {
+  if (release.minor >= 20 && release < kLastWindowDropped && !pool.has_keep_last_window()) {
+    pool.set_keep_last_window(true);
+  }
+}
+
+// What a pool or a convolution says of its windows.
+struct StatedWindows {
+  bool pool = false;
+  bool same = false;
+  Shape kernel_size = {};
+  // Empty if it is left out.
+  Shape stride = {};
 };
+
+template <typename Pool>
+StatedWindows WindowsOfPool(const Pool& pool) {
+  StatedWindows windows = {.pool = true, .same = pool.padding_same()};
+  if constexpr (requires { pool.strides(); }) {
+    windows.kernel_size.assign(pool.kernel_size().begin(), pool.kernel_size().end());
+    windows.stride.assign(pool.strides().begin(), pool.strides().end());
+  } else {
+    windows.kernel_size = {pool.kernel_size()};
+    if (pool.has_stride()) windows.stride = {pool.stride()};
+  }
+  return windows;
+}
+
+StatedWindows WindowsOf(const Record& record, const v1::Op& op, std::string_view path) {
+  if (op.has_max_pool1d()) return WindowsOfPool(op.max_pool1d());
+  if (op.has_max_pool2d()) return WindowsOfPool(op.max_pool2d());
+  if (op.has_avg_pool1d()) return WindowsOfPool(op.avg_pool1d());
+  if (op.has_avg_pool2d()) return WindowsOfPool(op.avg_pool2d());
+  if (!op.conv1d().padding_same() && !op.conv2d().padding_same()) return {};
+  StatedWindows windows = {.same = true};
+  windows.stride.assign(op.conv2d().stride().begin(), op.conv2d().stride().end());
+  if (op.conv1d().has_stride()) windows.stride = {op.conv1d().stride()};
+  // Whoever binds the op reports what is wrong with its weights.
+  const absl::StatusOr<Binding> weights = BindOp(op, record, path);
+  if (weights.ok() && weights->contains("weight")) {
+    const Shape& shape = weights->at("weight")->tensor.shape();
+    if (shape.size() > 2) windows.kernel_size.assign(shape.begin() + 2, shape.end());
+  }
+  return windows;
+}
 
 }  // namespace
 
-std::optional<Warning> CheckBurnVersion(const v1::Op& op, const Record& record) {
-  const std::string& version = record.burn_version();
-  const std::vector<std::string_view> numbers = absl::StrSplit(version, '.');
-  unsigned minor = 0;
-  if (numbers.size() < 2 || numbers[0] != "0" || !absl::SimpleAtoi(numbers[1], &minor)) {
-    return std::nullopt;
+void AdoptBurnFormula(const Record& record, v1::Op& op) {
+  const BurnRelease release = ReleaseOf(record);
+  switch (op.kind_case()) {
+    case v1::Op::kLayerNorm:
+      return AdoptDivisor(release < kLayerNormEpsilonInside, *op.mutable_layer_norm());
+    case v1::Op::kInstanceNorm:
+      return AdoptDivisor(release < kGroupNormEpsilonInside, *op.mutable_instance_norm());
+    case v1::Op::kGroupNorm: {
+      v1::GroupNorm& norm = *op.mutable_group_norm();
+      // 0.11 is the first to have a GroupNorm.
+      if (release.minor >= 11 && release < kSquaredVariance && !norm.has_variance_from_sqrt()) {
+        norm.set_variance_from_sqrt(true);
+      }
+      return AdoptDivisor(release < kGroupNormEpsilonInside, norm);
+    }
+    case v1::Op::kAttention:
+      return AdoptSoftmax(release, *op.mutable_attention());
+    case v1::Op::kMultiHeadAttention:
+      return AdoptSoftmax(release, *op.mutable_multi_head_attention());
+    case v1::Op::kTransformerEncoder: {
+      v1::TransformerEncoder& encoder = *op.mutable_transformer_encoder();
+      if (release < kPlainResidual && !encoder.has_normalized_residual()) {
+        encoder.set_normalized_residual(true);
+      }
+      AdoptDivisor(release < kLayerNormEpsilonInside, encoder);
+      return AdoptSoftmax(release, encoder);
+    }
+    case v1::Op::kMaxPool1D:
+      return AdoptWindows(release, *op.mutable_max_pool1d());
+    case v1::Op::kMaxPool2D:
+      return AdoptWindows(release, *op.mutable_max_pool2d());
+    case v1::Op::kAvgPool1D:
+      return AdoptWindows(release, *op.mutable_avg_pool1d());
+    case v1::Op::kAvgPool2D:
+      return AdoptWindows(release, *op.mutable_avg_pool2d());
+    default:
+      return;
   }
-  for (const BurnChange& change : kBurnChanges) {
-    if (minor >= change.version || !change.unstated(op)) continue;
+}
+
+std::optional<Warning> FindChangedDefault(const Record& record, const v1::Op& op,
+                                          std::string_view path) {
+  const BurnRelease release = ReleaseOf(record);
+  if (release >= kStridedSame) return std::nullopt;
+  const auto changed = [&](BurnRelease change, const auto&... before) {
     return Warning{"old_record",
-                   absl::StrCat(OpName(op), ": the record is from Burn 0.", minor,
-                                ", and before 0.", change.version, " Burn ", change.before)};
+                   absl::StrCat(OpName(op), ": the record is from Burn 0.", release.minor,
+                                ", and before 0.", change.minor, " Burn ", before...)};
+  };
+  StatedWindows windows = WindowsOf(record, op, path);
+  const bool default_stride = windows.pool && windows.stride.empty();
+  if (default_stride) windows.stride = windows.kernel_size;
+  const bool strided = std::ranges::any_of(windows.stride, [](int64_t step) { return step > 1; });
+  if (release < kStrideOfKernel && default_stride && strided) {
+    return changed(kStrideOfKernel,
+                   "gave a pool a stride of 1 by default, and not its kernel's size; write `",
+                   op.has_max_pool1d() || op.has_avg_pool1d() ? "stride" : "strides", "` out");
+  }
+  if (!windows.same) return std::nullopt;
+  if (strided) {
+    return changed(kStridedSame,
+                   "padded `Same` so as to keep a size L in spite of a stride; in place of "
+                   "padding_same write `padding`, which was ceil((stride * (L - 1) - L + "
+                   "kernel_size) / 2)");
+  }
+  if (release < kNoEvenSame &&
+      std::ranges::any_of(windows.kernel_size, [](int64_t size) { return size % 2 == 0; })) {
+    return changed(kNoEvenSame,
+                   "padded `Same` equally at both ends, even for an even kernel; in place of "
+                   "padding_same write `padding`, which was floor(kernel_size / 2)");
   }
   return std::nullopt;
 }

@@ -1,5 +1,7 @@
 // Burn and PyTorch compute a batch's padded positions like any others, and a caller may read them.
-// So the work is skipped only where it is certain that no output depends on it.
+// So the work is skipped only where no output depends on it but through the weight that attention
+// gives to hidden keys. A plan runs again with every position if it finds that there is such
+// weight.
 
 #include <algorithm>
 #include <cstdint>

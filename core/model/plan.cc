@@ -78,7 +78,8 @@ absl::StatusOr<Plan::Values> Plan::AddStep(std::string_view label, const Module&
     outputs.Add(name, value);
     values_.push_back({std::move(spec), owner, steps_.size()});
   }
-  steps_.push_back({label, &module, inputs, outputs, view, outline->in_place,
+  const bool finds_tokens = module.name() == kFindTokens.name;
+  steps_.push_back({label, &module, inputs, outputs, view, finds_tokens, outline->in_place,
                     outline->scratch_bytes_per_thread, outline->scratch_bytes,
                     outline->prepared_bytes});
   return outputs;
@@ -97,6 +98,9 @@ absl::Status Plan::SetOutputs(const Values& offered, std::span<const std::string
     outputs_.Add(name, offered.at(name));
   }
   for (const auto& output : outputs_) values_[output.value].last_use = kNever;
+  if (std::ranges::any_of(steps_, &Step::finds_tokens)) {
+    for (size_t input = 0; input < input_count_; ++input) values_[input].last_use = kNever;
+  }
   return absl::OkStatus();
 }
 
@@ -185,20 +189,37 @@ absl::Status Plan::RunStep(size_t index, std::vector<Tensor>& tensors, Context& 
   return absl::OkStatus();
 }
 
-absl::StatusOr<NamedTensors> Plan::Run(std::vector<Tensor> inputs, Context& context) const {
-  std::vector<Tensor> tensors = std::move(inputs);
+absl::StatusOr<bool> Plan::RunSteps(std::vector<Tensor>& tensors, Context& context) const {
   tensors.resize(values_.size());
   Profile::Run timing(profile_);
+  bool skipped = false;
   for (size_t index = 0; index < steps_.size(); ++index) {
     if (index > 0) {
       ABSL_RETURN_IF_ERROR(context.proceed());
     }
-    if (const absl::Status status = RunStep(index, tensors, context); !status.ok()) {
-      return Labelled(steps_[index].label, status);
+    const Step& step = steps_[index];
+    ABSL_RETURN_IF_ERROR(Labelled(step.label, RunStep(index, tensors, context)));
+    if (step.finds_tokens) {
+      const Value rows = step.outputs.at("rows");
+      skipped = skipped || tensors[rows].shape() != spec(rows).shape;
     }
+    if (skipped && context.padding_counts) return false;
     timing.EndStep();
   }
   timing.Succeed();
+  return true;
+}
+
+absl::StatusOr<NamedTensors> Plan::Run(std::vector<Tensor> inputs, Context& context) const {
+  std::vector<Tensor> tensors = std::move(inputs);
+  const size_t warnings = context.warnings.size();
+  context.padding_counts = false;
+  ABSL_ASSIGN_OR_RETURN(const bool finished, RunSteps(tensors, context));
+  if (!finished) {
+    tensors.resize(input_count_);
+    context.warnings.resize(warnings);
+    ABSL_RETURN_IF_ERROR(RunSteps(tensors, context).status());
+  }
   NamedTensors outputs;
   for (const auto& [name, value] : outputs_) outputs.Add(name, tensors[value]);
   return outputs;

@@ -21,6 +21,9 @@ class Profile;
 //
 // A step may give less than it outlined, as the one that finds a mask's tokens does. The steps that
 // read such a value are then inferred again as the plan runs, so its specs are the worst case.
+//
+// A plan that has skipped padding starts again, and skips none, if an attention finds that the
+// padding would have had weight. So such a plan keeps its inputs to the end.
 class Plan {
  public:
   // Values are numbered in the order in which they are added: the inputs, then each step's outputs.
@@ -58,7 +61,8 @@ class Plan {
   Footprint Measure(int threads) const;
 
   // May overwrite those of `inputs` whose buffers nobody else holds. Outputs may share a buffer
-  // with each other, or with an input. Asks `context.proceed` between steps.
+  // with each other, or with an input. Asks `context.proceed` between steps, and leaves in
+  // `context.padding_counts` what this run found.
   absl::StatusOr<NamedTensors> Run(std::vector<Tensor> inputs, Context& context) const;
 
  private:
@@ -81,6 +85,7 @@ class Plan {
     Values inputs;
     Values outputs;
     View view;
+    bool finds_tokens;
     // As in its Outline.
     std::string_view in_place;
     size_t scratch_bytes_per_thread;
@@ -91,6 +96,8 @@ class Plan {
   static View ViewOf(const Module& module, const NamedSpecs& inputs);
 
   absl::Status RunStep(size_t index, std::vector<Tensor>& tensors, Context& context) const;
+  // False if it stopped because padding that it had skipped counts. It never does a second time.
+  absl::StatusOr<bool> RunSteps(std::vector<Tensor>& tensors, Context& context) const;
 
   std::vector<Slot> values_;
   size_t input_count_ = 0;

@@ -12,15 +12,16 @@
 namespace kiln {
 namespace {
 
-using TokenWork = void (*)(const NamedTensors& inputs, NamedTensors& outputs);
+using TokenWork = void (*)(const NamedTensors& inputs, NamedTensors& outputs,
+                           const Context& context);
 
 class TokenKernel final : public Kernel {
  public:
   explicit TokenKernel(TokenWork work) : work_(work) {}
 
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
-                   Context& /*context*/) const override {
-    work_(inputs, outputs);
+                   Context& context) const override {
+    work_(inputs, outputs, context);
     return absl::OkStatus();
   }
 
@@ -50,7 +51,7 @@ absl::StatusOr<Outline> InferFinding(const v1::Op& /*op*/, const NamedSpecs& ten
 }
 
 template <bool kReadsFirst>
-void FindTokens(const NamedTensors& inputs, NamedTensors& outputs) {
+void FindTokens(const NamedTensors& inputs, NamedTensors& outputs, const Context& context) {
   const int64_t length = inputs[0].value.shape()[1];
   const std::span<int64_t> rows = outputs.at("rows").mutable_values<int64_t>();
   const std::span<uint8_t> hidden = outputs.at("mask_pad").mutable_values<uint8_t>();
@@ -59,7 +60,8 @@ void FindTokens(const NamedTensors& inputs, NamedTensors& outputs) {
   int64_t row = 0;
   for (int64_t& kept : outputs.at("lengths").mutable_values<int64_t>()) {
     const std::span<const uint8_t> sequence = hidden.subspan(row, length);
-    const bool whole = std::ranges::count(sequence, 0) == 0 || (kReadsFirst && sequence[0] != 0);
+    const bool whole = context.padding_counts || std::ranges::count(sequence, 0) == 0 ||
+                       (kReadsFirst && sequence[0] != 0);
     const int64_t start = tokens;
     for (const int64_t end = row + length; row < end; ++row) {
       if (!whole && hidden[row] != 0) continue;
@@ -93,7 +95,7 @@ absl::StatusOr<Outline> InferUnpacking(const v1::Op& /*op*/, const NamedSpecs& t
   return Outline{.outputs = {{"y", std::move(y)}}};
 }
 
-void PackTokens(const NamedTensors& inputs, NamedTensors& outputs) {
+void PackTokens(const NamedTensors& inputs, NamedTensors& outputs, const Context& /*context*/) {
   const std::span<const std::byte> x = inputs.at("x").bytes();
   if (x.empty()) return;
   const size_t width = x.size() / inputs.at("mask").elements();
@@ -103,7 +105,7 @@ void PackTokens(const NamedTensors& inputs, NamedTensors& outputs) {
   }
 }
 
-void UnpackTokens(const NamedTensors& inputs, NamedTensors& outputs) {
+void UnpackTokens(const NamedTensors& inputs, NamedTensors& outputs, const Context& /*context*/) {
   const std::span<std::byte> y = outputs.at("y").mutable_bytes();
   if (y.empty()) return;
   const size_t width = y.size() / inputs.at("mask").elements();

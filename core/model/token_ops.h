@@ -10,7 +10,8 @@ namespace kiln {
 // an index into the mask; `lengths` [batch], how many each sequence has; and `mask_pad` [tokens].
 // It outlines every position, and gives fewer.
 //
-// It keeps the tokens, and all of a sequence that has none, whose queries attend to every key.
+// It keeps the tokens, and all of a sequence that has none, whose queries attend to every key. Once
+// the context says that padding counts, it keeps every position.
 extern const InternalOp kFindTokens;
 // For a graph that reads position 0 even if it is padding. It keeps all of such a sequence, since
 // under a causal mask that query too attends to every key.

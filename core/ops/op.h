@@ -70,6 +70,9 @@ struct Context {
   // Fails, for good, once nobody wants the result. Any thread may ask. An op whose time can grow
   // faster than its tensors asks as it goes, and returns the failure.
   std::function<absl::Status()> proceed = absl::OkStatus;
+  // Set by an attention if padding, had there been any, would have had weight for a query that sees
+  // some key. Adding or skipping padding may then change the result.
+  bool padding_counts = false;
 };
 
 // An op prepared from its weights. Thread-safe.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <map>
 #include <new>
 #include <utility>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "core/model/binding.h"
+#include "core/model/old_burn.h"
 #include "core/ops/table.h"
 #include "core/runtime/batch.h"
 #include "core/runtime/gathering.h"
@@ -92,27 +94,28 @@ absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
   v1::Op& op = *job.request.op;
   const Served* model = job.response.model.get();
   ABSL_ASSIGN_OR_RETURN(const OpDefinition* definition, FindOp(op));
+  if (model != nullptr) {
+    if (!model->record) {
+      return absl::PermissionDeniedError(
+          absl::StrCat("model ", Quoted(model->name),
+                       " offers only its graph; its manifest does not say expose_modules: true"));
+    }
+    AdoptBurnFormula(*model->record, op);
+    if (auto warning = FindChangedDefault(*model->record, op, job.request.path)) {
+      job.response.warnings.push_back(*std::move(warning));
+    }
+  }
   if (definition->fill_defaults != nullptr) definition->fill_defaults(op);
   const Caches::ModuleKey key(model == nullptr ? 0 : model->serial, job.request.path,
                               op.SerializeAsString());
   job.module = caches_.modules.Find(key);
   const bool cached = job.module != nullptr;
-  if (model != nullptr && !model->record) {
-    return absl::PermissionDeniedError(
-        absl::StrCat("model ", Quoted(model->name),
-                     " offers only its graph; its manifest does not say expose_modules: true"));
-  }
   if (!cached) {
     NamedTensors weights;
     if (model != nullptr) {
       ABSL_ASSIGN_OR_RETURN(weights, FindWeights(op, *model->record, job.request.path));
     }
     ABSL_ASSIGN_OR_RETURN(job.module, Module::Create(op, weights));
-  }
-  if (model != nullptr) {
-    if (auto warning = CheckBurnVersion(op, *model->record)) {
-      job.response.warnings.push_back(*std::move(warning));
-    }
   }
 
   Plan::Values values;
@@ -271,24 +274,31 @@ void Engine::RunTogether(std::vector<Job*> jobs) {
     Finish(*job);
     return true;
   });
-  std::vector<Warning> warnings;
-  if (jobs.size() > 1 && TryAsOne(jobs, warnings)) {
-    for (Job* job : jobs) Finish(*job);
-  } else if (jobs.size() > 1 && warnings.empty()) {
-    // Halving finds a bad request in a few runs, and leaves most of the others in batches.
-    const auto middle = jobs.begin() + jobs.size() / 2;
-    RunTogether({jobs.begin(), middle});
-    RunTogether({middle, jobs.end()});
-  } else {
-    // A warning may well be due to every one of them.
-    for (Job* job : jobs) {
-      Run(*job, threads_per_request_);
-      Finish(*job);
+  switch (jobs.size() > 1 ? TryAsOne(jobs) : Outcome::kRunSingly) {
+    case Outcome::kAnswered:
+      for (Job* job : jobs) Finish(*job);
+      return;
+    case Outcome::kRunInHalves: {
+      const auto middle = jobs.begin() + jobs.size() / 2;
+      RunTogether({jobs.begin(), middle});
+      RunTogether({middle, jobs.end()});
+      return;
     }
+    case Outcome::kRunByLength: {
+      std::map<int64_t, std::vector<Job*>> by_length;
+      for (Job* job : jobs) by_length[job->fit->length].push_back(job);
+      for (auto& [length, alike] : by_length) RunTogether(std::move(alike));
+      return;
+    }
+    case Outcome::kRunSingly:
+      for (Job* job : jobs) {
+        Run(*job, threads_per_request_);
+        Finish(*job);
+      }
   }
 }
 
-bool Engine::TryAsOne(std::span<Job* const> jobs, std::vector<Warning>& warnings) {
+Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs) {
   const Clock::time_point started = Clock::now();
   const auto proceed = [jobs] {
     const bool wanted = std::ranges::any_of(jobs, [](Job* job) { return CheckWanted(*job).ok(); });
@@ -299,10 +309,14 @@ bool Engine::TryAsOne(std::span<Job* const> jobs, std::vector<Warning>& warnings
   try {
     answers = RunAsOne(jobs, limits_.op, context);
   } catch (const std::bad_alloc&) {
-    return false;
+    return Outcome::kRunInHalves;
   }
-  warnings = std::move(context.warnings);
-  if (!answers.ok() || !warnings.empty()) return false;
+  // A warning may well be due to every one of them.
+  if (!context.warnings.empty()) return Outcome::kRunSingly;
+  // Halving finds a bad request in a few runs, and leaves most of the others in batches.
+  if (!answers.ok()) return Outcome::kRunInHalves;
+  const auto differs = [&](Job* job) { return job->fit->length != jobs.front()->fit->length; };
+  if (context.padding_counts && std::ranges::any_of(jobs, differs)) return Outcome::kRunByLength;
 
   const auto time = Clock::now() - started;
   int64_t elements = 0;
@@ -318,7 +332,7 @@ bool Engine::TryAsOne(std::span<Job* const> jobs, std::vector<Warning>& warnings
     ++first->batch_size;
   }
   NotePace(*jobs.front()->response.model, time, elements);
-  return true;
+  return Outcome::kAnswered;
 }
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <vector>
 
@@ -50,6 +51,9 @@ class Engine {
  private:
   using Clock = std::chrono::steady_clock;
 
+  // What is left to do for the jobs of a batch.
+  enum class Outcome : uint8_t { kAnswered, kRunInHalves, kRunByLength, kRunSingly };
+
   // Both return a hash of what is to be run, less its inputs.
   absl::StatusOr<size_t> PlanOp(Job& job, const NamedSpecs& inputs);
   absl::StatusOr<size_t> PlanGraph(Job& job, const NamedSpecs& inputs);
@@ -62,8 +66,10 @@ class Engine {
   // These two also finish the jobs that they run.
   void RunWithOthersWaiting(Job& job);
   void RunTogether(std::vector<Job*> jobs);
-  // Fills in the responses, unless the run fails or has `warnings`. Neither says whom it concerns.
-  bool TryAsOne(std::span<Job* const> jobs, std::vector<Warning>& warnings);
+  // Runs the jobs as one batch, and fills in their responses. It leaves them all unanswered after
+  // an error, a warning, or weight on the padding that it added, since none can be traced to one
+  // job.
+  Outcome TryAsOne(std::span<Job* const> jobs);
 
   const Repository& repository_;
   Caches& caches_;

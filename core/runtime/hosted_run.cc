@@ -15,6 +15,7 @@
 #include "absl/strings/str_format.h"
 #include "core/model/binding.h"
 #include "core/model/manifest.h"
+#include "core/model/old_burn.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -52,8 +53,8 @@ absl::StatusOr<Precision> PrecisionOf(const v1::PublishRequest& request) {
 }
 
 // To a caller, NOT_FOUND would mean that there is no such run.
-absl::StatusOr<NamedTensors> BindWeights(const v1::Op& op, const Record& record,
-                                         std::string_view path) {
+absl::StatusOr<NamedTensors> BindWeights(v1::Op& op, const Record& record, std::string_view path) {
+  AdoptBurnFormula(record, op);
   absl::StatusOr<NamedTensors> weights = FindWeights(op, record, path);
   if (!absl::IsNotFound(weights.status())) return weights;
   return absl::InvalidArgumentError(weights.status().message());

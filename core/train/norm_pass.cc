@@ -55,9 +55,6 @@ absl::Status NormPass::Check(const v1::Op& op) {
   v1::Op copy = op;
   const bool is_norm = VisitNorm(copy, [&](const auto& norm) {
     if (norm.has_prop_kind()) fault = "leave out prop_kind, since a step runs both ways";
-    if constexpr (requires { norm.epsilon_outside_sqrt(); }) {
-      if (norm.epsilon_outside_sqrt()) fault = "epsilon_outside_sqrt has no backward pass";
-    }
   });
   if (!is_norm) {
     fault =
@@ -69,6 +66,11 @@ absl::Status NormPass::Check(const v1::Op& op) {
 
 absl::StatusOr<NormPass> NormPass::Create(const v1::StepRequest::Norm& step, NamedTensors weights,
                                           const TensorSpec& x, const Budget& budget) {
+  if (step.op().group_norm().variance_from_sqrt()) {
+    return absl::InvalidArgumentError(
+        "group_norm: variance_from_sqrt, the default for a record of Burn 0.11, has no backward "
+        "pass; send the gradients, or set it to false both here and wherever the norm is served");
+  }
   NormPass pass;
   pass.weights_ = std::move(weights);
   pass.has_target_ = step.has_target();

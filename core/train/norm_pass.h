@@ -24,7 +24,7 @@ class NormPass {
     NamedTensors statistics;
   };
 
-  // Fails unless `op` is a norm that can run backward.
+  // Fails unless `op` is a norm that leaves its prop_kind to the step.
   static absl::Status Check(const v1::Op& op);
 
   // The op has passed Check(), and `weights` are named by its ports. Running statistics are FP32.

@@ -37,8 +37,9 @@ class Run {
     v1::AdaGradConfig config = {};
   };
 
-  // Finds an op's weights under a path, sharing the record's buffers.
-  using Binder = absl::FunctionRef<absl::StatusOr<NamedTensors>(const v1::Op&, const Record&,
+  // Finds an op's weights under a path, sharing the record's buffers, and sets the attributes whose
+  // defaults depend on the record.
+  using Binder = absl::FunctionRef<absl::StatusOr<NamedTensors>(v1::Op&, const Record&,
                                                                 std::string_view path)>;
 
   // It holds memory for `origin` too, which the caller gives back once that is gone.

@@ -75,7 +75,7 @@ absl::StatusOr<Run::Intake> Run::TakeNorm(v1::StepRequest::Norm& step, Binder bi
     return absl::InvalidArgumentError("a norm's step needs x, and either diff_y or target");
   }
   Intake intake;
-  ABSL_ASSIGN_OR_RETURN(intake.weights, bind(step.op(), *record_, step.path()));
+  ABSL_ASSIGN_OR_RETURN(intake.weights, bind(*step.mutable_op(), *record_, step.path()));
   for (const RecordTensor* entry : record_->Under(step.path())) {
     const auto found = by_path_.find(entry->path);
     if (found == by_path_.end() || !found->second->tuned) continue;

@@ -83,7 +83,7 @@ node { op { mean_dim { dim: 1 } } inputs { key: "mask_keep" value: "words" } }
 """
 
 
-def test_requests_are_not_padded_where_padding_would_have_no_maximum(one_worker, tmp_path, rng):
+def test_added_padding_that_is_not_finite_spoils_no_answer(one_worker, tmp_path, rng):
     write_model(tmp_path / "words", WORDS_OF_LETTERS)
     server = one_worker("--max-batch-time", "1m")
     requests = [
@@ -99,6 +99,8 @@ def test_requests_are_not_padded_where_padding_would_have_no_maximum(one_worker,
         eventually(lambda: server.metric("kiln_queued_requests") == len(calls))
     for call, inputs in zip(calls, requests, strict=True):
         assert_close(outputs_of(call.result(PATIENCE))["y"], server.infer("words", inputs)["y"])
+    # One run of the two together, and one of each alone.
+    assert server.metric("kiln_batch_size_count", model="words") == 3
 
 
 def test_a_model_that_mixes_its_rows_says_why_it_is_not_batched(serve, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from programs import EXAMPLES, Server, succeeded
+from programs import EXAMPLES, Server, kiln, succeeded
 from protocol import ROOT
 from reference import assert_close, read_safetensors
 
@@ -29,10 +29,6 @@ MODULES = {
     "pair.1": ("rms_norm", "epsilon: 0.01", 21),
     "choice.Norm": ("layer_norm", "", 22),
     "plain": ("group_norm", "num_groups: 2 affine: false", None),
-}
-EPSILON_OUTSIDE = {
-    "v0.13": ("layer_norm", "group_norm", "instance_norm"),
-    "v0.16": ("group_norm", "instance_norm"),
 }
 # Weights of 11 or 8 bits are that much further from those that Burn computed with.
 TOLERANCES = {"half": 2e-3, "mixed": 2e-3, "bf16": 2e-2}
@@ -69,7 +65,8 @@ def test_each_module_gives_what_burn_gave(zoos, record):
     expected = burn_outputs(version)
     tolerance = TOLERANCES.get(record.name.partition(".")[0].removeprefix("zoo_"), 1e-5)
     for module, (op, attributes, position) in MODULES.items():
-        if op in EPSILON_OUTSIDE.get(version, ()):
+        # A call without hosted weights names no record.
+        if position is None and version in ("v0.13", "v0.16"):
             attributes += " epsilon_outside_sqrt: true"
         path = module
         if ".bin" in record.suffixes:
@@ -85,18 +82,28 @@ def test_each_module_gives_what_burn_gave(zoos, record):
     ("version", "module"),
     [("v0.13", "layer_norm"), ("v0.13", "group_norm"), ("v0.16", "instance_norm")],
 )
-def test_an_old_record_under_todays_formula_is_far_off_and_warns(zoos, tmp_path, version, module):
+def test_an_old_record_has_its_own_formula_unless_the_op_says_otherwise(zoos, version, module):
     op, attributes, _ = MODULES[module]
-    expected = burn_outputs(version)
-    np.save(tmp_path / "x.npy", expected["x"])
+    then, now = burn_outputs(version), burn_outputs("v0.22")
+    assert np.abs(then[module] - now[module]).max() > 0.1
     weights = f"{model_name(DATA / version / 'zoo_full.mpk')}:{module}"
-    arguments = ["--weights", weights, f"x={tmp_path / 'x.npy'}", "--out", tmp_path]
-    finished = zoos.kiln("op", f"{op} {{ {attributes} }}", *arguments)
-    succeeded(finished)
-    assert "epsilon_outside_sqrt" in finished.stderr
-    y = np.load(tmp_path / "y.npy")
-    assert_close(y, burn_outputs("v0.22")[module])
-    assert np.abs(y - expected[module]).max() > 0.1
+    # In turn, since the server keeps each module that it has bound.
+    for stated, expected in [("", then), ("epsilon_outside_sqrt: false", now), ("", then)]:
+        y = zoos.execute(f"{op} {{ {attributes} {stated} }}", {"x": then["x"]}, weights)["y"]
+        assert_close(y, expected[module])
+
+
+@pytest.mark.parametrize("name", ["model.mpk", "model.json", "model.bpk", "model.safetensors"])
+def test_a_converted_record_keeps_its_formula_in_a_graph(serve, tmp_path, name):
+    folder, expected = tmp_path / "m/1", burn_outputs("v0.13")
+    folder.mkdir(parents=True)
+    succeeded(kiln("convert", DATA / "v0.13/zoo_full.mpk", folder / name))
+    (folder / "model.pbtxt").write_text(f"""
+        format: 1 record: "{name}" output {{ name: "y" }}
+        input {{ name: "x" dtype: FP32 shape: [-1, -1, 8] }}
+        node {{ weights: "layer_norm" op {{ layer_norm {{}} }} }}""")
+    y = serve("--models", tmp_path).infer("m", {"x": expected["x"]})["y"]
+    assert_close(y, expected["layer_norm"])
 
 
 @pytest.mark.parametrize("version", ["v0.13", "v0.16", "v0.21", "v0.22"])

@@ -203,6 +203,36 @@ def test_attention_with_random_sizes_and_masks(cpu, seed):
     assert_close(y, attention(query, key, value, heads, hidden, min_float, quiet))
 
 
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("hider", ["causal", "mask_pad", "mask_attn"])
+def test_a_value_that_is_not_finite_spoils_only_the_queries_that_see_it(cpu, normal, hider, poison):
+    query, key, value = (normal(1, 150, 6) for _ in range(3))
+    at = np.arange(150)
+    hidden = {
+        "causal": at > at[:, None],
+        "mask_pad": np.tile(at % 7 == 2, (150, 1)),
+        "mask_attn": (at + at[:, None]) % 3 == 0,
+    }[hider]
+    expected = attention(query, key, value, 2, hidden)
+    value[0, 100, 1] = poison
+    expected[0, ~hidden[:, 100], 1] = poison
+    masks = {"mask_pad": {"mask_pad": hidden[:1]}, "mask_attn": {"mask_attn": hidden[None]}}
+    tensors = {"query": query, "key": key, "value": value} | masks.get(hider, {})
+    y = cpu.execute(f"attention {{ n_heads: 2 causal: {hider == 'causal'} }}", tensors)["y"]
+    np.testing.assert_allclose(y, expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("min_float", ["-1e4", "-3.4028235e38", "-inf"])
+def test_a_query_that_sees_no_key_gets_the_mean_or_zeros(cpu, normal, min_float):
+    query, key, value = (normal(1, 3, 4) for _ in range(3))
+    tensors = {"query": query, "key": key, "value": value, "mask_pad": np.ones((1, 3), bool)}
+    mean = np.broadcast_to(value.mean(1, keepdims=True), value.shape)
+    quiet = "quiet_softmax: true"
+    for softmax, share in [("", 1), (quiet, 0), (f"{quiet} quiet_softmax_shifted: true", 3 / 4)]:
+        y = cpu.execute(f"attention {{ n_heads: 2 min_float: {min_float} {softmax} }}", tensors)
+        assert_close(y["y"], mean * share)
+
+
 def test_attention_over_sequences_that_lie_end_to_end(cpu, rng, normal):
     lengths = np.array([5, 0, 70, 1, 20, 0])
     stacked, padding = normal(96, 3 * 16), rng.random(96) < 0.3

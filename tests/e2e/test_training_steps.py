@@ -159,7 +159,6 @@ def test_a_refused_step_changes_nothing_and_leaves_its_number_free(run):
     for op, path, tensors, part in [
         ("quantize {}", "norm", {"x": X, "target": X}, "send the gradients"),
         ("layer_norm { prop_kind: BACKWARD }", "norm", {"x": X, "target": X}, "prop_kind"),
-        ("layer_norm { epsilon_outside_sqrt: true }", "norm", {"x": X, "target": X}, "backward"),
         ("rms_norm {}", "norm", {"x": X, "target": X}, "beta"),
         ("layer_norm {}", "other", {"x": X, "target": X}, '"other"'),
         ("layer_norm {}", "norm", {"x": X}, "diff_y or target"),

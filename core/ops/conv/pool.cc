@@ -3,6 +3,7 @@
 // They are vector loops rather than oneDNN's pooling, which compiles anew for each size, has no
 // adaptive windows, and refuses padding as wide as its window.
 
+#include <limits>
 #include <memory>
 
 #include "absl/status/status_macros.h"
@@ -26,7 +27,8 @@ PoolOptions SlidingPool(Pooling pooling, const Message& pool) {
   WindowOptions window = {.channels_last = pool.channels_last(),
                           .padding = ListOf(pool.padding()),
                           .padding_same = pool.padding_same(),
-                          .ceil_mode = pool.ceil_mode()};
+                          .ceil_mode = pool.ceil_mode(),
+                          .keep_last_window = pool.ceil_mode() && pool.keep_last_window()};
   if constexpr (requires { pool.strides(); }) {
     window.axes = 2;
     window.kernel_size = ListOf(pool.kernel_size());
@@ -75,7 +77,13 @@ PoolOptions PoolOptionsOf(const v1::Op& op) {
 
 class PoolKernel final : public Kernel {
  public:
-  PoolKernel(Pooling pooling, const Slides& slides) : pooling_(pooling), slides_(slides) {}
+  explicit PoolKernel(const PoolOptions& options)
+      : pooling_(options.pooling),
+        slides_(options.window.slides()),
+        // The Burn that kept the last window also divided by its count of cells, even if that was
+        // 0.
+        empty_mean_(options.window.keep_last_window ? std::numeric_limits<float>::quiet_NaN() : 0) {
+  }
 
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
                    Context& context) const override {
@@ -90,7 +98,7 @@ class PoolKernel final : public Kernel {
                         RoundUp(grid.channels, kFrameMultiple) * kWorkPerElement;
     return ShareStretches(
         grid.samples, grid.pixels(), work, context, [&](int64_t sample, Interval pixels) {
-          PoolPixels(pooling_, grid, pixels,
+          PoolPixels(pooling_, empty_mean_, grid, pixels,
                      x.values<float>().data() + sample * grid.sample_elements(),
                      y.mutable_values<float>().data() + sample * grid.pixels() * grid.channels);
         });
@@ -99,6 +107,7 @@ class PoolKernel final : public Kernel {
  private:
   const Pooling pooling_;
   const Slides slides_;
+  const float empty_mean_;
 };
 
 Ports PoolPorts(const v1::Op& /*op*/) { return {{.name = "x"}}; }
@@ -137,7 +146,7 @@ absl::StatusOr<std::unique_ptr<Kernel>> PreparePool(const v1::Op& op,
                                                     const NamedTensors& /*weights*/,
                                                     Context& /*context*/) {
   const PoolOptions options = PoolOptionsOf(op);
-  return Adapted(std::make_unique<PoolKernel>(options.pooling, options.window.slides()),
+  return Adapted(std::make_unique<PoolKernel>(options),
                  {.channels_last = options.window.channels_last});
 }
 

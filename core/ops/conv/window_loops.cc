@@ -106,14 +106,14 @@ Cells CellsOf(Pooling pooling, const WindowAxis& axis, int64_t window) {
   const Interval counted = pooling == Pooling::kMeanWithPadding
                                ? axis.TapsOn(window, {-axis.before, axis.size + axis.after})
                                : taps;
-  return {axis.Position(window, taps.begin), taps.size(), axis.dilation,
-          std::max<int64_t>(counted.size(), 1)};
+  return {axis.Position(window, taps.begin), taps.size(), axis.dilation, counted.size()};
 }
 
 // A long sum is made of sums this short, so that its rounding errors stay small.
 constexpr int64_t kCellsPerSum = 256;
 
-void PoolRun(Pooling pooling, const WindowGrid& grid, Interval pixels, const float* x, float* y) {
+void PoolRun(Pooling pooling, float empty_mean, const WindowGrid& grid, Interval pixels,
+             const float* x, float* y) {
   const Floats d;
   const int64_t channels = grid.channels;
   ForEachPixel(pixels, grid.columns.windows, [&](int64_t pixel, int64_t r, int64_t c) HWY_ATTR {
@@ -137,6 +137,10 @@ void PoolRun(Pooling pooling, const WindowGrid& grid, Interval pixels, const flo
         }
         lanes.Store(hn::IfThenElse(any_nan, hn::NaN(d), largest), to + at);
       });
+      return;
+    }
+    if (rows.divisor == 0 || columns.divisor == 0) {
+      std::fill_n(to, channels, empty_mean);
       return;
     }
     const Vector divisor = hn::Set(d, static_cast<float>(rows.divisor * columns.divisor));
@@ -332,9 +336,9 @@ void CopyRuns(const std::byte* from, int64_t from_pitch, std::byte* to, int64_t 
   }
 }
 
-void PoolPixels(Pooling pooling, const WindowGrid& grid, Interval pixels, const float* x,
-                float* y) {
-  KILN_DISPATCH(PoolRun)(pooling, grid, pixels, x, y);
+void PoolPixels(Pooling pooling, float empty_mean, const WindowGrid& grid, Interval pixels,
+                const float* x, float* y) {
+  KILN_DISPATCH(PoolRun)(pooling, empty_mean, grid, pixels, x, y);
 }
 
 void ConvolveDepthwise(const WindowGrid& grid, Interval pixels, const float* x,

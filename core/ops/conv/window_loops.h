@@ -37,7 +37,9 @@ struct ConvFinish {
 
 enum class Pooling { kMax, kMean, kMeanWithPadding, kAdaptiveMean };
 
-void PoolPixels(Pooling pooling, const WindowGrid& grid, Interval pixels, const float* x, float* y);
+// `empty_mean` is the mean of a window in which no cell counts.
+void PoolPixels(Pooling pooling, float empty_mean, const WindowGrid& grid, Interval pixels,
+                const float* x, float* y);
 
 // `weights` is [row taps, column taps, channels].
 void ConvolveDepthwise(const WindowGrid& grid, Interval pixels, const float* x,

@@ -79,7 +79,7 @@ absl::StatusOr<TensorSpec> WindowOptions::Windows(const TensorSpec& x) const {
     }
     const int64_t last = room / slide.stride;
     const bool starts_past_x = last * slide.stride >= slide.before + size;
-    y.shape[spatial_axis(axis)] = ceil_mode && starts_past_x ? last : last + 1;
+    y.shape[spatial_axis(axis)] = ceil_mode && !keep_last_window && starts_past_x ? last : last + 1;
   }
   return y;
 }

@@ -52,6 +52,8 @@ struct WindowOptions {
   Shape padding;
   bool padding_same = false;
   bool ceil_mode = false;
+  // Only with `ceil_mode`.
+  bool keep_last_window = false;
   std::string_view stride_name = "stride";
 
   // Checks the attributes, and the type and rank of x. The other methods rely on it.

@@ -1,6 +1,7 @@
 #include "core/ops/dense/attention_tile.h"
 
 #include <algorithm>
+#include <bitset>
 #include <cmath>
 #include <limits>
 
@@ -39,8 +40,9 @@ class RunningAttention {
     Transpose(tile.query, tile.pitch, tile.queries, tile.head_size, queries_, kPanel,
               kLog2E / std::sqrt(static_cast<float>(tile.head_size)));
     // The quiet softmax has one more key, whose score and value are 0.
-    std::fill_n(largest_, kPanel, tile.quiet ? 0 : -kLargest);
-    std::fill_n(total_, kPanel, tile.quiet ? 1 : 0);
+    const bool quiet = tile.softmax == Softmax::kQuiet;
+    std::fill_n(largest_, kPanel, quiet ? 0 : -kLargest);
+    std::fill_n(total_, kPanel, quiet ? 1 : 0);
   }
 
   void AddKeys(int64_t begin, int64_t end) {
@@ -58,15 +60,43 @@ class RunningAttention {
     }
   }
 
-  // Whether a hidden key would have any weight, as it does for a query that sees no other.
-  bool HiddenKeysCount() const {
-    return !started_ || *std::min_element(largest_, largest_ + tile_.queries) - hidden_score_ < 127;
+  // Whether a hidden key would have any weight for a query from `first` on, as it does for one that
+  // sees no other. A query with a NaN among its weights gets NaN either way.
+  bool HiddenKeysCount(int64_t first = 0) const {
+    for (int64_t query = first; query < tile_.queries; query += kLanes) {
+      const int64_t left = tile_.queries - query;
+      const Floats lead = hn::Sub(LoadUpTo(largest_ + query, left), All(hidden_score_));
+      const auto close = hn::And(hn::FirstN(kTag, left), hn::Lt(lead, All(127)));
+      if (!hn::AllFalse(kTag, hn::AndNot(hn::IsNaN(LoadUpTo(total_ + query, left)), close))) {
+        return true;
+      }
+    }
+    return false;
   }
 
-  // There must have been a key.
+  // The queries whose weights are finite, but whose sums of values are not.
+  std::bitset<kPanel> SpoiledByValues() const {
+    std::bitset<kPanel> spoiled;
+    for (int64_t column = 0; started_ && column < width_; column += kLanes) {
+      Floats nan_unless_finite = All(0);
+      for (int64_t row = 0, rows = tile_.head_size; row < rows; ++row) {
+        const Floats sum = hn::Load(kTag, sums_ + row * kPanel + column);
+        nan_unless_finite = hn::Or(nan_unless_finite, hn::Mul(sum, All(0)));
+      }
+      if (hn::AllFalse(kTag, hn::IsNaN(nan_unless_finite))) continue;
+      for (int64_t lane = 0; lane < std::min(kLanes, tile_.queries - column); ++lane) {
+        spoiled[column + lane] = std::isnan(hn::ExtractLane(nan_unless_finite, lane)) &&
+                                 !std::isnan(total_[column + lane]);
+      }
+    }
+    return spoiled;
+  }
+
   void Finish() {
+    if (!started_) std::fill_n(sums_, tile_.head_size * kPanel, 0);
+    const Floats extra = All(tile_.softmax == Softmax::kQuietShifted ? 1 : 0);
     for (int64_t column = 0; column < width_; column += kLanes) {
-      ScaleSums(column, hn::Div(All(1), hn::Load(kTag, total_ + column)));
+      ScaleSums(column, hn::Div(All(1), hn::Add(hn::Load(kTag, total_ + column), extra)));
     }
     Transpose(sums_, kPanel, tile_.head_size, tile_.queries, tile_.y, tile_.y_pitch, 1);
   }
@@ -128,14 +158,46 @@ class RunningAttention {
   bool started_ = false;
 };
 
-void AttendTile(const AttentionTile& tile) {
+// For one of the tile's queries. It reads no hidden key that has no weight, since 0 times a value
+// that is not finite is NaN.
+void AttendAlone(AttentionTile tile, int64_t query) {
+  tile.queries = 1;
+  tile.query += query * tile.pitch;
+  tile.y += query * tile.y_pitch;
+  tile.first_query += query;
+  if (tile.mask != nullptr) tile.mask += query * tile.keys;
+  const auto is_hidden = [&](int64_t key) {
+    return (tile.causal && key > tile.first_query) ||
+           (tile.padding != nullptr && tile.padding[key] != 0) ||
+           (tile.mask != nullptr && tile.mask[key] != 0);
+  };
+  RunningAttention attention(tile);
+  for (const bool hidden : {false, true}) {
+    if (hidden && !attention.HiddenKeysCount()) break;
+    for (int64_t begin = 0, end = 0; begin < tile.keys; begin = ++end) {
+      while (end < tile.keys && is_hidden(end) == hidden) ++end;
+      attention.AddKeys(begin, end);
+    }
+  }
+  attention.Finish();
+}
+
+bool AttendTile(const AttentionTile& tile) {
   RunningAttention attention(tile);
   attention.AddKeys(tile.begin, tile.end);
   if (tile.end - tile.begin < tile.keys && attention.HiddenKeysCount()) {
     attention.AddKeys(0, tile.begin);
     attention.AddKeys(tile.end, tile.keys);
   }
+  const int64_t blind = tile.causal ? std::max<int64_t>(tile.begin - tile.first_query, 0) : 0;
+  const bool hidden_keys_count = tile.begin < tile.end && attention.HiddenKeysCount(blind);
+  const bool hides = tile.causal || tile.padding != nullptr || tile.mask != nullptr;
+  const std::bitset<kPanel> spoiled = hides ? attention.SpoiledByValues() : std::bitset<kPanel>();
   attention.Finish();
+  for (int64_t query = 0; spoiled.any() && query < tile.queries; ++query) {
+    if (spoiled[query]) AttendAlone(tile, query);
+  }
+  return hidden_keys_count;
 }
 
 }  // namespace
@@ -147,7 +209,7 @@ namespace kiln::dense {
 
 HWY_EXPORT(AttendTile);
 
-void Attend(const AttentionTile& tile) { KILN_DISPATCH(AttendTile)(tile); }
+bool Attend(const AttentionTile& tile) { return KILN_DISPATCH(AttendTile)(tile); }
 
 }  // namespace kiln::dense
 #endif

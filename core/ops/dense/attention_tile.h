@@ -8,6 +8,12 @@
 
 namespace kiln::dense {
 
+enum class Softmax : uint8_t {
+  kPlain,
+  kQuiet,         // e^x / (1 + sum e^x).
+  kQuietShifted,  // The same, of x - max(x).
+};
+
 // One head's attention for at most kPanel queries of one sequence.
 struct AttentionTile {
   int64_t head_size;
@@ -28,13 +34,16 @@ struct AttentionTile {
   bool causal;
   int64_t first_query;  // Its position in the sequence.
   float min_float;
-  bool quiet;
+  Softmax softmax;
 
   float* scratch;  // Of AttentionScratchRows() * kPanel, on a cache line.
 };
 // So many keys have their scores at once.
 inline constexpr int64_t kKeyBlock = 48;
 constexpr int64_t AttentionScratchRows(int64_t head_size) { return 2 * head_size + kKeyBlock + 2; }
-void Attend(const AttentionTile& tile);
+
+// A hidden key that gets no weight adds nothing, even if its value is not finite. Returns whether a
+// hidden key would get any weight from a query that, but for `mask`, sees some other.
+bool Attend(const AttentionTile& tile);
 
 }  // namespace kiln::dense

@@ -8,7 +8,6 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_format.h"
-#include "core/ops/dense/attention_tile.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
@@ -145,6 +144,7 @@ absl::Status Heads::Run(const Operands& operands, const NamedTensors& inputs,
 
   // Tasks differ in size, so each thread takes the next that is left.
   std::atomic<int64_t> next_task = 0;
+  std::atomic<bool> hidden_keys_count = false;
   const int threads = ThreadsFor(work, context);
   ParallelFor(threads, std::min<int64_t>(threads, tasks), [&](int64_t /*begin*/, int64_t /*end*/) {
     Tensor scratch =
@@ -165,26 +165,32 @@ absl::Status Heads::Run(const Operands& operands, const NamedTensors& inputs,
         hidden.assign(queries * sequence.keys, 0);
         HideWhere(*mask, true, row * sequence.keys, hidden);
       }
-      Attend({.head_size = head_size,
-              .queries = queries,
-              .keys = sequence.keys,
-              .query = operands.query + row * operands.pitch + column,
-              .key = operands.key + sequence.first_key * operands.pitch + column,
-              .value = operands.value + sequence.first_key * operands.pitch + column,
-              .pitch = operands.pitch,
-              .y = operands.y + row * d_model + column,
-              .y_pitch = d_model,
-              .begin = std::min(sequence.begin, end),
-              .end = end,
-              .padding = sequence.padded ? padding.data() + sequence.first_key : nullptr,
-              .mask = mask == nullptr ? nullptr : hidden.data(),
-              .causal = causal_,
-              .first_query = position,
-              .min_float = min_float_,
-              .quiet = quiet_,
-              .scratch = MutableFloats(scratch)});
+      const bool counts =
+          Attend({.head_size = head_size,
+                  .queries = queries,
+                  .keys = sequence.keys,
+                  .query = operands.query + row * operands.pitch + column,
+                  .key = operands.key + sequence.first_key * operands.pitch + column,
+                  .value = operands.value + sequence.first_key * operands.pitch + column,
+                  .pitch = operands.pitch,
+                  .y = operands.y + row * d_model + column,
+                  .y_pitch = d_model,
+                  .begin = std::min(sequence.begin, end),
+                  .end = end,
+                  .padding = sequence.padded ? padding.data() + sequence.first_key : nullptr,
+                  .mask = mask == nullptr ? nullptr : hidden.data(),
+                  .causal = causal_,
+                  .first_query = position,
+                  .min_float = min_float_,
+                  .softmax = softmax_,
+                  .scratch = MutableFloats(scratch)});
+      if (counts) hidden_keys_count = true;
     }
   });
+  // Padding is added or skipped only where it is known to be hidden, and never under mask_attn.
+  if (hidden_keys_count && mask == nullptr && (causal_ || !padding.empty())) {
+    context.padding_counts = true;
+  }
   return context.proceed();
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "core/ops/dense/attention_tile.h"
 #include "core/ops/op.h"
 
 namespace kiln::dense {
@@ -32,7 +33,9 @@ class Heads {
       : count_(options.n_heads()),
         min_float_(options.has_min_float() ? options.min_float() : -1e4F),
         causal_(options.causal()),
-        quiet_(options.quiet_softmax()) {}
+        softmax_(!options.quiet_softmax()          ? Softmax::kPlain
+                 : options.quiet_softmax_shifted() ? Softmax::kQuietShifted
+                                                   : Softmax::kQuiet) {}
 
   // Checks `key` and `value`, which are both there or both not, against `query`, whose rank is
   // right. Gives the number of keys.
@@ -43,14 +46,14 @@ class Heads {
   absl::Status Infer(const NamedSpecs& tensors, const Shape& y, int64_t keys,
                      Outline& outline) const;
 
-  // Takes the masks and `lengths` from `inputs`.
+  // Takes the masks and `lengths` from `inputs`. May set `context.padding_counts`.
   absl::Status Run(const Operands& operands, const NamedTensors& inputs, Context& context) const;
 
  private:
   int64_t count_;
   float min_float_;
   bool causal_;
-  bool quiet_;
+  Softmax softmax_;
 };
 
 }  // namespace kiln::dense

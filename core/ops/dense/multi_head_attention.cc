@@ -171,6 +171,7 @@ void FillMultiHeadDefaults(v1::Op& op) {
   if (!options.has_min_float()) options.set_min_float(-1e4F);
   options.set_causal(options.causal());
   options.set_quiet_softmax(options.quiet_softmax());
+  options.set_quiet_softmax_shifted(options.quiet_softmax() && options.quiet_softmax_shifted());
 }
 
 }  // namespace

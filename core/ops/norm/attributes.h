@@ -26,6 +26,9 @@ struct Attributes {
     if constexpr (requires { op.epsilon_outside_sqrt(); }) {
       norm.epsilon_outside_sqrt = op.epsilon_outside_sqrt();
     }
+    if constexpr (requires { op.variance_from_sqrt(); }) {
+      norm.variance_from_sqrt = op.variance_from_sqrt();
+    }
     return norm;
   }
 
@@ -35,6 +38,12 @@ struct Attributes {
     if (!epsilon_outside_sqrt) return variance + epsilon;
     const double divisor = std::sqrt(variance) + epsilon;
     return divisor * divisor;
+  }
+
+  // The slope of SquaredDivisor(), which scales the gradient through the variance. Where it would
+  // be infinite all the elements are equal, and that gradient is 0.
+  double DivisorSlope(double variance) const {
+    return epsilon_outside_sqrt && variance > 0 ? 1 + epsilon / std::sqrt(variance) : 1;
   }
 
   // x -> (x - mean) / divisor. Equal elements become 0 even if epsilon is 0 too.
@@ -50,6 +59,7 @@ struct Attributes {
   Kind kind = Kind::kInference;
   bool use_global_stats = false;
   bool epsilon_outside_sqrt = false;
+  bool variance_from_sqrt = false;
   bool takes_gamma = false;
   bool takes_beta = false;
   // False if no mean is subtracted, and the variance is the mean of the squares.

@@ -1,6 +1,7 @@
 #include "core/ops/norm/planes.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -71,6 +72,17 @@ struct Planes {
     return moments.statistics();
   }
 
+  // What Burn 0.11 took for the variance. It is NaN if any element is negative.
+  double MeanOfRoots(int64_t set, Source& x) const {
+    double sum = 0;
+    ForEachTile(set, [&](Tile tile) {
+      for (const float value : std::span(x.Read(tile.offset, tile.count()), tile.count())) {
+        sum += std::sqrt(value);
+      }
+    });
+    return sum / (set_samples * set_channels * length);
+  }
+
   const int64_t samples, channels, length;
   const int64_t groups, set_channels, set_samples, sets;
   const int64_t tile_planes;
@@ -81,8 +93,11 @@ void Forward(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
   Sink sink(job.result, kTile, job.context.buffers);
   Affines f(std::min(planes.tile_planes, planes.set_channels));
   for (int64_t set = begin; set < end; ++set) {
-    const Affine h =
-        job.norm.Normalizer(job.Resolve(set, [&] { return planes.Measure(set, source); }));
+    const Affine h = job.norm.Normalizer(job.Resolve(set, [&] {
+      Statistics statistics = planes.Measure(set, source);
+      if (job.norm.variance_from_sqrt) statistics.variance = planes.MeanOfRoots(set, source);
+      return statistics;
+    }));
     planes.ForEachTile(set, [&](Tile tile) {
       for (int64_t i = 0; i < tile.planes; ++i) {
         f.Set(i, h.Then(job.Gamma(tile.channel + i), job.Beta(tile.channel + i)));
@@ -145,8 +160,8 @@ void Backward(const Job& job, const Planes& planes, int64_t begin, int64_t end, 
   Sink sink(job.result, kTile, job.context.buffers);
   const double share = 1.0 / (planes.set_samples * planes.set_channels * planes.length);
   for (int64_t set = begin; set < end; ++set) {
-    const Affine h =
-        job.norm.Normalizer(job.Resolve(set, [&] { return planes.Measure(set, x_source); }));
+    const Statistics statistics = job.Resolve(set, [&] { return planes.Measure(set, x_source); });
+    const Affine h = job.norm.Normalizer(statistics);
     GradientSums means;  // Of dy * gamma, over the set.
     planes.ForEachTile(set, [&](Tile tile) {
       const float* x = x_source.Read(tile.offset, tile.count());
@@ -158,6 +173,7 @@ void Backward(const Job& job, const Planes& planes, int64_t begin, int64_t end, 
         means.Add(plane, job.Gamma(c) * share);
       }
     });
+    means.dy_h *= job.norm.DivisorSlope(statistics.variance);
     planes.ForEachTile(set, [&](Tile tile) {
       const float* x = x_source.Read(tile.offset, tile.count());
       const float* dy = dy_source.Read(tile.offset, tile.count());
@@ -185,7 +201,8 @@ void Normalize(const Job& job, const Planes& planes) {
     ParallelFor(job.threads(), planes.samples * planes.channels,
                 [&](int64_t begin, int64_t end) { ForwardFolded(job, planes, begin, end); });
   } else {
-    const auto forward = planes.SetsInATile() > 1 ? ForwardSmall : Forward;
+    const bool small = planes.SetsInATile() > 1 && !job.norm.variance_from_sqrt;
+    const auto forward = small ? ForwardSmall : Forward;
     ParallelFor(job.threads(), planes.sets,
                 [&](int64_t begin, int64_t end) { forward(job, planes, begin, end); });
   }

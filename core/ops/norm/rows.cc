@@ -92,7 +92,8 @@ class Rows {
       for (int64_t i = 0, at = 0; at < block.count; ++i, at += length_) {
         const GradientSums row = SumRowGradient(h[i], gamma, block.x + at, dy + at,
                                                 diff_gamma.data(), diff_beta.data(), length_);
-        means[i] = {norm.centered ? row.dy * share : 0, row.dy_h * share};
+        means[i] = {norm.centered ? row.dy * share : 0,
+                    row.dy_h * share * norm.DivisorSlope(block.rows[i].variance)};
         ++rows_done;
         if (rows_done % kMostRowsSummed == 0 || rows_done == end_ - begin_) {
           Drain(diff_beta, sums.first);

@@ -143,8 +143,10 @@ absl::Status CheckInput(const Attributes& norm, const TensorSpec& x, int rank) {
   if (!std::isfinite(norm.epsilon) || norm.epsilon < 0) {
     return Invalid("epsilon is ", norm.epsilon, ", but must be finite and not negative");
   }
-  if (norm.epsilon_outside_sqrt && norm.kind != Kind::kInference) {
-    return Invalid("epsilon_outside_sqrt is set, but prop_kind is not FORWARD_INFERENCE");
+  if (norm.variance_from_sqrt && norm.backward()) {
+    return Invalid(
+        "variance_from_sqrt, the default for a record of Burn 0.11, has no backward pass; set it "
+        "to false for the gradients of the true variance");
   }
   if (!IsFloat(x.dtype) || x.dtype == DType::kFp64) {
     return Invalid("x is ", x.dtype, ", but must be FP32, BF16 or FP16");

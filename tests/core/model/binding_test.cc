@@ -133,25 +133,5 @@ TEST(BindingTest, ByPositionTheTensorsMustComeOutEven) {
   }
 }
 
-TEST(BindingTest, OldBurnWarnsUntilTheOpSaysWhichFormulaItMeans) {
-  const auto warns = [](std::string_view op, const std::string& version) {
-    const Record record = Must(MakeRecord({{"gamma", Filled(1)}}, {{"burn_version", version}}));
-    return CheckBurnVersion(ParseOp(op), record).has_value();
-  };
-  EXPECT_TRUE(warns("layer_norm {}", "0.13.2"));
-  EXPECT_TRUE(warns("group_norm {}", "0.16.0"));
-  EXPECT_FALSE(warns("group_norm {}", "0.17.0"));
-  EXPECT_FALSE(warns("layer_norm { epsilon_outside_sqrt: false }", "0.13.2"));
-  EXPECT_FALSE(warns("rms_norm {}", "0.13.2"));
-  EXPECT_TRUE(warns("transformer_encoder {}", "0.13.2"));
-  EXPECT_TRUE(warns("max_pool2d { kernel_size: 2 }", "0.17.0"));
-  EXPECT_FALSE(warns("max_pool2d { kernel_size: 2 strides: 1 }", "0.17.0"));
-  EXPECT_TRUE(warns("conv1d { padding_same: true stride: 2 }", "0.20.1"));
-  EXPECT_FALSE(warns("conv1d { padding_same: true }", "0.20.1"));
-  for (const char* version : {"0.14.0", "1.2.0", "", "0.x"}) {
-    EXPECT_FALSE(warns("layer_norm {}", version)) << version;
-  }
-}
-
 }  // namespace
 }  // namespace kiln::test

@@ -97,9 +97,9 @@ TEST_F(ModelTest, UnreadableManifestDoesNotExposeTheWeights) {
 }
 
 TEST_F(ModelTest, LoadingWarmsItAndKeepsItsWarnings) {
-  const Record old = Must(MakeRecord({{"norm.gamma", Filled(1)}}, {{"burn_version", "0.13.0"}}));
-  folder.Write("model.safetensors", Must(SerializeRecord(old, {})));
-  EXPECT_EQ(Must(Load(kNormManifest)).warnings.at(0).kind, "old_record");
+  const Record spare = Must(MakeRecord({{"norm.gamma", Filled(1)}, {"spare", Filled(1)}}));
+  folder.Write("model.safetensors", Must(SerializeRecord(spare, {})));
+  EXPECT_EQ(Must(Load(kNormManifest)).warnings.at(0).kind, "unused_tensor");
 
   folder.Write("model.safetensors", NormFile(0, 64));
   Must(Load(absl::StrReplaceAll(kNormManifest, {{"[-1, -1]", "[-1, 64]"}})));

@@ -209,6 +209,61 @@ TEST_F(BatchingTest, SequenceThatBeginsWithPaddingIsNeverExtended) {
   EXPECT_EQ(RunAll(), "2101");
 }
 
+// One attention over `qkv`, whose tokens each have a query, a key and a value of one number.
+class PaddingTest : public BatchingTest {
+ protected:
+  void ServeAttention(std::string_view attributes, bool masked = true) {
+    Put("attends/1/model.pbtxt",
+        absl::StrCat(R"(format: 1 output { name: "y" } output { name: "mean" }
+        input { name: "qkv" dtype: FP32 shape: [-1, -1, 3] axes: ["batch", "length", ""] }
+        input { name: "pad" dtype: BOOL shape: [-1, -1] axes: ["batch", "length"] }
+        node { name: "y" op { attention { n_heads: 1 )",
+                     attributes, R"( } } inputs { key: "query" value: "qkv" })",
+                     masked ? R"(inputs { key: "mask_pad" value: "pad" })" : "", R"( }
+        node { name: "mean" op { mean_dim { dim: 1 } } inputs { key: "mask_pad" value: "pad" } })"));
+    Serve();
+  }
+
+  // Every score is -size * size.
+  void AddTokens(int64_t length, double size) {
+    std::vector<double> qkv;
+    for (int64_t i = 0; i < length; ++i) qkv.insert(qkv.end(), {size, -size, size});
+    const std::vector<double> pad(length);
+    Add({.model = "attends",
+         .inputs = {Sent("qkv", MakeTensor(DType::kFp32, {1, length, 3}, qkv)),
+                    Sent("pad", MakeTensor(DType::kBool, {1, length}, pad))}});
+  }
+
+  std::string RunLowScores() {
+    for (const int length : {3, 2, 3, 2}) AddTokens(length, 101);
+    std::string sizes = RunAll();
+    EXPECT_TRUE(IsClose(jobs[1].response.outputs.at("y"), std::vector{101.0, 101.0}, 1e-6));
+    return sizes;
+  }
+};
+
+TEST_F(PaddingTest, PaddingThatWouldHaveWeightIsNotAdded) {
+  ServeAttention("");
+  EXPECT_EQ(RunLowScores(), "2200");
+}
+
+TEST_F(PaddingTest, NorIsItAddedBehindACausalMask) {
+  ServeAttention("causal: true", /*masked=*/false);
+  EXPECT_EQ(RunLowScores(), "2200");
+}
+
+TEST_F(PaddingTest, LowScoresArePaddedIfHiddenKeysScoreLowerStill) {
+  ServeAttention("min_float: -inf");
+  EXPECT_EQ(RunLowScores(), "4000");
+}
+
+TEST_F(PaddingTest, ShiftedQuietSoftmaxGivesPaddingNoWeight) {
+  ServeAttention("quiet_softmax: true quiet_softmax_shifted: true");
+  for (const int length : {3, 2}) AddTokens(length, 101);
+  EXPECT_EQ(RunAll(), "11");
+  EXPECT_TRUE(IsClose(jobs[1].response.outputs.at("mean"), std::vector{101.0 * 2 / 3}, 1e-6));
+}
+
 TEST_F(BatchingTest, BadRequestFailsAlone) {
   Serve();
   for (const double id : {1, 2, 3, 4, 5, 77, 7, 8}) Add(Sentences(1, {1, id}));

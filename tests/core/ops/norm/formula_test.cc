@@ -47,7 +47,7 @@ class Calls {
         absl::StrCat("prop_kind: ", kind, " use_global_stats: ", global ? "true" : "false",
                      Pick({"", " epsilon: 1e-12", " epsilon: 0.25"}),
                      affine ? "" : " affine: false", affine == 1 && !rms ? " bias: false" : "");
-    if (kind == "FORWARD_INFERENCE" && !rms && !batch && OneIn(3)) {
+    if (!rms && !batch && OneIn(3)) {
       attributes += " epsilon_outside_sqrt: true";
     }
     const Shape shape = DrawShape(attributes);

@@ -115,7 +115,10 @@ Expected ReferenceNorm(std::string_view op, const NamedTensors& tensors) {
   Values diff_gamma(norm.channels);
   Values diff_beta(norm.channels);
   for (size_t i = 0; i < x.size(); ++i) {
-    const double via_statistics = via_mean[norm.Set(i)] + h[i] * via_variance[norm.Set(i)];
+    // The divisor's derivative by x[i] is (x[i] - mean) / root, over the size of the set.
+    const double root = norm.outside ? std::sqrt(variance[norm.Set(i)]) : divisor(i);
+    const double via_statistics =
+        via_mean[norm.Set(i)] + (x[i] - mean[norm.Set(i)]) / root * via_variance[norm.Set(i)];
     dx[i] = (dh(i) - (norm.global ? 0 : via_statistics)) / divisor(i);
     diff_gamma[norm.Channel(i)] += dy[i] * h[i];
     diff_beta[norm.Channel(i)] += dy[i];
