@@ -11,6 +11,7 @@
 #include "core/model/binding.h"
 #include "core/ops/table.h"
 #include "core/record/formats/burn_types.h"
+#include "kiln/v1/manifest.pb.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln {
@@ -53,6 +54,13 @@ BurnRelease ReleaseOf(const Record& record) {
 template <typename Norm>
 void AdoptDivisor(bool old, Norm& norm) {
   if (old && !norm.has_epsilon_outside_sqrt()) norm.set_epsilon_outside_sqrt(true);
+}
+
+template <typename Stated, typename Norm>
+void CopyDivisor(const Stated& stated, Norm& norm) {
+  if (stated.has_epsilon_outside_sqrt() && !norm.has_epsilon_outside_sqrt()) {
+    norm.set_epsilon_outside_sqrt(stated.epsilon_outside_sqrt());
+  }
 }
 
 template <typename Attention>
@@ -149,6 +157,24 @@ void AdoptBurnFormula(const Record& record, v1::Op& op) {
       return AdoptWindows(release, *op.mutable_avg_pool2d());
     default:
       return;
+  }
+}
+
+void AdoptStatedFormula(const v1::Manifest& manifest, std::string_view path, v1::Op& op) {
+  for (const v1::Manifest::Node& node : manifest.node()) {
+    const v1::Op& stated = node.op();
+    if (op.has_layer_norm() && (node.weights() == "." || path.starts_with(node.weights() + "."))) {
+      CopyDivisor(stated.transformer_encoder(), *op.mutable_layer_norm());
+    }
+    if (node.weights() != path) continue;
+    if (op.has_layer_norm()) CopyDivisor(stated.layer_norm(), *op.mutable_layer_norm());
+    if (op.has_instance_norm()) CopyDivisor(stated.instance_norm(), *op.mutable_instance_norm());
+    if (!op.has_group_norm()) continue;
+    v1::GroupNorm& norm = *op.mutable_group_norm();
+    CopyDivisor(stated.group_norm(), norm);
+    if (stated.group_norm().has_variance_from_sqrt() && !norm.has_variance_from_sqrt()) {
+      norm.set_variance_from_sqrt(stated.group_norm().variance_from_sqrt());
+    }
   }
 }
 

@@ -11,9 +11,17 @@
 
 namespace kiln {
 
+namespace v1 {
+class Manifest;
+}
+
 // Makes `op` compute the formula of the Burn that saved `record`, by setting the attributes that
 // choose one. Those that are set stay as they are, so call it before `fill_defaults`.
 void AdoptBurnFormula(const Record& record, v1::Op& op);
+
+// Makes a norm that is bound to `path` compute the formula that `manifest` states for those
+// weights, unless it states its own. Call it before AdoptBurnFormula().
+void AdoptStatedFormula(const v1::Manifest& manifest, std::string_view path, v1::Op& op);
 
 // Says what to write out, if `op` meant something else to the Burn that saved `record`, and only
 // its author can know which is meant. `path` is that of its weights, if it has any.

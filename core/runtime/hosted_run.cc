@@ -53,7 +53,9 @@ absl::StatusOr<Precision> PrecisionOf(const v1::PublishRequest& request) {
 }
 
 // To a caller, NOT_FOUND would mean that there is no such run.
-absl::StatusOr<NamedTensors> BindWeights(v1::Op& op, const Record& record, std::string_view path) {
+absl::StatusOr<NamedTensors> BindWeights(const v1::Manifest& manifest, v1::Op& op,
+                                         const Record& record, std::string_view path) {
+  AdoptStatedFormula(manifest, path, op);
   AdoptBurnFormula(record, op);
   absl::StatusOr<NamedTensors> weights = FindWeights(op, record, path);
   if (!absl::IsNotFound(weights.status())) return weights;
@@ -156,6 +158,7 @@ absl::StatusOr<std::unique_ptr<HostedRun>> HostedRun::Start(Loader& loader, Repo
   ABSL_RETURN_IF_ERROR(hosted->Hold(hosted->run_->bytes()));
 
   hosted->lineage_ = std::move(base->lineage);
+  ABSL_ASSIGN_OR_RETURN(hosted->manifest_, ParseManifest(hosted->lineage_.manifest));
   hosted->base_step_ = hosted->run_->step();
   if (hosted->base_version_ == hosted->newest_) {
     hosted->newest_files_ = std::move(base->files);
@@ -169,7 +172,10 @@ absl::StatusOr<std::unique_ptr<HostedRun>> HostedRun::Start(Loader& loader, Repo
 
 absl::StatusOr<v1::StepResponse> HostedRun::Step(v1::StepRequest& request, train::Budget budget) {
   budget.hold = [this](size_t bytes) { return Hold(bytes); };
-  absl::StatusOr<v1::StepResponse> response = run_->Step(request, BindWeights, budget);
+  const auto bind = [this](v1::Op& op, const Record& record, std::string_view path) {
+    return BindWeights(manifest_, op, record, path);
+  };
+  absl::StatusOr<v1::StepResponse> response = run_->Step(request, bind, budget);
   Hold(run_->bytes()).IgnoreError();  // It is no more than the step held.
   return response;
 }

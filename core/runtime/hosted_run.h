@@ -14,6 +14,7 @@
 #include "core/runtime/checkpoint_files.h"
 #include "core/runtime/loader.h"
 #include "core/train/run.h"
+#include "kiln/v1/manifest.pb.h"
 
 namespace kiln {
 
@@ -61,6 +62,8 @@ class HostedRun {
 
   std::unique_ptr<train::Run> run_;
   Lineage lineage_;
+  // The lineage's, which says with what formulas the weights will be served.
+  v1::Manifest manifest_;
   int64_t base_version_ = 0;
   int64_t base_step_ = 0;
   // Whether the base holds all that the run had at `base_step_`.

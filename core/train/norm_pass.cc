@@ -69,7 +69,7 @@ absl::StatusOr<NormPass> NormPass::Create(const v1::StepRequest::Norm& step, Nam
   if (step.op().group_norm().variance_from_sqrt()) {
     return absl::InvalidArgumentError(
         "group_norm: variance_from_sqrt, the default for a record of Burn 0.11, has no backward "
-        "pass; send the gradients, or set it to false both here and wherever the norm is served");
+        "pass; send the gradients, or set it to false in the manifest and in the calls");
   }
   NormPass pass;
   pass.weights_ = std::move(weights);

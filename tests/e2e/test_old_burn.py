@@ -6,8 +6,9 @@ import struct
 
 import numpy as np
 import pytest
-from protocol import execute_request, refused, to_array
-from reference import assert_close, write_safetensors
+from programs import kiln, succeeded
+from protocol import ROOT, execute_request, refused, to_array
+from reference import SHIFT_MANIFEST, assert_close, layer_norm, read_safetensors, write_safetensors
 from tuning import Run
 
 
@@ -151,3 +152,27 @@ def test_a_step_refuses_the_group_norm_of_0_11(operate, repository):
     with refused("INVALID_ARGUMENT", "variance_from_sqrt", "send the gradients"):
         run.norm("group_norm { num_groups: 1 }", "norm", tensors)
     assert run.norm("group_norm { num_groups: 1 variance_from_sqrt: false }", "norm", tensors).step
+
+
+def test_a_step_takes_the_formula_that_the_manifest_states(operate, repository, rng):
+    write_record(repository / "m/1", "0.13.2", {"norm.gamma": np.ones(4, np.float32)})
+    stated = SHIFT_MANIFEST.replace("layer_norm {}", "layer_norm { epsilon_outside_sqrt: false }")
+    (repository / "m/1/model.pbtxt").write_text(stated)
+    x = rng.standard_normal((3, 4), np.float32) * 1e-3
+    response = Run(operate(), "m").norm("layer_norm {}", "norm", {"x": x, "target": 0 * x})
+    assert response.loss == pytest.approx(np.mean(layer_norm(x) ** 2), rel=1e-5)
+
+
+def test_a_build_of_0_13_that_says_0_15_has_its_formula_once_converted_too(serve, tmp_path):
+    data = ROOT / "tests/data/burn/v0.13"
+    record = json.loads((data / "zoo_full.json").read_text())
+    record["metadata"]["version"] = "0.15.0"
+    original, converted = tmp_path / "a/1/model.json", tmp_path / "b/1/model.bpk"
+    for file in (original, converted):
+        file.parent.mkdir(parents=True)
+    original.write_text(json.dumps(record))
+    succeeded(kiln("convert", original, converted))
+    server, expected = serve("--models", tmp_path), read_safetensors(data / "outputs.safetensors")
+    for model in "ab":
+        y = server.execute("layer_norm {}", {"x": expected["x"]}, f"{model}:layer_norm")["y"]
+        assert_close(y, expected["layer_norm"])

@@ -67,7 +67,11 @@ class Flattener {
     if (HasTree(record_) || record_.positional()) {
       flat_.metadata["producer"] = "kiln";
       if (const std::string version = record_.burn_version(); !version.empty()) {
-        flat_.metadata["burn_version"] = version;
+        // A build whose number is ahead of its code is known only by its lists, which this file
+        // lacks.
+        const int minor = BurnMinorVersion(record_.metadata());
+        const bool mislabelled = record_.encoding().element_lists && (minor == 14 || minor == 15);
+        flat_.metadata["burn_version"] = mislabelled ? "0.13.2" : version;
       }
       return;
     }
