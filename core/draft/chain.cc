@@ -11,7 +11,6 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "core/draft/example_roles.h"
@@ -20,6 +19,7 @@
 #include "core/draft/layers.h"
 #include "core/draft/linear_layouts.h"
 #include "core/draft/order.h"
+#include "core/record/formats/burn_types.h"
 
 namespace kiln {
 namespace {
@@ -330,17 +330,6 @@ class Chain {
   int swiglus_ = 0;
 };
 
-Origin OriginOf(const Record& record, const Config& config) {
-  Origin origin = {.positional = record.positional(), .config = config};
-  const std::string version = record.burn_version();
-  const std::vector<std::string_view> numbers = absl::StrSplit(version, '.');
-  if (int minor = 0;
-      numbers.size() > 1 && numbers[0] == "0" && absl::SimpleAtoi(numbers[1], &minor)) {
-    origin.minor = minor;
-  }
-  return origin;
-}
-
 void WriteLeftOut(const std::vector<Layer>& unplaced, const std::vector<Layer>& unknown,
                   const Origin& origin, ManifestWriter& writer) {
   if (!unplaced.empty() || !unknown.empty()) writer.Section("");
@@ -373,7 +362,8 @@ absl::StatusOr<std::string> WriteChain(const Record& record, const Config& confi
         unknown.empty() ? "no float tensor" : unknown.front().name, " (see kiln inspect)"));
   }
   const size_t count = layers.size() + unknown.size();
-  Origin origin = OriginOf(record, config);
+  Origin origin = {
+      .minor = BurnMinorVersion(record), .positional = record.positional(), .config = config};
   const bool alphabetical = record.format() == RecordFormat::kSafetensors;
   const std::string version = record.burn_version();
   std::string summary =

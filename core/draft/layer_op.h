@@ -13,8 +13,8 @@ namespace kiln {
 
 // What is known of the record as a whole.
 struct Origin {
-  // N of Burn 0.N. A record that does not say is from 0.22 or later, or from elsewhere.
-  int minor = 22;
+  // As BurnMinorVersion() gives it.
+  int minor = 0;
   // Whether tensors are found by position, so that an op must say which it lacks.
   bool positional = false;
   // Whether the manifest says `layout: PYTORCH`.

@@ -16,7 +16,7 @@ enum class Family : uint8_t {
   kArithmetic,
   kLastAxis,     // linear, layer_norm and rms_norm.
   kAlongDim,     // softmax, log_softmax and l2_normalize.
-  kReduction,    // max_dim and mean_dim.
+  kReduction,    // max_dim, mean_dim and first_dim.
   kWindow,       // Convolutions and pools.
   kSampleNorm,   // group_norm and instance_norm.
   kBatchNorm,    // With its running statistics.

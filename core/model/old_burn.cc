@@ -38,10 +38,7 @@ constexpr BurnRelease kLastWindowDropped = {22};
 
 BurnRelease ReleaseOf(const Record& record) {
   const std::string version = record.burn_version();
-  BurnRelease release = {BurnMinorVersion({{"version", version}})};
-  // Builds from Burn's main branch said 0.14 and 0.15 for months while they were 0.13 in all but
-  // name. Tensors stopped being lists of numbers before LayerNorm changed.
-  if (record.encoding().element_lists && release.minor <= 15) return {std::min(release.minor, 13)};
+  BurnRelease release = {BurnMinorVersion(record)};
   constexpr std::string_view kPre = "-pre.";
   const size_t suffix = version.find(kPre);
   if (int pre = 0;
@@ -87,6 +84,10 @@ struct StatedWindows {
   Shape stride = {};
 };
 
+bool HasEvenKernel(const StatedWindows& windows) {
+  return std::ranges::any_of(windows.kernel_size, [](int64_t size) { return size % 2 == 0; });
+}
+
 template <typename Pool>
 StatedWindows WindowsOfPool(const Pool& pool) {
   StatedWindows windows = {.pool = true, .same = pool.padding_same()};
@@ -98,6 +99,27 @@ StatedWindows WindowsOfPool(const Pool& pool) {
     if (pool.has_stride()) windows.stride = {pool.stride()};
   }
   return windows;
+}
+
+// Burn 0.21 padded the input itself where the two ends differed, and the pool then took those zeros
+// for data.
+template <typename Pool>
+void AdoptAverage(BurnRelease release, Pool& pool) {
+  AdoptWindows(release, pool);
+  const StatedWindows windows = WindowsOfPool(pool);
+  const auto& padding = pool.padding();
+  constexpr int kEnds = requires { pool.strides(); } ? 4 : 2;
+  const bool written =
+      padding.size() == kEnds &&
+      !std::equal(padding.begin(), padding.begin() + kEnds / 2, padding.begin() + kEnds / 2);
+  const bool implied = windows.same && !windows.stride.empty() &&
+                       std::ranges::max(windows.stride) == 1 && HasEvenKernel(windows);
+  if (release.minor == 21 && (written || implied)) pool.set_count_include_pad(true);
+}
+
+template <typename Pool>
+bool LeavesPaddingOut(const Pool& pool) {
+  return pool.has_count_include_pad() && !pool.count_include_pad();
 }
 
 StatedWindows WindowsOf(const Record& record, const v1::Op& op, std::string_view path) {
@@ -152,9 +174,9 @@ void AdoptBurnFormula(const Record& record, v1::Op& op) {
     case v1::Op::kMaxPool2D:
       return AdoptWindows(release, *op.mutable_max_pool2d());
     case v1::Op::kAvgPool1D:
-      return AdoptWindows(release, *op.mutable_avg_pool1d());
+      return AdoptAverage(release, *op.mutable_avg_pool1d());
     case v1::Op::kAvgPool2D:
-      return AdoptWindows(release, *op.mutable_avg_pool2d());
+      return AdoptAverage(release, *op.mutable_avg_pool2d());
     default:
       return;
   }
@@ -181,7 +203,7 @@ void AdoptStatedFormula(const v1::Manifest& manifest, std::string_view path, v1:
 std::optional<Warning> FindChangedDefault(const Record& record, const v1::Op& op,
                                           std::string_view path) {
   const BurnRelease release = ReleaseOf(record);
-  if (release >= kStridedSame) return std::nullopt;
+  if (release.minor > kStridedSame.minor) return std::nullopt;
   const auto changed = [&](BurnRelease change, const auto&... before) {
     return Warning{"old_record",
                    absl::StrCat(OpName(op), ": the record is from Burn 0.", release.minor,
@@ -197,14 +219,21 @@ std::optional<Warning> FindChangedDefault(const Record& record, const v1::Op& op
                    op.has_max_pool1d() || op.has_avg_pool1d() ? "stride" : "strides", "` out");
   }
   if (!windows.same) return std::nullopt;
+  if (release >= kStridedSame) {
+    if (!strided || !(LeavesPaddingOut(op.avg_pool1d()) || LeavesPaddingOut(op.avg_pool2d()))) {
+      return std::nullopt;
+    }
+    return changed(kLastWindowDropped,
+                   "counted `Same` padding whenever a size made its two ends differ; in place of "
+                   "padding_same write `padding`");
+  }
   if (strided) {
     return changed(kStridedSame,
                    "padded `Same` so as to keep a size L in spite of a stride; in place of "
                    "padding_same write `padding`, which was ceil((stride * (L - 1) - L + "
                    "kernel_size) / 2)");
   }
-  if (release < kNoEvenSame &&
-      std::ranges::any_of(windows.kernel_size, [](int64_t size) { return size % 2 == 0; })) {
+  if (release < kNoEvenSame && HasEvenKernel(windows)) {
     return changed(kNoEvenSame,
                    "padded `Same` equally at both ends, even for an even kernel; in place of "
                    "padding_same write `padding`, which was floor(kernel_size / 2)");

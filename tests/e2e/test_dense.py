@@ -230,7 +230,7 @@ def test_a_query_that_sees_no_key_gets_the_mean_or_zeros(cpu, normal, min_float)
     quiet = "quiet_softmax: true"
     for softmax, share in [("", 1), (quiet, 0), (f"{quiet} quiet_softmax_shifted: true", 3 / 4)]:
         y = cpu.execute(f"attention {{ n_heads: 2 min_float: {min_float} {softmax} }}", tensors)
-        assert_close(y["y"], mean * share)
+        assert_close(y["y"], mean * (0 if min_float == "-inf" else share))
 
 
 def test_attention_over_sequences_that_lie_end_to_end(cpu, rng, normal):

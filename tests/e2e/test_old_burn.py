@@ -6,7 +6,8 @@ import struct
 
 import numpy as np
 import pytest
-from programs import kiln, succeeded
+from operating import files_of
+from programs import BIN, kiln, run, succeeded
 from protocol import ROOT, execute_request, refused, to_array
 from reference import SHIFT_MANIFEST, assert_close, layer_norm, read_safetensors, write_safetensors
 from tuning import Run
@@ -114,6 +115,29 @@ def test_a_pool_of_0_21_keeps_a_window_past_the_end(graph, op, dropped, last):
     x, node = np.float32([[[1, 2, 3, 4, 5]]]), f"op {{ {op} ceil_mode: true }} }}"
     np.testing.assert_array_equal(graph("0.21.0", node, x), [[[*dropped, last]]])
     np.testing.assert_array_equal(graph("0.22.1", node, x), [[dropped]])
+
+
+@pytest.mark.parametrize("padding", ["padding: [0, 1]", "padding_same: true"])
+def test_a_mean_of_0_21_counts_padding_whose_ends_differ(graph, padding):
+    node = f"op {{ avg_pool1d {{ kernel_size: 2 stride: 1 {padding} count_include_pad: false }} }}"
+    x = np.float32([[[2, 4, 6]]])
+    assert graph("0.21.0", node, x).tolist() == [[[3, 5, 3]]]
+    assert graph("0.22.1", node, x).tolist() == [[[3, 5, 6]]]
+
+
+@pytest.mark.parametrize(
+    ("version", "op", "why"),
+    [
+        ("0.17.1", "max_pool1d { kernel_size: 2 }", "write `stride` out"),
+        ("0.20.1", "max_pool1d { kernel_size: 3 stride: 2 padding_same: true }", "write `padding`"),
+        ("0.21.0", "avg_pool1d { kernel_size: 3 padding_same: true count_include_pad: 0 }", "ends"),
+    ],
+)
+def test_an_upload_and_a_check_refuse_a_changed_default(operate, tmp_path, graph, version, op, why):
+    assert graph(version, f"op {{ {op} }}", np.ones((1, 1, 4), np.float32)).shape == (1, 1, 2)
+    with refused("INVALID_ARGUMENT", why):
+        operate().upload("m", files_of(tmp_path / "m/1"))
+    assert why in run(BIN / "kiln-server", "--check", "--models", tmp_path / "m").stderr
 
 
 def test_a_call_is_warned_of_a_changed_default(serve, tmp_path):

@@ -10,12 +10,12 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/records/listing.h"
 #include "core/draft/guess.h"
 #include "core/record/builder.h"
+#include "core/record/formats/burn_types.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -191,10 +191,7 @@ std::vector<std::string> ChangesSince(const Record& record) {
       {"GroupNorm", 17, "moved GroupNorm's epsilon under the square root, so outputs differ"},
       {"InstanceNorm", 17, "moved InstanceNorm's epsilon under the square root, so outputs differ"},
   };
-  const std::vector<std::string> numbers = absl::StrSplit(record.burn_version(), '.');
-  int minor = 0;
-  if (numbers.size() < 2 || numbers[0] != "0" || !absl::SimpleAtoi(numbers[1], &minor)) return {};
-
+  const int minor = BurnMinorVersion(record);
   const std::vector<ListingEntry> listing = MakeListing(record);
   std::vector<std::string> changes;
   for (const auto& [kind, since, change] : kChanges) {

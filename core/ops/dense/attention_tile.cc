@@ -96,7 +96,13 @@ class RunningAttention {
     if (!started_) std::fill_n(sums_, tile_.head_size * kPanel, 0);
     const Floats extra = All(tile_.softmax == Softmax::kQuietShifted ? 1 : 0);
     for (int64_t column = 0; column < width_; column += kLanes) {
-      ScaleSums(column, hn::Div(All(1), hn::Add(hn::Load(kTag, total_ + column), extra)));
+      Floats scale = hn::Div(All(1), hn::Add(hn::Load(kTag, total_ + column), extra));
+      if (std::isinf(tile_.min_float)) {  // A query that sees no key gives 0, as in PyTorch.
+        const auto blind = hn::Eq(hn::Load(kTag, largest_ + column), All(hidden_score_));
+        const auto spoiled = hn::IsNaN(scale);
+        scale = hn::IfThenZeroElse(hn::AndNot(spoiled, blind), scale);
+      }
+      ScaleSums(column, scale);
     }
     Transpose(sums_, kPanel, tile_.head_size, tile_.queries, tile_.y, tile_.y_pitch, 1);
   }
@@ -173,7 +179,7 @@ void AttendAlone(AttentionTile tile, int64_t query) {
   };
   RunningAttention attention(tile);
   for (const bool hidden : {false, true}) {
-    if (hidden && !attention.HiddenKeysCount()) break;
+    if (hidden && (std::isinf(tile.min_float) || !attention.HiddenKeysCount())) break;
     for (int64_t begin = 0, end = 0; begin < tile.keys; begin = ++end) {
       while (end < tile.keys && is_hidden(end) == hidden) ++end;
       attention.AddKeys(begin, end);

@@ -121,6 +121,13 @@ std::optional<DType> FindElementType(const RecordMetadata& metadata, std::string
 
 std::string_view RustName(DType dtype) { return SpellingOf({dtype}).rust; }
 
+int BurnMinorVersion(const Record& record) {
+  const int minor = BurnMinorVersion(RecordMetadata{{"version", record.burn_version()}});
+  // Builds from Burn's main branch said 0.14 and 0.15 for months while they were 0.13 in all but
+  // name. Tensors stopped being lists of numbers before LayerNorm changed.
+  return record.encoding().element_lists && minor <= 15 ? std::min(minor, 13) : minor;
+}
+
 int BurnMinorVersion(const RecordMetadata& metadata) {
   const auto entry = std::ranges::find(metadata, "version", &RecordMetadata::value_type::first);
   std::string_view version = entry == metadata.end() ? std::string_view() : entry->second;

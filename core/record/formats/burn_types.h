@@ -54,6 +54,8 @@ inline bool HasTree(const Record& record) {
 
 // The N of the version "0.N.x"; a large number for anything later or unreadable.
 int BurnMinorVersion(const RecordMetadata& metadata);
+// Likewise of the Burn that saved the record, or that saved the one that it was converted from.
+int BurnMinorVersion(const Record& record);
 
 // Whether Burn could have generated `id`: a UUID up to 0.13, then 10 digits of base 32, then 13.
 bool IsGeneratedId(std::string_view id);
