@@ -11,7 +11,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "client/cli/records/listing.h"
 #include "core/draft/guess.h"
 #include "core/record/builder.h"
