@@ -27,15 +27,63 @@ function(kiln_unite target)
   endforeach()
 endfunction()
 
-# A static library of every source under the current folder but main.cc. The arguments after its
-# name go to target_link_libraries.
+# Has the build fail if one of `files` includes a folder of Kiln's that `target` does not link, or
+# includes gRPC or oneDNN without linking it itself. `libraries` are those that it links, and must
+# have been defined already, which is what keeps the folders in order.
+function(kiln_check_includes target files libraries)
+  cmake_path(RELATIVE_PATH CMAKE_CURRENT_SOURCE_DIR BASE_DIRECTORY ${PROJECT_SOURCE_DIR}
+    OUTPUT_VARIABLE allowed)
+  foreach(library ${libraries})
+    if(library MATCHES "^kiln_")
+      get_target_property(folders ${library} KILN_FOLDERS)
+      if(folders)
+        list(APPEND allowed ${folders})
+      endif()
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES allowed)
+  set_target_properties(${target} PROPERTIES KILN_FOLDERS "${allowed}")
+  if(libraries MATCHES "gRPC::")
+    list(APPEND allowed grpc grpcpp)
+  endif()
+  if(libraries MATCHES "DNNL::")
+    list(APPEND allowed oneapi)
+  endif()
+  set(script ${PROJECT_SOURCE_DIR}/cmake/check_includes.cmake)
+  add_custom_command(OUTPUT includes_checked
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" "-DALLOWED=${allowed}" -P ${script}
+    COMMAND ${CMAKE_COMMAND} -E touch includes_checked
+    DEPENDS ${files} ${script} COMMENT "Checking the includes of ${target}" VERBATIM)
+  target_sources(${target} PRIVATE includes_checked)
+endfunction()
+
+# A static library of the current folder: every source under it, but for main.cc and the folders
+# that have a CMakeLists.txt of their own. The arguments after its name go to target_link_libraries.
 function(kiln_library name)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-  list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS *.cc *.h)
+  file(GLOB others */CMakeLists.txt)
+  foreach(other ${others})
+    cmake_path(GET other PARENT_PATH folder)
+    file(GLOB_RECURSE theirs ${folder}/*)
+    list(REMOVE_ITEM files ${theirs})
+  endforeach()
+  set(sources ${files})
+  list(FILTER sources EXCLUDE REGEX "/main\\.cc$|\\.h$")
   add_library(${name} STATIC ${sources})
   kiln_configure(${name})
   kiln_unite(${name})
   target_link_libraries(${name} ${ARGN})
+  kiln_check_includes(${name} "${files}" "${ARGN}")
+endfunction()
+
+# Like kiln_library, for a folder whose files register themselves. Nothing refers to such a file, so
+# whatever links the library must keep all of it.
+function(kiln_registry_library name)
+  kiln_library(${name}_archive ${ARGN})
+  add_library(${name} INTERFACE)
+  target_link_libraries(${name} INTERFACE $<LINK_LIBRARY:WHOLE_ARCHIVE,${name}_archive>)
+  get_target_property(folders ${name}_archive KILN_FOLDERS)
+  set_target_properties(${name} PROPERTIES KILN_FOLDERS "${folders}")
 endfunction()
 
 # Adds every folder that matches `pattern` and has a CMakeLists.txt.

@@ -10,7 +10,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/model/attributes.h"
-#include "core/model/nearest.h"
 #include "core/ops/table.h"
 #include "core/ops/transformer_encoder.h"
 #include "core/tensor/suggest.h"

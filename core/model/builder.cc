@@ -14,6 +14,7 @@
 #include "core/model/expansion.h"
 #include "core/model/old_burn.h"
 #include "core/model/order.h"
+#include "core/model/plan.h"
 #include "core/model/scope.h"
 #include "core/model/signature.h"
 #include "core/model/sizes.h"

@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/model/batching.h"
+#include "core/model/builder.h"
 #include "core/model/manifest.h"
 #include "core/model/plan.h"
 #include "core/record/record.h"
@@ -19,18 +20,6 @@ namespace kiln {
 namespace v1 {
 class DescribeResponse;
 }
-
-// What loading a model may use.
-struct LoadOptions {
-  OpLimits op_limits;
-  // Its `bytes` bound the whole model: the record, and the weights packed from it.
-  RecordLimits record_limits;
-  // Whether the planner's passes rewrite the graph.
-  bool passes = true;
-  // Whether to refuse a manifest that can be read in two ways. Otherwise that is a warning, so that
-  // a stored version goes on loading.
-  bool strict = false;
-};
 
 // Thread-safe. It keeps no part of the record.
 class Graph {
@@ -58,13 +47,8 @@ class Graph {
   absl::StatusOr<Plan> MakePlan(const NamedSpecs& inputs, std::span<const std::string> wanted,
                                 const OpLimits& limits) const;
 
-  // Runs on zeros, so that the first requests find their kernels compiled. It fails only if the
-  // graph cannot run at all.
-  absl::Status Warm(const OpLimits& limits, Context& context) const;
-
-  // Likewise on these inputs, which may be misaligned. Returns the outputs.
-  absl::StatusOr<NamedTensors> WarmOn(const NamedTensors& inputs, const LoadOptions& options,
-                                      Context& context) const;
+  // The runs so far no longer count, and their times stand only until the next.
+  void RestartProfile() const;
 
   // Fills in `steps` and `timed_runs`.
   void DescribeSteps(v1::DescribeResponse& response) const;

@@ -14,7 +14,6 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/model/files.h"
-#include "core/model/manifest.h"
 #include "core/model/pin.h"
 #include "core/record/read.h"
 

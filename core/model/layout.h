@@ -18,6 +18,8 @@
 
 namespace kiln {
 
+inline constexpr std::string_view kManifestName = "model.pbtxt";
+
 // A repository (NAME/VERSION/...), one model's folder, or one record. Which of them it is, is
 // decided once.
 class Layout {

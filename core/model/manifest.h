@@ -11,7 +11,6 @@
 
 namespace kiln {
 
-inline constexpr std::string_view kManifestName = "model.pbtxt";
 inline constexpr size_t kMaxManifestBytes = 4 << 20;
 
 // The line, counted from 1, on which each of a manifest's inputs, nodes and outputs begins. Each

@@ -13,6 +13,7 @@
 #include "core/model/guesses.h"
 #include "core/model/layout.h"
 #include "core/model/manifest.h"
+#include "core/model/warm_up.h"
 #include "core/record/read.h"
 #include "core/record/write.h"
 #include "core/tensor/text.h"
@@ -67,9 +68,9 @@ class FolderReader {
     }
     ABSL_ASSIGN_OR_RETURN(model_.graph, Build(manifest_));
     if (!manifest_.expose_modules()) model_.record.reset();
-    ABSL_RETURN_IF_ERROR(example_ && !wide_
-                             ? Prove(*model_.graph)
-                             : About(subject_, model_.graph->Warm(options_.op_limits, context_)));
+    ABSL_RETURN_IF_ERROR(
+        example_ && !wide_ ? Prove(*model_.graph)
+                           : About(subject_, WarmUp(*model_.graph, options_.op_limits, context_)));
     model_.warnings = std::move(context_.warnings);
     return std::move(model_);
   }
@@ -128,7 +129,7 @@ class FolderReader {
 
   absl::StatusOr<NamedTensors> RunExample(const Graph& graph, const Record& example) {
     absl::StatusOr<NamedTensors> tensors = ExampleInputs(example, manifest_);
-    if (tensors.ok()) tensors = graph.WarmOn(*tensors, options_, context_);
+    if (tensors.ok()) tensors = WarmUpOn(graph, *tensors, options_, context_);
     if (!tensors.ok()) return AboutExample(tensors.status());
     return tensors;
   }

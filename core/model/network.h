@@ -25,12 +25,6 @@ struct Weight {
   std::function<Tensor()> make;
 };
 
-// An op that only the planner makes.
-struct InternalOp {
-  std::string_view name;
-  OpDefinition definition;
-};
-
 // Indices into Network::values, by port.
 using Wires = Named<int>;
 

@@ -7,9 +7,7 @@
 #include "absl/numeric/int128.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/model/attributes.h"
 #include "core/model/profile.h"
-#include "core/model/token_ops.h"
 #include "core/tensor/text.h"
 
 namespace kiln {
@@ -23,30 +21,11 @@ size_t Saturate(absl::uint128 bytes) {
   return static_cast<size_t>(std::min<absl::uint128>(bytes, std::numeric_limits<int64_t>::max()));
 }
 
-bool KeepsOrder(const Shape& permutation, const Shape& shape) {
-  int64_t latest = 0;
-  for (const int64_t axis : permutation) {
-    if (shape[axis] != 1 && std::exchange(latest, axis) > axis) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 Plan::Plan(size_t steps, Profile* profile) : profile_(profile) {
   steps_.reserve(steps);
   values_.reserve(steps + 8);
-}
-
-Plan::View Plan::ViewOf(const Module& module, const NamedSpecs& inputs) {
-  if (IsRegrouping(module.op())) return View::kAlways;
-  if (IsPermutation(module.op())) {
-    const TensorSpec& x = inputs.at("x");
-    return KeepsOrder(PermutationOf(module.op(), x.rank()), x.shape) ? View::kAlways : View::kNo;
-  }
-  const bool moves_tokens =
-      module.name() == kPackTokens.name || module.name() == kUnpackTokens.name;
-  return moves_tokens ? View::kIfAsLarge : View::kNo;
 }
 
 Plan::Value Plan::AddInput(TensorSpec spec) {
@@ -64,7 +43,7 @@ absl::StatusOr<Plan::Values> Plan::AddStep(std::string_view label, const Module&
   }
   absl::StatusOr<Outline> outline = module.Infer(specs, limits);
   if (!outline.ok()) return Labelled(label, outline.status());
-  const View view = ViewOf(module, specs);
+  const View view = outline->view;
   Values outputs;
   for (auto& [name, spec] : outline->outputs) {
     // The next step may rely on sizes that do not overflow.
@@ -78,9 +57,8 @@ absl::StatusOr<Plan::Values> Plan::AddStep(std::string_view label, const Module&
     outputs.Add(name, value);
     values_.push_back({std::move(spec), owner, steps_.size()});
   }
-  const bool finds_tokens = module.name() == kFindTokens.name;
-  steps_.push_back({label, &module, inputs, outputs, view, finds_tokens, outline->in_place,
-                    outline->scratch_bytes_per_thread, outline->scratch_bytes,
+  steps_.push_back({label, &module, inputs, outputs, view, outline->skips_padding,
+                    outline->in_place, outline->scratch_bytes_per_thread, outline->scratch_bytes,
                     outline->prepared_bytes});
   return outputs;
 }
@@ -98,7 +76,7 @@ absl::Status Plan::SetOutputs(const Values& offered, std::span<const std::string
     outputs_.Add(name, offered.at(name));
   }
   for (const auto& output : outputs_) values_[output.value].last_use = kNever;
-  if (std::ranges::any_of(steps_, &Step::finds_tokens)) {
+  if (std::ranges::any_of(steps_, &Step::skips_padding)) {
     for (size_t input = 0; input < input_count_; ++input) values_[input].last_use = kNever;
   }
   return absl::OkStatus();
@@ -199,7 +177,7 @@ absl::StatusOr<bool> Plan::RunSteps(std::vector<Tensor>& tensors, Context& conte
     }
     const Step& step = steps_[index];
     ABSL_RETURN_IF_ERROR(Labelled(step.label, RunStep(index, tensors, context)));
-    if (step.finds_tokens) {
+    if (step.skips_padding) {
       const Value rows = step.outputs.at("rows");
       skipped = skipped || tensors[rows].shape() != spec(rows).shape;
     }

@@ -68,9 +68,6 @@ class Plan {
  private:
   static constexpr size_t kNever = std::numeric_limits<size_t>::max();
 
-  // When a step's output is the bytes of its input x, as they are.
-  enum class View : uint8_t { kNo, kIfAsLarge, kAlways };
-
   struct Slot {
     TensorSpec spec;
     // The value in whose buffer it lies: itself, unless it is a view.
@@ -85,15 +82,13 @@ class Plan {
     Values inputs;
     Values outputs;
     View view;
-    bool finds_tokens;
+    bool skips_padding;
     // As in its Outline.
     std::string_view in_place;
     size_t scratch_bytes_per_thread;
     size_t scratch_bytes;
     size_t prepared_bytes;
   };
-
-  static View ViewOf(const Module& module, const NamedSpecs& inputs);
 
   absl::Status RunStep(size_t index, std::vector<Tensor>& tensors, Context& context) const;
   // False if it stopped because padding that it had skipped counts. It never does a second time.

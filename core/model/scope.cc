@@ -9,7 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "core/model/nearest.h"
+#include "core/tensor/suggest.h"
 #include "core/tensor/text.h"
 
 namespace kiln {

@@ -47,7 +47,8 @@ absl::StatusOr<Outline> InferFinding(const v1::Op& /*op*/, const NamedSpecs& ten
       std::ranges::count(mask.shape, kUnknownSize) > 0 ? kUnknownSize : mask.elements();
   return Outline{.outputs = {{"rows", {DType::kInt64, {all}}},
                              {"lengths", {DType::kInt64, {mask.shape[0]}}},
-                             {"mask_pad", {DType::kBool, {all}}}}};
+                             {"mask_pad", {DType::kBool, {all}}}},
+                 .skips_padding = true};
 }
 
 template <bool kReadsFirst>
@@ -84,7 +85,7 @@ absl::StatusOr<Outline> InferPacking(const v1::Op& /*op*/, const NamedSpecs& ten
   ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask", {y.shape[0], y.shape[1]}));
   y.shape.erase(y.shape.begin());
   y.shape[0] = tensors.at("rows").shape[0];
-  return Outline{.outputs = {{"y", std::move(y)}}};
+  return Outline{.outputs = {{"y", std::move(y)}}, .view = View::kIfAsLarge};
 }
 
 absl::StatusOr<Outline> InferUnpacking(const v1::Op& /*op*/, const NamedSpecs& tensors,
@@ -92,7 +93,7 @@ absl::StatusOr<Outline> InferUnpacking(const v1::Op& /*op*/, const NamedSpecs& t
   const TensorSpec& x = tensors.at("x");
   TensorSpec y{x.dtype, tensors.at("mask").shape};
   y.shape.insert(y.shape.end(), x.shape.begin() + 1, x.shape.end());
-  return Outline{.outputs = {{"y", std::move(y)}}};
+  return Outline{.outputs = {{"y", std::move(y)}}, .view = View::kIfAsLarge};
 }
 
 void PackTokens(const NamedTensors& inputs, NamedTensors& outputs, const Context& /*context*/) {

@@ -2,7 +2,7 @@
 
 #pragma once
 
-#include "core/model/network.h"
+#include "core/ops/op.h"
 
 namespace kiln {
 

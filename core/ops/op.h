@@ -41,6 +41,9 @@ struct OpLimits {
   int64_t normalized_length = 1 << 20;
 };
 
+// When an op's output is the bytes of its input x as they are, so that nothing need run.
+enum class View : uint8_t { kNo, kIfAsLarge, kAlways };
+
 // What a run will produce and use.
 struct Outline {
   // The names are string literals.
@@ -52,6 +55,9 @@ struct Outline {
   size_t scratch_bytes_per_thread = 0;
   size_t scratch_bytes = 0;
   size_t prepared_bytes = 0;
+  View view = View::kNo;
+  // Whether it chooses the positions that later steps compute, and so may leave out padding.
+  bool skips_padding = false;
 };
 
 // A reason to doubt a result.
@@ -105,6 +111,12 @@ struct OpDefinition {
   // Writes out unset attributes, so that ops that mean the same are equal and share their packed
   // weights. Null where packing costs too little to matter.
   void (*fill_defaults)(v1::Op& op) = nullptr;
+};
+
+// An op that only the passes make, and that so has no message.
+struct InternalOp {
+  std::string_view name;
+  OpDefinition definition;
 };
 
 }  // namespace kiln

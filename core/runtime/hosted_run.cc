@@ -14,9 +14,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "core/model/binding.h"
+#include "core/model/layout.h"
 #include "core/model/manifest.h"
 #include "core/model/old_burn.h"
 #include "core/model/version_files.h"
+#include "core/runtime/version_policy.h"
 #include "core/tensor/text.h"
 
 namespace kiln {

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/model/pin.h"
 #include "core/runtime/staging.h"
+#include "core/runtime/version_policy.h"
 #include "core/tensor/suggest.h"
 
 namespace kiln {

@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/runtime/loader.h"
 #include "core/runtime/staging.h"
+#include "core/runtime/version_policy.h"
 
 namespace kiln {
 namespace {

@@ -81,8 +81,10 @@ ModelHandle Repository::Adopt(std::unique_ptr<Served> model) {
   model->serial = ++adopted_;
   ++alive_;
   bytes_ += model->bytes();
-  return {model.release(),
-          [this](const Served* last) { disposal_.Submit(0, [this, last] { Destroy(last); }); }};
+  return {model.release(), [this](const Served* last) {
+            Lanes::Task destroy = [this, last] { Destroy(last); };
+            if (!disposal_.Submit("", destroy)) std::move(destroy)();
+          }};
 }
 
 void Repository::Destroy(const Served* model) {

@@ -17,7 +17,7 @@
 #include "absl/time/time.h"
 #include "core/model/name.h"
 #include "core/runtime/caches.h"
-#include "core/runtime/scheduler.h"
+#include "core/runtime/lanes.h"
 #include "core/runtime/served.h"
 #include "kiln/v1/models.pb.h"
 
@@ -81,7 +81,8 @@ class Repository {
   uint64_t adopted_ ABSL_GUARDED_BY(memory_mutex_) = 0;
   size_t alive_ ABSL_GUARDED_BY(memory_mutex_) = 0;
   size_t bytes_ ABSL_GUARDED_BY(memory_mutex_) = 0;
-  Scheduler disposal_{1};
+  // Destroys models.
+  Lanes disposal_;
 };
 
 }  // namespace kiln

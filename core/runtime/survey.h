@@ -1,4 +1,4 @@
-// What is in a model's folder at one moment, and which of its versions should therefore serve.
+// What is in a model's folder at one moment.
 
 #pragma once
 
@@ -9,9 +9,7 @@
 #include <map>
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "core/runtime/repository.h"
 #include "kiln/v1/models.pb.h"
 
 namespace kiln {
@@ -34,15 +32,5 @@ struct Survey {
   // It changes when anything above does.
   size_t stamp = 0;
 };
-
-// Fails if `version`, which has no manifest, would take over from one that has. Its copying may
-// not have reached the manifest yet, and without one a model exposes its weights.
-absl::Status CheckMayLackManifest(int64_t version, const Survey& survey,
-                                  const Repository::Versions& before);
-
-// What should follow `before`. It calls `load` for the versions that the pin asks for, unless they
-// serve already and have not changed. Where one fails, what served before stays.
-Repository::Versions Choose(const Survey& survey, const Repository::Versions& before,
-                            absl::FunctionRef<absl::StatusOr<ModelHandle>(int64_t)> load);
 
 }  // namespace kiln

@@ -13,4 +13,8 @@ namespace kiln {
 // last dotted parts.
 std::string Suggestion(std::string_view typed, const std::vector<std::string_view>& names);
 
+// `names`, the most like `wanted` first. A comparison takes linear time, so that a caller cannot
+// make it slow.
+std::vector<std::string_view> Nearest(std::string_view wanted, std::vector<std::string_view> names);
+
 }  // namespace kiln

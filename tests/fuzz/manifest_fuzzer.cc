@@ -13,6 +13,7 @@
 #include "absl/status/status_macros.h"
 #include "core/model/graph.h"
 #include "core/model/manifest.h"
+#include "core/model/warm_up.h"
 #include "core/ops/primitive_cache.h"
 #include "core/record/read.h"
 #include "core/tensor/text.h"
@@ -47,7 +48,7 @@ absl::Status Load(std::string_view text) {
   ABSL_ASSIGN_OR_RETURN(const v1::Manifest manifest, ParseManifest(text));
   ABSL_ASSIGN_OR_RETURN(const auto graph,
                         Graph::Build(manifest, RecordNamed(manifest.record()), options, context));
-  return graph->Warm(options.op_limits, context);
+  return WarmUp(*graph, options.op_limits, context);
 }
 
 }  // namespace

@@ -153,7 +153,8 @@ absl::StatusOr<Outline> InferPermute(const v1::Op& op, const NamedSpecs& tensors
     if (x.shape[axis] != 1) long_axes.push_back(axis);
   }
   // If only axes of size 1 move, no element does.
-  return Outline{.outputs = {{"y", y}}, .in_place = std::ranges::is_sorted(long_axes) ? "x" : ""};
+  if (!std::ranges::is_sorted(long_axes)) return Outline{.outputs = {{"y", y}}};
+  return Outline{.outputs = {{"y", y}}, .in_place = "x", .view = View::kAlways};
 }
 
 void FillPermute(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {

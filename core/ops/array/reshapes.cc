@@ -17,7 +17,7 @@ namespace {
 constexpr int kMostAxes = 64;
 
 Outline Reshaped(const TensorSpec& x, Shape shape) {
-  return {.outputs = {{"y", {x.dtype, std::move(shape)}}}, .in_place = "x"};
+  return {.outputs = {{"y", {x.dtype, std::move(shape)}}}, .in_place = "x", .view = View::kAlways};
 }
 
 absl::StatusOr<Outline> InferSqueeze(const v1::Op& op, const NamedSpecs& tensors,
