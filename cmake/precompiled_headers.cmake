@@ -21,20 +21,26 @@ function(kiln_precompile owner)
   endforeach()
 endfunction()
 
-set(message_headers
+set(base_headers
   <algorithm> <chrono> <filesystem> <functional> <map> <ranges> <span> <thread>
   <absl/container/flat_hash_map.h> <absl/container/flat_hash_set.h> <absl/status/statusor.h>
-  <absl/strings/str_format.h> <absl/strings/str_join.h> <absl/strings/str_split.h>
+  <absl/strings/str_format.h> <absl/strings/str_join.h> <absl/strings/str_split.h>)
+set(message_headers ${base_headers}
   <google/protobuf/generated_message_tctable_impl.h> <google/protobuf/map_entry.h>
   <google/protobuf/map_field.h> <google/protobuf/message.h> <google/protobuf/wire_format.h>)
 
-kiln_precompile(kiln_messages HEADERS ${message_headers} SHARERS kiln_model kiln_runtime)
+kiln_precompile(kiln_errors HEADERS ${base_headers}
+  SHARERS kiln_os kiln_tensor kiln_record kiln_importer_archive)
+kiln_precompile(kiln_messages HEADERS ${message_headers}
+  SHARERS kiln_resources kiln_plan kiln_store kiln_optimizer kiln_graph kiln_passes kiln_model
+    kiln_repository kiln_engine kiln_training kiln_open_inference kiln_health kiln_server_config
+    kiln_server_telemetry kiln_server_access kiln_server_call kiln_server_api)
 # OpenMP changes the language.
 kiln_precompile(kiln_ops HEADERS ${message_headers} <oneapi/dnnl/dnnl.hpp>)
 kiln_precompile(kiln_services
   HEADERS ${message_headers} <grpcpp/grpcpp.h> <grpcpp/impl/proto_utils.h>
-  SHARERS kiln_open_inference kiln_health kiln_client kiln_cli kiln kiln_server kiln-server)
+  SHARERS kiln_client kiln_cli kiln kiln_server_grpc kiln_server kiln-server)
 get_property(op_tests GLOBAL PROPERTY KILN_OP_TESTS)
 kiln_precompile(kiln_op_testing
   HEADERS ${message_headers} <random> <gmock/gmock.h> <gtest/gtest.h>
-  SHARERS ${op_tests})
+  SHARERS kiln_graph_testing ${op_tests})

@@ -28,7 +28,7 @@ if(KILN_BUILD_PROGRAMS)
   add_library(kiln_open_inference STATIC)
   protobuf_generate(TARGET kiln_open_inference PROTOS inference/open_inference.proto
     IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
-  generate_stubs(kiln_open_inference inference/open_inference.proto)
+  target_link_libraries(kiln_open_inference PUBLIC protobuf::libprotobuf)
   target_include_directories(kiln_open_inference SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
   add_dependencies(kiln_generated kiln_services kiln_open_inference)
 

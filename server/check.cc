@@ -7,8 +7,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/runtime/loader.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
+#include "core/repository/loader.h"
 
 namespace kiln {
 

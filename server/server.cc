@@ -6,7 +6,7 @@
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "server/api/routes.h"
 #include "server/call/gauges.h"
 #include "server/config/address.h"

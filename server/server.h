@@ -13,7 +13,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
-#include "core/runtime/periodic.h"
+#include "core/os/periodic.h"
 #include "server/call/state.h"
 #include "server/grpc/credentials.h"
 #include "server/grpc/listener.h"

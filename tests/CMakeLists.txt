@@ -13,6 +13,11 @@ kiln_configure(kiln_op_testing)
 target_compile_options(kiln_op_testing PRIVATE -O0)
 target_link_libraries(kiln_op_testing PUBLIC kiln_testing kiln_ops)
 
+add_library(kiln_graph_testing STATIC support/sketch.cc)
+kiln_configure(kiln_graph_testing)
+target_compile_options(kiln_graph_testing PRIVATE -O0)
+target_link_libraries(kiln_graph_testing PUBLIC kiln_op_testing kiln_model)
+
 # One program of every source in the current folder, linked with the arguments after its name.
 function(kiln_test name)
   file(GLOB sources CONFIGURE_DEPENDS *.cc)

@@ -1,8 +1,8 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 kiln_library(kiln_cli
-  PUBLIC kiln_client kiln_tensor CLI11::CLI11
-  PRIVATE kiln_draft kiln_record absl::flat_hash_map absl::str_format absl::synchronization
+  PUBLIC kiln_client gRPC::grpc++ kiln_tensor CLI11::CLI11
+  PRIVATE kiln_importer kiln_record absl::flat_hash_map absl::str_format absl::synchronization
           nlohmann_json::nlohmann_json)
 
 add_executable(kiln main.cc)

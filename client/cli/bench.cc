@@ -17,8 +17,8 @@
 #include "client/cli/print.h"
 #include "client/cli/progress.h"
 #include "client/cli/remote.h"
+#include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
-#include "core/tensor/text.h"
 #include "kiln/client.h"
 
 namespace kiln {

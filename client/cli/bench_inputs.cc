@@ -11,9 +11,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/elements.h"
+#include "core/errors/quote.h"
+#include "core/errors/suggest.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/suggest.h"
-#include "core/tensor/text.h"
 #include "kiln/tensors.h"
 
 namespace kiln {

@@ -11,7 +11,7 @@
 #include "client/cli/outputs.h"
 #include "client/cli/print.h"
 #include "client/cli/remote.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "kiln/client.h"
 
 namespace kiln {

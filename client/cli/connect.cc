@@ -6,7 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/inputs.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "kiln/client.h"
 
 namespace kiln {

@@ -6,8 +6,8 @@
 #include <cstring>
 
 #include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

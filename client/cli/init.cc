@@ -9,8 +9,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/init_files.h"
-#include "core/draft/draft.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
+#include "core/importer/importer.h"
 
 namespace kiln {
 namespace {

@@ -12,9 +12,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "core/record/output.h"
+#include "core/errors/quote.h"
+#include "core/os/disk.h"
 #include "core/record/read.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

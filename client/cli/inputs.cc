@@ -18,7 +18,7 @@
 #include "client/cli/elements.h"
 #include "client/cli/npy.h"
 #include "client/cli/paths.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "kiln/tensors.h"
 #include "kiln/v1/models.pb.h"
 

@@ -16,8 +16,8 @@
 #include "client/cli/records/commands.h"
 #include "client/cli/remote.h"
 #include "client/cli/train.h"
-#include "core/tensor/suggest.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
+#include "core/errors/suggest.h"
 
 namespace kiln {
 namespace {

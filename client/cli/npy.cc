@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 
 namespace kiln {
 namespace {

@@ -17,9 +17,9 @@
 #include "client/cli/elements.h"
 #include "client/cli/npy.h"
 #include "client/cli/print.h"
+#include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

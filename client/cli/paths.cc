@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "core/tensor/suggest.h"
+#include "core/errors/suggest.h"
 
 namespace kiln {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "google/protobuf/json/json.h"
 
 namespace kiln {

@@ -13,8 +13,8 @@
 #include "client/cli/op_argument.h"
 #include "client/cli/outputs.h"
 #include "client/cli/print.h"
+#include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
-#include "core/tensor/text.h"
 #include "kiln/training.h"
 
 namespace kiln {

@@ -1,1 +1,1 @@
-kiln_library(kiln_model PUBLIC kiln_ops kiln_record absl::crc32c absl::log)
+kiln_library(kiln_model PUBLIC kiln_passes kiln_store)

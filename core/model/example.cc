@@ -9,9 +9,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "core/model/attributes.h"
+#include "core/errors/quote.h"
+#include "core/graph/attributes.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

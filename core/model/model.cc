@@ -8,15 +8,15 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/model/attributes.h"
+#include "core/errors/quote.h"
+#include "core/graph/attributes.h"
+#include "core/graph/manifest.h"
 #include "core/model/example.h"
 #include "core/model/guesses.h"
-#include "core/model/layout.h"
-#include "core/model/manifest.h"
 #include "core/model/warm_up.h"
 #include "core/record/read.h"
 #include "core/record/write.h"
-#include "core/tensor/text.h"
+#include "core/store/directory.h"
 
 namespace kiln {
 namespace {

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/model/files.h"
-#include "core/model/graph.h"
+#include "core/model/compiled_graph.h"
+#include "core/os/files.h"
 #include "core/record/record.h"
 
 namespace kiln {

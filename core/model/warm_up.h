@@ -3,7 +3,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "core/model/graph.h"
+#include "core/model/compiled_graph.h"
 
 namespace kiln {
 

@@ -10,8 +10,8 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
 #include "core/ops/table.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

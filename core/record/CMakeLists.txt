@@ -4,7 +4,7 @@ find_package(ZLIB REQUIRED)
 find_path(MSGPACK_INCLUDE_DIR msgpack/parse.hpp REQUIRED)
 
 kiln_library(kiln_record
-  PUBLIC kiln_tensor
+  PUBLIC kiln_os kiln_tensor
   PRIVATE absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::function_ref
           nlohmann_json::nlohmann_json utf8_range::utf8_validity ZLIB::ZLIB)
 target_include_directories(kiln_record SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "core/record/output.h"
+#include "core/os/disk.h"
 #include "core/record/record.h"
 
 struct z_stream_s;  // NOLINT(readability-identifier-naming): zlib's name.

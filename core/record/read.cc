@@ -8,10 +8,10 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
+#include "core/errors/quote.h"
 #include "core/record/formats/detect.h"
 #include "core/record/formats/readers.h"
 #include "core/record/gzip.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

@@ -5,9 +5,9 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
 #include "core/record/formats/writers.h"
 #include "core/record/gzip.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/record/output.h"
+#include "core/os/disk.h"
 #include "core/record/precision.h"
 #include "core/record/record.h"
 

@@ -9,8 +9,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
-#include "core/model/files.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
+#include "core/os/files.h"
 
 namespace kiln {
 

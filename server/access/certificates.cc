@@ -8,8 +8,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
-#include "core/model/files.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
+#include "core/os/files.h"
 
 namespace kiln {
 namespace {

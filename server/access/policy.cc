@@ -2,8 +2,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "core/runtime/refusal.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
+#include "core/errors/refusal.h"
 
 namespace kiln {
 

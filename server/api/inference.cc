@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "kiln/v1/inference.pb.h"
 #include "server/api/messages.h"
 #include "server/api/routes.h"

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "kiln/v1/models.pb.h"
 #include "server/api/messages.h"
 #include "server/api/routes.h"

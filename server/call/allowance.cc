@@ -1,7 +1,7 @@
 #include "server/call/allowance.h"
 
 #include "absl/strings/str_cat.h"
-#include "core/runtime/refusal.h"
+#include "core/errors/refusal.h"
 
 namespace kiln {
 

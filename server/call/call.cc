@@ -7,7 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/runtime/refusal.h"
+#include "core/errors/refusal.h"
 
 namespace kiln {
 

@@ -10,7 +10,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
-#include "core/runtime/periodic.h"
+#include "core/os/periodic.h"
 
 namespace kiln {
 

@@ -8,9 +8,9 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
-#include "core/runtime/job.h"
-#include "core/runtime/limits.h"
-#include "core/train/budget.h"
+#include "core/engine/job.h"
+#include "core/optimizer/budget.h"
+#include "core/resources/limits.h"
 #include "server/access/role.h"
 
 namespace kiln {

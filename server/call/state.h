@@ -7,11 +7,11 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "core/runtime/caches.h"
-#include "core/runtime/engine.h"
-#include "core/runtime/loader.h"
-#include "core/runtime/repository.h"
-#include "core/runtime/trainer.h"
+#include "core/engine/engine.h"
+#include "core/repository/loader.h"
+#include "core/repository/repository.h"
+#include "core/resources/caches.h"
+#include "core/training/trainer.h"
 #include "server/access/policy.h"
 #include "server/call/allowance.h"
 #include "server/call/open_calls.h"

@@ -13,7 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 
 namespace kiln {
 namespace {

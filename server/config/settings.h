@@ -8,9 +8,9 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "core/runtime/engine.h"
-#include "core/runtime/limits.h"
-#include "core/runtime/machine.h"
+#include "core/engine/engine.h"
+#include "core/resources/limits.h"
+#include "core/resources/machine.h"
 
 namespace kiln {
 

@@ -4,7 +4,7 @@
 #include <string_view>
 #include <utility>
 
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "server/grpc/wire.h"
 
 namespace kiln {

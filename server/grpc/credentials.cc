@@ -9,7 +9,7 @@
 
 #include "absl/log/log.h"
 #include "absl/status/status_macros.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 
 namespace kiln {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "core/runtime/refusal.h"
+#include "core/errors/refusal.h"
 #include "server/grpc/router.h"
 #include "server/grpc/wire.h"
 

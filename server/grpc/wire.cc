@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 
 namespace kiln {
 

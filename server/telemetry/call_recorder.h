@@ -7,7 +7,7 @@
 #include <memory>
 #include <string_view>
 
-#include "core/runtime/job.h"
+#include "core/engine/job.h"
 #include "server/config/settings.h"
 #include "server/telemetry/metrics.h"
 

@@ -10,7 +10,7 @@
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "nlohmann/json.hpp"
 
 namespace kiln {

@@ -2,8 +2,8 @@
 
 #include <utility>
 
+#include "core/errors/refusal.h"
 #include "core/ops/table.h"
-#include "core/runtime/refusal.h"
 
 namespace kiln {
 namespace {

@@ -19,7 +19,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/container/node_hash_map.h"
 #include "absl/synchronization/mutex.h"
-#include "core/runtime/job.h"
+#include "core/engine/job.h"
 
 namespace kiln {
 

@@ -10,7 +10,7 @@ endfunction()
 
 kiln_benchmark(runner kiln_ops)
 kiln_benchmark(open_record kiln_record)
-kiln_benchmark(adagrad kiln_train)
+kiln_benchmark(adagrad kiln_optimizer)
 
 # Generating is a target of its own, so that linting need not compile the result.
 protobuf_generate(OUT_VAR messages PROTOS plain.proto)

@@ -6,7 +6,7 @@
 //   peak      finding a gradient's peak by itself
 //   save      writing the weight back to its file
 
-#include "core/train/adagrad.h"
+#include "core/optimizer/adagrad.h"
 
 #include <chrono>
 #include <cstdlib>
@@ -16,7 +16,7 @@
 #include <string>
 
 #include "core/ops/primitive_cache.h"
-#include "core/train/config.h"
+#include "core/optimizer/config.h"
 
 namespace kiln::train {
 namespace {

@@ -11,12 +11,12 @@
 #include <string_view>
 
 #include "absl/status/status_macros.h"
-#include "core/model/graph.h"
-#include "core/model/manifest.h"
+#include "core/errors/quote.h"
+#include "core/graph/manifest.h"
+#include "core/model/compiled_graph.h"
 #include "core/model/warm_up.h"
 #include "core/ops/primitive_cache.h"
 #include "core/record/read.h"
-#include "core/tensor/text.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 

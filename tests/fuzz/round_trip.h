@@ -11,10 +11,10 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
 #include "core/record/input.h"
 #include "core/record/read.h"
 #include "core/record/write.h"
-#include "core/tensor/text.h"
 
 namespace kiln::test {
 

@@ -20,11 +20,11 @@
 #include "client/cli/records/convert.h"
 #include "client/cli/records/inspect.h"
 #include "client/cli/records/quantize_batch_norm.h"
-#include "core/draft/guess.h"
+#include "core/errors/quote.h"
+#include "core/importer/burn/guess.h"
 #include "core/record/read.h"
 #include "core/record/syntax/parse.h"
 #include "core/record/write.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

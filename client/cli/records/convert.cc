@@ -12,10 +12,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/records/listing.h"
-#include "core/draft/guess.h"
+#include "core/errors/quote.h"
+#include "core/importer/burn/guess.h"
 #include "core/record/builder.h"
 #include "core/record/formats/burn_types.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

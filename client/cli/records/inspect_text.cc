@@ -11,8 +11,8 @@
 #include "client/cli/print.h"
 #include "client/cli/records/inspect.h"
 #include "client/cli/records/listing.h"
+#include "core/errors/quote.h"
 #include "core/tensor/statistics.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/draft/guess.h"
+#include "core/importer/burn/guess.h"
 
 namespace kiln {
 namespace {

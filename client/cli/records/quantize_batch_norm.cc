@@ -10,9 +10,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "core/errors/quote.h"
+#include "core/errors/suggest.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/suggest.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

@@ -10,9 +10,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "core/errors/quote.h"
 #include "core/ops/definitions.h"
 #include "core/ops/quantized/batch_norm_kernels.h"
-#include "core/tensor/text.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln {

@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "core/errors/quote.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 
 namespace kiln {
 

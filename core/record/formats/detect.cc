@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 
 namespace kiln {
 namespace {

@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "core/errors/quote.h"
 #include "core/record/formats/burn_types.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/record/output.h"
+#include "core/os/disk.h"
 #include "core/record/precision.h"
 #include "core/record/record.h"
 

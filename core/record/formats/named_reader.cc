@@ -13,10 +13,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "core/errors/quote.h"
 #include "core/record/formats/burn_types.h"
 #include "core/record/formats/readers.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

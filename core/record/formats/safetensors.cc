@@ -10,11 +10,11 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "core/errors/quote.h"
 #include "core/record/formats/data_section.h"
 #include "core/record/formats/flat_record.h"
 #include "core/record/formats/readers.h"
 #include "core/record/formats/writers.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

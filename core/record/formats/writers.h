@@ -3,7 +3,7 @@
 #pragma once
 
 #include "absl/status/status.h"
-#include "core/record/output.h"
+#include "core/os/disk.h"
 #include "core/record/record.h"
 #include "core/record/write.h"
 

@@ -5,9 +5,9 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
 #include "core/record/builder.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/text.h"
 #include "utf8_validity.h"
 
 namespace kiln {

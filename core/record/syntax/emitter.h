@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "core/record/output.h"
+#include "core/os/disk.h"
 
 namespace kiln {
 

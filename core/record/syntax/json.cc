@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
-#include "core/tensor/text.h"
 
 namespace kiln {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/tensor/text.h"
+#include "core/errors/quote.h"
 #include "inference/open_inference.pb.h"
 #include "server/api/messages.h"
 #include "server/api/open_inference/infer.h"

@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "core/model/manifest.h"
+#include "core/graph/manifest.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 

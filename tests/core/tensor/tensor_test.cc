@@ -5,9 +5,9 @@
 #include <limits>
 #include <vector>
 
+#include "core/errors/quote.h"
 #include "core/tensor/buffer_pool.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/text.h"
 #include "tests/support/status.h"
 
 namespace kiln::test {

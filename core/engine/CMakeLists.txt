@@ -1,0 +1,1 @@
+kiln_library(kiln_engine PUBLIC kiln_repository)

@@ -1,0 +1,84 @@
+// Runs requests: look up, infer shapes, reserve memory, run on a worker.
+
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
+#include "core/engine/admission.h"
+#include "core/engine/job.h"
+#include "core/engine/run_times.h"
+#include "core/engine/scheduler.h"
+#include "core/repository/repository.h"
+#include "core/resources/caches.h"
+#include "core/resources/limits.h"
+
+namespace kiln {
+
+struct Threads {
+  // Workers times `per_request` stays within it.
+  int total = 1;
+  int per_request = 1;
+};
+
+// Fails once nobody wants the job's answer.
+absl::Status CheckWanted(const Job& job);
+
+// Thread-safe. It must outlive its jobs, and the repository and caches must outlive it.
+class Engine {
+ public:
+  Engine(const Repository& repository, Caches& caches, const Limits& limits, Threads threads);
+
+  // Fills in the job's response and calls `done`, on this thread or on a worker. The job must hold
+  // a ticket from admission().
+  void Submit(Job& job, absl::AnyInvocable<void() &&> done);
+
+  // For work that is no plan: runs it in the turn of `queue`, waits for it, and adds its times to
+  // `response`. Rethrows what it throws. Not to be called on a worker.
+  void RunOnWorker(size_t queue, Response& response, absl::FunctionRef<void(Context&)> work);
+
+  int threads_per_request() const { return threads_per_request_; }
+  Admission& admission() { return admission_; }
+  const Limits& limits() const { return limits_; }
+  Admission::Load admitted() const { return admission_.load(); }
+  size_t queued() const { return scheduler_.queued(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  // What is left to do for the jobs of a batch.
+  enum class Outcome : uint8_t { kAnswered, kRunInHalves, kRunByLength, kRunSingly };
+
+  // Both return a hash of what is to be run, less its inputs.
+  absl::StatusOr<size_t> PlanOp(Job& job, const NamedSpecs& inputs);
+  absl::StatusOr<size_t> PlanGraph(Job& job, const NamedSpecs& inputs);
+  absl::Status Prepare(Job& job);
+  // Fails for a job that has waited so long that its answer would come too late.
+  absl::Status CheckTimely(const Job& job) const;
+  // Ends the job's wait. False if it is not to run, in which case it has its status.
+  bool Begin(Job& job, Clock::time_point now) const;
+  void Run(Job& job, int threads);
+  // These two also finish the jobs that they run.
+  void RunWithOthersWaiting(Job& job);
+  void RunTogether(std::vector<Job*> jobs);
+  // Runs the jobs as one batch, and fills in their responses. It leaves them all unanswered after
+  // an error, a warning, or weight on the padding that it added, since none can be traced to one
+  // job.
+  Outcome TryAsOne(std::span<Job* const> jobs);
+
+  const Repository& repository_;
+  Caches& caches_;
+  const Limits limits_;
+  const int threads_per_request_;
+  Admission admission_;
+  RunTimes run_times_;
+  // Last, so that the workers stop first.
+  Scheduler scheduler_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,94 @@
+// A request and its response, whichever service they came through.
+
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/strings/cord.h"
+#include "absl/time/time.h"
+#include "core/engine/admission.h"
+#include "core/plan/plan.h"
+#include "core/repository/model_version.h"
+#include "kiln/v1/op.pb.h"
+
+namespace kiln {
+
+// Nothing in it has been checked.
+struct Request {
+  struct Input {
+    std::string name;
+    TensorSpec spec;
+    absl::Cord data;
+  };
+
+  std::string id;
+  // With an op, `model` and `path` locate its hosted weights, if it has any. Without one, the
+  // model's graph runs.
+  std::optional<v1::Op> op;
+  std::optional<std::string> model;
+  std::optional<int64_t> version;
+  std::string path;
+  std::vector<Input> inputs;
+  // All, if none is named.
+  std::vector<std::string> outputs;
+};
+
+struct Response {
+  absl::Status status;
+  // The model that was found for the request, if any.
+  ModelHandle model;
+  NamedTensors outputs;
+  std::vector<Warning> warnings;
+  // Set if the request reached a worker, and if it then ran.
+  std::optional<std::chrono::nanoseconds> queue_time;
+  std::optional<std::chrono::nanoseconds> compute_time;
+  // How many requests its run answered. Only the first of them has it; the rest have 0.
+  int batch_size = 0;
+};
+
+// Its owner keeps it from Engine::Submit() until the response has left the process, since the
+// ticket stands for the response's memory too.
+struct Job {
+  // What decides which other requests it can run with.
+  struct Fit {
+    // The sizes of the batch axis, of the axis that may be padded, and of all the others.
+    int64_t rows = 0;
+    int64_t length = 1;
+    Shape other_sizes;
+    // Whether padding would leave its answer as it is.
+    bool extensible = true;
+    // Of its inputs, as a measure of its work.
+    int64_t elements = 0;
+    // The memory that it reserves.
+    size_t bytes = 0;
+  };
+
+  Admission::Ticket ticket;
+  absl::Time deadline = absl::InfiniteFuture();
+  // Any thread may set it once the caller has gone. It must outlive the job.
+  const std::atomic<bool>* cancelled = nullptr;
+  Request request;
+  Response response;
+
+  // The engine's.
+  std::shared_ptr<const Module> module;
+  Plan plan;
+  // What packing the module will take, if this job is the first to run it.
+  size_t unpacked_bytes = 0;
+  // None if it runs alone.
+  std::optional<Fit> fit;
+  // A hash of everything that decides how long it takes.
+  size_t fingerprint = 0;
+  std::chrono::steady_clock::time_point submitted;
+  absl::AnyInvocable<void() &&> done;
+};
+
+}  // namespace kiln

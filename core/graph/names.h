@@ -1,0 +1,63 @@
+// What the names in a manifest refer to.
+
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/statusor.h"
+#include "core/graph/graph.h"
+#include "kiln/v1/manifest.pb.h"
+
+namespace kiln {
+
+// A manifest's inputs and nodes. Not thread-safe; it borrows the manifest. A node is known by its
+// index there, and `ports` are those of its op.
+class Scope {
+ public:
+  explicit Scope(const v1::Manifest& manifest)
+      : manifest_(manifest), groups_(manifest.node_size() + 1) {}
+
+  absl::Status AddInput(std::string_view name, int value);
+  // Makes the node's name known, if it has one.
+  absl::Status Declare(int node);
+
+  // The nodes that it reads, once all are declared.
+  absl::StatusOr<std::vector<int>> Sources(int node, const Ports& ports) const;
+
+  // What each port reads, once the node's sources are defined: what the node wires; or else, for
+  // the first port, the node written before it or the first input; or else, for a port X_min or
+  // X_max, the range that comes with the value of X.
+  absl::StatusOr<Wires> Wire(int node, const Ports& ports) const;
+
+  void Define(int node, Wires outputs);
+
+  // The value of "INPUT", "NODE" or "NODE:OUTPUT". The node must be defined.
+  absl::StatusOr<int> Find(std::string_view reference) const;
+
+  // The first output of the node that is written last.
+  int Last() const { return groups_.back()[0].value; }
+
+ private:
+  struct Origin {
+    // An index into `groups_`.
+    size_t group;
+    std::string_view name;
+  };
+
+  absl::Status AddName(std::string_view name, size_t group);
+  absl::StatusOr<size_t> FindGroup(std::string_view name) const;
+
+  // The input, or the output of the same node, whose name is that of `value` and then `suffix`.
+  std::optional<int> Companion(int value, std::string_view suffix) const;
+
+  const v1::Manifest& manifest_;
+  // The model's inputs, then each node's outputs.
+  std::vector<Wires> groups_;
+  absl::flat_hash_map<int, Origin> origins_;
+  absl::flat_hash_map<std::string_view, size_t> names_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,304 @@
+#include "core/graph/size_proof.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
+#include "core/graph/attributes.h"
+#include "core/graph/axes.h"
+#include "core/graph/size_formula.h"
+
+namespace kiln {
+namespace {
+
+// A proof is given up if it would infer more nodes than this, or hold more values of formulas.
+constexpr int64_t kProofBudget = 1 << 20;
+
+// What a window or a slice makes of the size of `axis`, read off the op's own shape inference.
+std::optional<SizeFormula> ProbeFormula(const Network& network, const Node& node, int axis) {
+  const absl::StatusOr<std::unique_ptr<Module>> module = node.Outliner();
+  if (!module.ok()) return std::nullopt;
+  NamedSpecs specs;
+  for (const auto& [port, value] : node.inputs) specs.Add(port, network.values[value].spec());
+  bool refused = false;
+  const auto output = [&](int64_t size) -> int64_t {
+    specs.at("x").shape[axis] = size;
+    const absl::StatusOr<Outline> outline = (*module)->Infer(specs, {});
+    const int64_t result = outline.ok() ? outline->outputs[0].value.shape[axis] : kUnknownSize;
+    refused |= result <= 0;
+    return result;
+  };
+  // The usual strides divide it. One that does not fails the comparison below.
+  constexpr int64_t kFar = int64_t{1024} * 9 * 5 * 7;
+  const int64_t gained = output(2 * kFar) - output(kFar);
+  if (refused || gained <= 0) return std::nullopt;
+  const int64_t period = kFar / std::gcd(kFar, gained);
+  auto formula = SizeFormula::Of(period, [&](int64_t n) { return output(kFar + n) - gained; });
+  const bool repeats = formula && (*formula)(2 * kFar + 1) == output(2 * kFar + 1);
+  return repeats && !refused ? formula : std::nullopt;
+}
+
+// Works out which sizes each free axis of the inputs can have.
+class SizeProver {
+ public:
+  // What is known of one free axis.
+  struct Choices {
+    // From here on its formulas hold, and give no size of 1 that would broadcast.
+    int64_t regular = 2;
+    // Of such sizes, those that are left, by their remainders.
+    std::vector<bool> remainders = {true};
+    // If it is known that only a few are left: a list that has them all.
+    std::optional<std::vector<int64_t>> few;
+  };
+
+  explicit SizeProver(const Network& network) : network_(network) {
+    for (const auto& input : network.inputs) {
+      for (const int64_t size : network.values[input.value].sizes) {
+        if (size < 0) Define(size, {{size, SizeFormula::Identity()}});
+      }
+    }
+  }
+
+  // Fails if the node accepts nothing, whatever the free axes are.
+  absl::Status Visit(const Node& node) {
+    const Family family = FamilyOf(node);
+    if (family == Family::kOther) return absl::OkStatus();
+    if (family == Family::kRegrouping) {
+      Regroup(node);
+    } else {
+      for (int axis = 0; axis < ValueOf(node.y()).rank(); ++axis) MatchFollowers(node, axis);
+    }
+    if (family == Family::kWindow || node.op.has_slice()) Sweep(node);
+    if (node.op.has_cat()) Join(node);
+    if (family == Family::kAttention) MatchKeys(node);
+    return family == Family::kLastAxis ? MatchWidth(node) : absl::OkStatus();
+  }
+
+  // By the free axis's symbol.
+  const std::map<int64_t, Choices>& choices() const { return choices_; }
+
+ private:
+  struct Size {
+    // The symbol of the free axis that it is a function of; 0 for a constant.
+    int64_t root;
+    SizeFormula formula;
+  };
+
+  const Value& ValueOf(int value) const { return network_.values[value]; }
+
+  static std::optional<Size> WithRoot(int64_t root, std::optional<SizeFormula> formula) {
+    return formula ? std::optional(Size{root, *std::move(formula)}) : std::nullopt;
+  }
+
+  std::optional<Size> Find(int64_t size) const {
+    if (size >= 0) return WithRoot(0, SizeFormula::Constant(size));
+    const auto found = sizes_.find(size);
+    return found == sizes_.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  void Define(int64_t symbol, const std::optional<Size>& size) {
+    if (symbol >= 0 || !size || size->root == 0 || sizes_.contains(symbol)) return;
+    const std::optional<int64_t> regular = size->formula.Reaches(2);
+    if (!regular || (spent_ += size->formula.period()) > kProofBudget) return;
+    sizes_.emplace(symbol, *size);
+    choices_[size->root].regular = std::max(choices_[size->root].regular, *regular);
+  }
+
+  void Require(const std::optional<Size>& a, const std::optional<Size>& b) {
+    if (!a || !b || (a->root == b->root ? a->root == 0 : a->root != 0 && b->root != 0)) return;
+    Choices& choices = choices_[std::min(a->root, b->root)];
+    const int64_t before = std::ssize(choices.remainders);
+    const int64_t period = std::lcm(before, std::lcm(a->formula.period(), b->formula.period()));
+    if (choices.few || period > kLongestPeriod) return;
+    choices.few = a->formula.Crossings(b->formula);
+    if (choices.few) return;
+    std::vector<bool> left(period);
+    for (int64_t n = 0; n < period; ++n) {
+      left[n] = choices.remainders[n % before] && a->formula(n) == b->formula(n);
+    }
+    if (std::ranges::count(left, true) == 0) choices.few.emplace();
+    choices.remainders = std::move(left);
+  }
+
+  // The sizes that become one axis of the output must agree.
+  void MatchFollowers(const Node& node, int axis) {
+    const Value& y = ValueOf(node.y());
+    const bool broadcasts = FamilyOf(node) == Family::kArithmetic;
+    std::vector<int64_t> sizes;
+    for (const auto& [port, value] : node.inputs) {
+      for (int from = 0; from < ValueOf(value).rank(); ++from) {
+        if (Follow(network_, node, port, from) == axis) sizes.push_back(ValueOf(value).sizes[from]);
+      }
+    }
+    if (broadcasts) {
+      for (const auto& weight : node.weights) {
+        const TensorSpec& spec = weight.value.spec;
+        if (const int own = axis + spec.rank() - y.rank(); own >= 0) {
+          sizes.push_back(spec.shape[own]);
+        }
+      }
+      std::erase(sizes, 1);
+    }
+    for (const int64_t size : sizes) {
+      if (size != sizes.front()) Require(Find(sizes.front()), Find(size));
+      Define(y.sizes[axis], Find(size));
+    }
+  }
+
+  void Sweep(const Node& node) {
+    // Other slices stop growing with their input.
+    const v1::Slice& slice = node.op.slice();
+    if (slice.start() < 0 || (slice.has_end() && slice.end() >= 0)) return;
+    const Value& y = ValueOf(node.y());
+    for (int axis = 0; axis < y.rank(); ++axis) {
+      if (y.sizes[axis] >= 0 || sizes_.contains(y.sizes[axis])) continue;
+      const std::optional<Size> x = Find(ValueOf(node.x()).sizes[axis]);
+      const auto outer = x ? ProbeFormula(network_, node, axis) : std::nullopt;
+      if (x && outer) Define(y.sizes[axis], WithRoot(x->root, x->formula.Then(*outer)));
+    }
+  }
+
+  void Join(const Node& node) {
+    const Value& y = ValueOf(node.y());
+    const int axis = DimOf(node.op, y.rank());
+    std::optional<Size> sum = Find(0);
+    for (const auto& input : node.inputs) {
+      const std::optional<Size> part = Find(ValueOf(input.value).sizes[axis]);
+      if (!sum || !part || (sum->root != 0 && part->root != 0 && sum->root != part->root)) return;
+      sum = WithRoot(std::min(sum->root, part->root), sum->formula.Plus(part->formula));
+    }
+    Define(y.sizes[axis], sum);
+  }
+
+  // x and y have as many elements, once the free sizes that they share are cancelled.
+  void Regroup(const Node& node) {
+    const Shape& x = ValueOf(node.x()).sizes;
+    const Shape& y = ValueOf(node.y()).sizes;
+    const Volume from = Volume::Of(x, x.size());
+    const Volume to = Volume::Of(y, y.size());
+    Shape given;
+    Shape made;
+    std::ranges::set_difference(from.symbols, to.symbols, std::back_inserter(given));
+    std::ranges::set_difference(to.symbols, from.symbols, std::back_inserter(made));
+    if (made.size() > 1 || std::min(from.known, to.known) == 0 ||
+        std::max(from.known, to.known) > kProofBudget) {
+      return;
+    }
+    const auto common = static_cast<int64_t>(std::gcd(from.known, to.known));
+    const int64_t times = static_cast<int64_t>(from.known) / common;
+    const int64_t over = static_cast<int64_t>(to.known) / common;
+    if (!made.empty()) factors_[made[0]] = times;
+    if (given.size() != 1) return;
+    const auto scaled = [](const std::optional<Size>& size, int64_t by, int64_t divisor = 1) {
+      const auto outer = SizeFormula::Of(divisor, [&](int64_t n) { return n * by / divisor; });
+      return size && outer ? WithRoot(size->root, size->formula.Then(*outer)) : std::nullopt;
+    };
+    if (!made.empty()) Define(made[0], scaled(Find(given[0]), times, over));
+    Require(scaled(Find(given[0]), times), scaled(Find(made.empty() ? 1 : made[0]), over));
+  }
+
+  void MatchKeys(const Node& node) {
+    const int keys = node.inputs.at(node.inputs.contains("key") ? "key" : "query");
+    for (const auto& [port, value] : node.inputs) {
+      if (port != "value" && !IsPaddingMask(port)) continue;
+      Require(Find(ValueOf(keys).sizes[1]), Find(ValueOf(value).sizes[1]));
+    }
+  }
+
+  absl::Status MatchWidth(const Node& node) {
+    const int64_t size = ValueOf(node.x()).sizes.back();
+    const Weight* weight = node.weights.Find(node.op.has_linear() ? "weight" : "gamma");
+    if (size >= 0 || weight == nullptr) return absl::OkStatus();
+    const Shape& shape = weight->spec.shape;
+    const int64_t width = !node.op.has_linear()                      ? weight->spec.elements()
+                          : node.op.linear().layout() == v1::PYTORCH ? shape.back()
+                                                                     : shape.front();
+    Require(Find(size), Find(width));
+    if (!factors_.contains(size) || width % factors_[size] == 0) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("no input can run: ", node.label, " needs a width of ", width,
+                     ", but the width of its input is always a multiple of ", factors_[size]));
+  }
+
+  const Network& network_;
+  // These two are by symbol. A size is a multiple of its factor.
+  absl::flat_hash_map<int64_t, Size> sizes_;
+  absl::flat_hash_map<int64_t, int64_t> factors_;
+  std::map<int64_t, Choices> choices_;
+  int64_t spent_ = 0;
+};
+
+// The inputs' specs with `size` for the free axis `symbol`.
+NamedSpecs InputsWith(const Network& network, int64_t symbol, int64_t size) {
+  NamedSpecs specs;
+  for (const auto& [name, index] : network.inputs) {
+    Value value = network.values[index];
+    std::ranges::replace(value.sizes, symbol, size);
+    specs.Add(name, value.spec());
+  }
+  return specs;
+}
+
+absl::Status TryChoices(const Network& network, int64_t symbol, std::vector<int64_t> sizes,
+                        int64_t regular, TryInputs try_inputs) {
+  if ((std::ssize(sizes) + regular) * std::ssize(network.nodes) > kProofBudget) {
+    return absl::OkStatus();
+  }
+  // The last is the one to show, so it is of a size that a caller might send.
+  for (int64_t size = 1; size < regular; ++size) sizes.push_back(size);
+  sizes.push_back(std::max<int64_t>(regular, 100));
+  absl::Status status;
+  for (const int64_t size : sizes) {
+    if (size == 0) continue;
+    status = try_inputs(InputsWith(network, symbol, size));
+    if (status.ok()) return status;
+  }
+  const auto& input = *std::ranges::find_if(network.inputs, [&](const auto& each) {
+    return std::ranges::count(network.values[each.value].sizes, symbol) > 0;
+  });
+  return absl::InvalidArgumentError(absl::StrCat(
+      "no input can run, whatever its sizes; if ", Quoted(input.name), " is ",
+      InputsWith(network, symbol, sizes.back()).at(input.name), ", for one: ", status.message()));
+}
+
+// Positions are values, which shape inference does not see, but a fixed length decides them.
+absl::Status CheckPositions(const Network& network) {
+  // By value, the largest position in it.
+  absl::flat_hash_map<int, int64_t> largest;
+  for (const Node& node : network.nodes) {
+    if (node.op.has_positions() && !node.op.positions().has_pad_token()) {
+      const int64_t length = network.values[node.y()].sizes[1];
+      largest[node.y()] = node.op.positions().start() + std::max<int64_t>(length, 1) - 1;
+    }
+    if (!node.op.has_embedding() || node.weights.empty() || !largest.contains(node.x())) continue;
+    const int64_t rows = node.weights[0].value.spec.shape[0];
+    if (largest[node.x()] < rows) continue;
+    return absl::InvalidArgumentError(absl::StrCat("no input can run: ", node.label, " has ", rows,
+                                                   " rows, but always reads position ",
+                                                   largest[node.x()]));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status CheckSomeInputRuns(const Network& network, TryInputs try_inputs) {
+  SizeProver prover(network);
+  for (const Node& node : network.nodes) ABSL_RETURN_IF_ERROR(prover.Visit(node));
+  for (const auto& [symbol, choices] : prover.choices()) {
+    if (!choices.few) continue;
+    ABSL_RETURN_IF_ERROR(TryChoices(network, symbol, *choices.few, choices.regular, try_inputs));
+  }
+  return CheckPositions(network);
+}
+
+}  // namespace kiln

@@ -1,0 +1,21 @@
+// Finds the graphs that refuse every input because of their sizes. Thread-safe.
+
+#pragma once
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "core/graph/graph.h"
+
+namespace kiln {
+
+// What the graph's ops say of inputs with these specs, some of whose sizes may be unknown.
+using TryInputs = absl::FunctionRef<absl::Status(const NamedSpecs&)>;
+
+// Fails only on a proof that no input with any elements can run, and then gives an op's own reason.
+//
+// It follows each free size of the inputs through the nodes as a formula. Where a node needs two
+// formulas to be equal, and only a few sizes make them so, it tries each of those. `network` is as
+// BuildNetwork() made it.
+absl::Status CheckSomeInputRuns(const Network& network, TryInputs try_inputs);
+
+}  // namespace kiln

@@ -1,0 +1,211 @@
+#include "core/importer/hugging_face/encoder.h"
+
+#include <utility>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
+#include "core/importer/hugging_face/sentence_transformers.h"
+#include "core/importer/hugging_face/transformers.h"
+
+namespace kiln {
+namespace {
+
+// The attribute that masks as transformers does. A hidden key never has weight beside a visible
+// one. A query that sees no key gets 0 from PyTorch's fused attention, which is the default, and
+// the mean of all values from the eager one, which adds the lowest float to each hidden score.
+absl::StatusOr<std::string_view> MinFloat(const Config& config, const SentenceModel& sentence) {
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("attn_implementation", {"eager", "sdpa"}));
+  const bool eager = sentence.attention.empty() ? config.Json("attn_implementation") == R"("eager")"
+                                                : sentence.attention == "eager";
+  return eager ? "min_float: -3.4e38" : "min_float: -inf";
+}
+
+class EncoderWriter {
+ public:
+  EncoderWriter(const Encoder& encoder, const Checkpoint& checkpoint, ManifestWriter& writer)
+      : encoder_(encoder),
+        checkpoint_(checkpoint),
+        writer_(writer),
+        norm_(OpText("layer_norm", {absl::StrCat("epsilon: ", encoder.norm_epsilon)})) {}
+
+  void WriteEmbeddings() {
+    const Encoder::Embeddings& tables = encoder_.embeddings;
+    const int64_t first_position = tables.pad_token.value_or(-1) + 1;
+    writer_.Comment(absl::StrCat("What the model's tokenizer gives, for up to ",
+                                 checkpoint_.Rows(tables.positions) - first_position, " tokens."));
+    TokenInput("input_ids");
+    TokenInput("attention_mask");
+    if (!tables.types.empty() && !tables.one_type) TokenInput("token_type_ids");
+
+    writer_.Section("Embeddings");
+    writer_.Add({"words", tables.words, "embedding {}"});
+    if (tables.one_type) {
+      writer_.Add({"", tables.types + ".weight", "add {}"});
+    } else if (!tables.types.empty()) {
+      writer_.Add({"", tables.types, "embedding {}", {{"x", "token_type_ids"}}});
+      writer_.Add({"", "", "add {}", {{"other", "words"}}});
+    }
+    const std::string tokens = writer_.Latest("typed");
+    const std::string counting = tables.pad_token ? absl::StrCat("start: ", first_position,
+                                                                 " pad_token: ", *tables.pad_token)
+                                                  : "";
+    writer_.Add({"", "", OpText("positions", {counting}), {{"x", "input_ids"}}});
+    writer_.Add({"", tables.positions, "embedding {}"});
+    writer_.Add({"", "", "add {}", {{"other", tokens}}});
+    writer_.Add({"embeddings", tables.norm, norm_});
+  }
+
+  void WriteLayers(int64_t count, std::string_view min_float) {
+    for (int64_t index = 0; index < count; ++index) {
+      const std::string name = absl::StrCat("layer", index);
+      const std::string path = absl::StrCat(encoder_.layers, ".", index);
+      writer_.Section(absl::StrCat("Layer ", index));
+      WriteAttention(name, path, min_float);
+      WriteFeedForward(name, path);
+      if (!checkpoint_.Holds(path)) break;  // WriteHuggingFace() reports it.
+    }
+  }
+
+  // The head of the class that the config names. Returns a few words for it, as the next two do.
+  absl::StatusOr<std::string> WriteHead() {
+    const std::string name = ClassName(checkpoint_.config);
+    if (name.ends_with("ForSequenceClassification")) return WriteSequenceClassifier();
+    if (name.ends_with("ForTokenClassification")) {
+      writer_.Section("The classifier of each token");
+      writer_.Add({"", "classifier", "linear {}"});
+      WriteLogits(checkpoint_.config, writer_);
+      return "a classifier of tokens";
+    }
+    if (name.ends_with("ForQuestionAnswering")) {
+      WriteAnswerSpan();
+      return "a head that finds answers";
+    }
+    if (name.ends_with("ForMaskedLM") || name.ends_with("ForPreTraining")) {
+      writer_.Comment("As with transformers' AutoModel, the pretraining head is not used.");
+      return WriteNoHead();
+    }
+    if (name.empty() || (name.ends_with("Model") && !absl::StrContains(name, "Head"))) {
+      return WriteNoHead();
+    }
+    return checkpoint_.config.Refuse("the head of " + Quoted(name));
+  }
+
+  std::string WriteSequenceClassifier() {
+    writer_.Section("The classifier, which reads the first token");
+    WritePooler(encoder_.classifier_pooler);
+    writer_.Add({"", std::string(encoder_.classifier), "linear {}"});
+    WriteLogits(checkpoint_.config, writer_);
+    return "a classifier";
+  }
+
+  std::string WriteNoHead() {
+    writer_.Output("last_hidden_state");
+    if (encoder_.pooler && checkpoint_.Holds(encoder_.pooler->dense)) {
+      writer_.Section("The pooler, which reads the first token");
+      WritePooler(*encoder_.pooler);
+      writer_.Output("pooler_output");
+    }
+    return "no head";
+  }
+
+ private:
+  void TokenInput(std::string_view name) {
+    writer_.Input(name, DType::kInt64, {{-1, "batch"}, {-1, "length"}});
+  }
+
+  void WriteAttention(const std::string& layer, std::string_view path, std::string_view min_float) {
+    const Encoder::Attention& attention = encoder_.attention;
+    const std::string x = writer_.Latest("tokens");
+    ManifestWriter::Node attend = {
+        .op =
+            OpText("attention", {absl::StrCat("n_heads: ", attention.heads),
+                                 attention.causal ? "causal: true" : "", std::string(min_float)})};
+    for (const auto& [port, weights] :
+         {std::pair{"query", attention.query}, std::pair{"key", attention.key},
+          std::pair{"value", attention.value}}) {
+      writer_.Add({JoinPath(layer, port), JoinPath(path, weights), "linear {}", {{"x", x}}});
+      attend.inputs.emplace_back(port, JoinPath(layer, port));
+    }
+    attend.inputs.emplace_back("mask_keep", "attention_mask");
+    writer_.Add(std::move(attend));
+    writer_.Add({"", JoinPath(path, attention.output), "linear {}"});
+    writer_.Add({"", "", "add {}", {{"other", x}}});
+    writer_.Add({layer + ".attended", JoinPath(path, attention.norm), norm_});
+  }
+
+  void WriteFeedForward(const std::string& layer, std::string_view path) {
+    const Encoder::FeedForward& feed_forward = encoder_.feed_forward;
+    const std::string x = writer_.Latest("attended");
+    writer_.Add({"", JoinPath(path, feed_forward.inner), "linear {}"});
+    writer_.Add({.op = feed_forward.activation});
+    writer_.Add({"", JoinPath(path, feed_forward.outer), "linear {}"});
+    writer_.Add({"", "", "add {}", {{"other", x}}});
+    writer_.Add({layer, JoinPath(path, feed_forward.norm), norm_});
+  }
+
+  // transformers' heads read position 0 even if it is padding, unlike CLS pooling.
+  void WritePooler(const Encoder::Pooler& pooler) {
+    writer_.Add({.op = "slice { dim: 1 end: 1 }"});
+    writer_.Add({.op = "squeeze { dim: 1 }"});
+    writer_.Add({"", pooler.dense, "linear {}"});
+    writer_.Add({.op = std::string(pooler.activation)});
+  }
+
+  void WriteAnswerSpan() {
+    writer_.Section("Each token's scores as the start and as the end of the answer");
+    writer_.Add({"span", "qa_outputs", "linear {}"});
+    for (const auto& [range, name] :
+         {std::pair{"end: 1", "start_logits"}, std::pair{"start: 1", "end_logits"}}) {
+      writer_.Add({"", "", OpText("slice", {"dim: 2", range}), {{"x", "span"}}});
+      writer_.Add({.op = "squeeze { dim: 2 }"});
+      writer_.Output(name);
+    }
+  }
+
+  const Encoder& encoder_;
+  const Checkpoint& checkpoint_;
+  ManifestWriter& writer_;
+  const std::string norm_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> WriteEncoder(DescribeEncoder describe, const Checkpoint& saved,
+                                         ManifestWriter& writer) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<SentenceModel> modules,
+                        ReadSentenceModel(saved.folder));
+  const SentenceModel sentence = modules.value_or(SentenceModel());
+  const Checkpoint checkpoint = {saved.folder, saved.config.OverriddenBy(sentence.overrides),
+                                 saved.record};
+  const Config& config = checkpoint.config;
+  ABSL_RETURN_IF_ERROR(CheckTransformersKeys(config));
+  ABSL_ASSIGN_OR_RETURN(const Encoder encoder, describe(checkpoint));
+  ABSL_ASSIGN_OR_RETURN(const std::string_view min_float, MinFloat(config, sentence));
+  ABSL_RETURN_IF_ERROR(config.RefuseUnknown());
+
+  // The hidden states are the embeddings, and then each layer's output.
+  const int64_t states = encoder.layer_count + 1;
+  const int64_t layers = sentence.hidden_state + (sentence.hidden_state < 0 ? states : 0);
+  if (layers < 0 || layers >= states) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        Printable(saved.folder.native()), ": method_output_name asks for hidden state ",
+        sentence.hidden_state, ", but the model has ", states));
+  }
+
+  EncoderWriter parts(encoder, checkpoint, writer);
+  for (const std::string& note : sentence.text_notes) writer.Comment(note);
+  parts.WriteEmbeddings();
+  parts.WriteLayers(layers, min_float);
+  // sentence-transformers chooses the head itself, whatever class the config names.
+  ABSL_ASSIGN_OR_RETURN(const std::string head,
+                        !modules              ? parts.WriteHead()
+                        : sentence.pooling    ? WriteSentenceEmbedding(sentence, writer)
+                        : sentence.classifies ? parts.WriteSequenceClassifier()
+                                              : parts.WriteNoHead());
+  return absl::StrCat(config.Text("model_type"), " with ", layers,
+                      layers == 1 ? " layer" : " layers", " and ", head);
+}
+
+}  // namespace kiln

@@ -1,0 +1,80 @@
+// A transformer encoder of text. An architecture describes it, and WriteEncoder() writes it with
+// the head or the pooling that its folder asks for. Thread-safe.
+
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/importer/hugging_face/registry.h"
+#include "core/importer/manifest_writer.h"
+
+namespace kiln {
+
+struct Encoder {
+  // The paths of the tables whose rows are added, and of the norm after them.
+  struct Embeddings {
+    std::string words;
+    std::string positions;
+    // Empty if tokens have no types.
+    std::string types;
+    std::string norm;
+    // Whether every token has the one type in `types`, so that the caller gives none.
+    bool one_type = false;
+    // If set, positions count from this token's id plus 1, and pass over that token.
+    std::optional<int64_t> pad_token;
+  };
+
+  // Paths within a layer.
+  struct Attention {
+    std::string_view query, key, value, output, norm;
+    int64_t heads = 0;
+    bool causal = false;
+  };
+
+  // Paths within a layer.
+  struct FeedForward {
+    std::string_view inner, outer, norm;
+    // An op, such as "gelu {}".
+    std::string activation;
+  };
+
+  // A linear layer and an activation, on the first token.
+  struct Pooler {
+    std::string dense;
+    std::string_view activation;
+  };
+
+  Embeddings embeddings;
+  // The path of the list of layers.
+  std::string layers;
+  int64_t layer_count = 0;
+  Attention attention;
+  FeedForward feed_forward;
+  double norm_epsilon = 1e-12;
+  // What gives a bare model's `pooler_output`, if the record has its weights.
+  std::optional<Pooler> pooler;
+  // The classifier of whole texts is this pooler, then the linear layer `classifier`.
+  Pooler classifier_pooler;
+  std::string_view classifier = "classifier";
+};
+
+// Reads the architecture's own keys of the checkpoint's config, and ignores its harmless ones.
+using DescribeEncoder = absl::StatusOr<Encoder> (*)(const Checkpoint&);
+
+// Returns a few words for the model.
+absl::StatusOr<std::string> WriteEncoder(DescribeEncoder describe, const Checkpoint& saved,
+                                         ManifestWriter& writer);
+
+// What to register for an encoder.
+template <DescribeEncoder kDescribe>
+Architecture EncoderArchitecture(std::string_view model_type) {
+  return {model_type, [](const Checkpoint& checkpoint, ManifestWriter& writer) {
+            return WriteEncoder(kDescribe, checkpoint, writer);
+          }};
+}
+
+}  // namespace kiln

@@ -1,0 +1,24 @@
+// RoBERTa and its copies: BERT, with other positions and another classifier.
+
+#include "absl/status/status_macros.h"
+#include "core/importer/hugging_face/encoder.h"
+#include "core/importer/hugging_face/models/bert.h"
+
+namespace kiln {
+namespace {
+
+absl::StatusOr<Encoder> DescribeRoberta(const Checkpoint& checkpoint) {
+  ABSL_ASSIGN_OR_RETURN(Encoder encoder, DescribeLikeBert(checkpoint, "roberta"));
+  encoder.embeddings.pad_token = checkpoint.config.Count("pad_token_id", 1);
+  encoder.embeddings.one_type = checkpoint.Rows(encoder.embeddings.types) == 1;
+  encoder.classifier_pooler = {"classifier.dense", "tanh {}"};
+  encoder.classifier = "classifier.out_proj";
+  return encoder;
+}
+
+const Registration kRoberta(EncoderArchitecture<DescribeRoberta>("roberta"));
+const Registration kXlmRoberta(EncoderArchitecture<DescribeRoberta>("xlm-roberta"));
+const Registration kCamembert(EncoderArchitecture<DescribeRoberta>("camembert"));
+
+}  // namespace
+}  // namespace kiln

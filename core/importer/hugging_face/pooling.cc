@@ -1,0 +1,71 @@
+#include "core/importer/hugging_face/pooling.h"
+
+#include <algorithm>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "core/errors/quote.h"
+
+namespace kiln {
+namespace {
+
+// In the order in which their results are joined.
+std::vector<std::string> PoolingModes(const Config& config) {
+  // Older versions have a flag for each, which pooling_mode overrides.
+  constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
+      {"cls_token", "cls"},
+      {"max_tokens", "max"},
+      {"mean_tokens", "mean"},
+      {"mean_sqrt_len_tokens", "mean_sqrt_len_tokens"},
+      {"weightedmean_tokens", "weightedmean"},
+      {"lasttoken", "lasttoken"}};
+  std::vector<std::string> modes;
+  for (const auto& [flag, mode] : kFlags) {
+    if (config.IsSet(absl::StrCat("pooling_mode_", flag))) modes.emplace_back(mode);
+  }
+  if (config.Has("pooling_mode")) return config.Texts("pooling_mode");
+  if (modes.empty()) modes.emplace_back("mean");
+  return modes;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> WritePooling(const Config& config, ManifestWriter& writer) {
+  const std::vector<std::string> modes = PoolingModes(config);
+  if (!config.Flag("include_prompt", true)) return config.Refuse("include_prompt: false");
+  config.Ignore({"embedding_dimension", "word_embedding_dimension"});
+  ABSL_RETURN_IF_ERROR(config.RefuseUnknown());
+  if (modes.empty()) return config.Refuse("an empty pooling_mode");
+  const std::string tokens = writer.Latest("tokens");
+  ManifestWriter::Node join = {.op = "cat { dim: 1 }"};
+  writer.Section("Pooling");
+  for (const std::string& mode : modes) {
+    if (std::ranges::count(modes, mode) > 1) return config.Refuse("a repeated pooling mode");
+    if (mode != "cls" && mode != "max" && mode != "mean") {
+      return config.Refuse("the pooling mode " + Quoted(mode));
+    }
+    writer.Add(
+        {.op = OpText(mode == "cls" ? "first_dim" : mode + "_dim", {"dim: 1 keep_dim: false"}),
+         .inputs = {{"x", tokens}, {"mask_keep", "attention_mask"}}});
+    if (modes.size() == 1) break;
+    join.inputs.emplace_back(join.inputs.empty() ? "x" : absl::StrCat("x", join.inputs.size()),
+                             writer.Latest(mode));
+  }
+  if (modes.size() > 1) writer.Add(std::move(join));
+  return absl::StrJoin(modes, " and ") + " pooling";
+}
+
+absl::Status WriteNormalize(const Config& config, ManifestWriter& writer) {
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("module_input_name", {"sentence_embedding"}));
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("module_output_name", {"sentence_embedding"}));
+  // With null, sentence-transformers finds no input and leaves the embedding as it is.
+  if (config.Json("module_input_name") != "null") writer.Add({.op = "l2_normalize {}"});
+  return config.RefuseUnknown();
+}
+
+}  // namespace kiln

@@ -1,0 +1,56 @@
+// The architectures that Kiln knows from Hugging Face folders. Each is a file in models/ that
+// registers itself. Thread-safe once main() has begun.
+
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/importer/json_config.h"
+#include "core/importer/manifest_writer.h"
+#include "core/record/record.h"
+
+namespace kiln {
+
+// Whether `folder` has this file. A link that leads nowhere counts, so that reading it says what is
+// wrong.
+bool HasFile(const std::filesystem::path& folder, std::string_view name);
+
+// A model's folder, its config.json and its weights.
+struct Checkpoint {
+  // Whether the record has a tensor at `path` or under it.
+  bool Holds(std::string_view path) const;
+  // The number of rows in the table at `path`, or 0 if the record has none.
+  int64_t Rows(std::string_view path) const;
+  // `name` if the record has that path, or else nothing. A model with a head keeps its base there.
+  std::string Prefix(std::string_view name) const;
+
+  std::filesystem::path folder;
+  Config config;
+  const Record& record;
+};
+
+struct Architecture {
+  // transformers' model_type, or a few words for a family of timm's.
+  std::string_view name;
+  // Writes the model, and returns a few words for what it is. Each key of the config that it
+  // neither reads nor ignores is then refused.
+  absl::StatusOr<std::string> (*write)(const Checkpoint&, ManifestWriter&);
+  // For a family of timm's: whether the model of this name belongs to it.
+  bool (*matches_timm)(std::string_view name) = nullptr;
+};
+
+// Define one at namespace scope.
+struct Registration {
+  explicit Registration(const Architecture& architecture);
+};
+
+bool IsTimmConfig(const Config& config);
+
+// Refuses, by name, one that Kiln does not know.
+absl::StatusOr<Architecture> FindArchitecture(const Config& config);
+
+}  // namespace kiln

@@ -1,0 +1,44 @@
+// What sentence-transformers saves around an encoder: modules.json, and the settings beside it.
+// Not thread-safe.
+
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/importer/json_config.h"
+#include "core/importer/manifest_writer.h"
+
+namespace kiln {
+
+struct SentenceModel {
+  // Whether the encoder runs with its classifier, as a reranker does, and not bare.
+  bool classifies = false;
+  // Values that take the place of those in config.json.
+  Config overrides;
+  // The attn_implementation that takes the place of config.json's. May be empty.
+  std::string attention;
+  // The index in transformers' `hidden_states` of the tokens to pool. It may count from the end.
+  int64_t hidden_state = -1;
+  // The config of the Pooling module, and of each Normalize module after it.
+  std::optional<Config> pooling;
+  std::vector<Config> normalizations;
+  // How many of the embedding's numbers are kept.
+  std::optional<int64_t> truncate_dim;
+  // What the library does to a text before the encoder, which is for the caller to do.
+  std::vector<std::string> text_notes;
+};
+
+// Nothing if the folder has no modules.json.
+absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const std::filesystem::path& folder);
+
+// Takes the latest node's tokens to the output `sentence_embedding`, and returns a few words for
+// how. `model` must have a pooling.
+absl::StatusOr<std::string> WriteSentenceEmbedding(const SentenceModel& model,
+                                                   ManifestWriter& writer);
+
+}  // namespace kiln

@@ -1,0 +1,27 @@
+// What the config.json of every architecture of transformers has in common. Thread-safe.
+
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/importer/json_config.h"
+#include "core/importer/manifest_writer.h"
+
+namespace kiln {
+
+// Ignores the common keys that do not change a model's outputs, and refuses some that do.
+absl::Status CheckTransformersKeys(const Config& config);
+
+// The last name in `architectures`, such as "BertModel". May be empty.
+std::string ClassName(const Config& config);
+
+// The op for the activation that the config names under `key`.
+absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view key,
+                                         std::string_view fallback);
+
+// Returns the latest node as `logits`, with the config's labels in a comment.
+void WriteLogits(const Config& config, ManifestWriter& writer);
+
+}  // namespace kiln

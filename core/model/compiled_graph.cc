@@ -1,0 +1,104 @@
+#include "core/model/compiled_graph.h"
+
+#include <chrono>
+#include <utility>
+#include <vector>
+
+#include "absl/memory/memory.h"
+#include "absl/status/status_macros.h"
+#include "core/graph/inputs.h"
+#include "core/graph/size_proof.h"
+#include "core/model/steps.h"
+#include "core/passes/passes.h"
+#include "core/plan/profile.h"
+#include "kiln/v1/models.pb.h"
+
+namespace kiln {
+namespace {
+
+NamedSpecs SpecsOf(const Network& network, const Wires& wires) {
+  NamedSpecs specs;
+  for (const auto& [name, value] : wires) specs.Add(name, network.values[value].spec());
+  return specs;
+}
+
+}  // namespace
+
+struct Graph::Parts {
+  const v1::Manifest manifest;
+  NamedSpecs inputs = {};
+  NamedSpecs outputs = {};
+  std::optional<Batching> batching = std::nullopt;
+  DType precision = DType::kFp32;
+  // The nodes as they are written, and as they run.
+  Program written = {};
+  Program program = {};
+  std::unique_ptr<Profile> profile = nullptr;
+};
+
+Graph::Graph(v1::Manifest manifest) : parts_(new Parts{std::move(manifest)}) {}
+Graph::~Graph() = default;
+
+const v1::Manifest& Graph::manifest() const { return parts_->manifest; }
+const NamedSpecs& Graph::inputs() const { return parts_->inputs; }
+const NamedSpecs& Graph::outputs() const { return parts_->outputs; }
+const std::optional<Batching>& Graph::batching() const { return parts_->batching; }
+DType Graph::precision() const { return parts_->precision; }
+size_t Graph::bytes() const { return parts_->program.bytes(); }
+
+absl::StatusOr<std::unique_ptr<const Graph>> Graph::Build(v1::Manifest manifest,
+                                                          const Record* record,
+                                                          const LoadOptions& options,
+                                                          Context& context,
+                                                          const ManifestLines& lines) {
+  auto graph = absl::WrapUnique(new Graph(std::move(manifest)));
+  Parts& parts = *graph->parts_;
+  ABSL_ASSIGN_OR_RETURN(Network network,
+                        BuildNetwork(parts.manifest, lines, record, options, context.warnings));
+  parts.inputs = SpecsOf(network, network.inputs);
+  parts.outputs = SpecsOf(network, network.outputs);
+  parts.batching = FindBatching(parts.manifest, network, context.warnings);
+  ABSL_ASSIGN_OR_RETURN(parts.written, Program::Outline(network));
+  ABSL_RETURN_IF_ERROR(CheckSomeInputRuns(network, [&](const NamedSpecs& inputs) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(parts.manifest, inputs));
+    return parts.written.MakePlan(inputs, positions, {}, options.op_limits, nullptr).status();
+  }));
+  ABSL_ASSIGN_OR_RETURN(parts.precision,
+                        ApplyPrecision(parts.manifest.precision(), network, context.warnings));
+  if (options.passes) RunPasses(network);
+  const Program::Budget budget{options.record_limits.bytes, record ? record->bytes() : 0};
+  ABSL_ASSIGN_OR_RETURN(parts.program,
+                        Program::Compile(network, options.op_limits, budget, context));
+  parts.profile = std::make_unique<Profile>(network.nodes.size());
+  return graph;
+}
+
+absl::StatusOr<Plan> Graph::MakePlan(const NamedSpecs& inputs, std::span<const std::string> wanted,
+                                     const OpLimits& limits) const {
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(manifest(), inputs));
+  absl::StatusOr<Plan> plan =
+      parts_->program.MakePlan(inputs, positions, wanted, limits, parts_->profile.get());
+  if (plan.ok()) return plan;
+  // The caller knows the nodes and the shapes that the manifest has, and not what became of them.
+  ABSL_RETURN_IF_ERROR(
+      parts_->written.MakePlan(inputs, positions, wanted, limits, nullptr).status());
+  return plan;
+}
+
+void Graph::RestartProfile() const { parts_->profile->Restart(); }
+
+void Graph::DescribeSteps(v1::DescribeResponse& response) const {
+  const Profile::Totals totals = parts_->profile->totals();
+  response.set_timed_runs(totals.runs);
+  for (size_t index = 0; const Program::Step& step : parts_->program.steps()) {
+    const Profile::Step& timed = totals.steps[index++];
+    v1::PlanStep& described = *response.add_steps();
+    described.set_op(step.module->name());
+    described.set_nodes(step.label);
+    described.mutable_notes()->Assign(step.notes.begin(), step.notes.end());
+    described.set_implementation(timed.implementation);
+    described.set_seconds(std::chrono::duration<double>(timed.time).count());
+  }
+}
+
+}  // namespace kiln

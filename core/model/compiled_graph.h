@@ -1,0 +1,64 @@
+// A manifest that has been checked against its record and planned, with its weights packed.
+
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "core/graph/batch_axes.h"
+#include "core/graph/builder.h"
+#include "core/graph/manifest.h"
+#include "core/plan/plan.h"
+#include "core/record/record.h"
+
+namespace kiln {
+
+namespace v1 {
+class DescribeResponse;
+}
+
+// Thread-safe. It keeps no part of the record.
+class Graph {
+ public:
+  // `record` is null if the manifest names none. Warnings are added to `context`.
+  static absl::StatusOr<std::unique_ptr<const Graph>> Build(v1::Manifest manifest,
+                                                            const Record* record,
+                                                            const LoadOptions& options,
+                                                            Context& context,
+                                                            const ManifestLines& lines = {});
+  ~Graph();
+
+  const v1::Manifest& manifest() const;
+  // With kUnknownSize where a size depends on the request.
+  const NamedSpecs& inputs() const;
+  const NamedSpecs& outputs() const;
+  // Nothing if its requests must run apart.
+  const std::optional<Batching>& batching() const;
+  // The type in which it multiplies on this CPU.
+  DType precision() const;
+  // An estimate of the memory that it holds.
+  size_t bytes() const;
+
+  // The plan for a request with these inputs, which it takes in the order given.
+  absl::StatusOr<Plan> MakePlan(const NamedSpecs& inputs, std::span<const std::string> wanted,
+                                const OpLimits& limits) const;
+
+  // The runs so far no longer count, and their times stand only until the next.
+  void RestartProfile() const;
+
+  // Fills in `steps` and `timed_runs`.
+  void DescribeSteps(v1::DescribeResponse& response) const;
+
+ private:
+  struct Parts;
+
+  explicit Graph(v1::Manifest manifest);
+
+  const std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace kiln

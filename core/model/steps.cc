@@ -1,0 +1,112 @@
+#include "core/model/steps.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
+
+namespace kiln {
+
+absl::StatusOr<Program> Program::Outline(const Network& network) {
+  std::vector<Plan::Value> numbers(network.values.size());
+  Plan::Value count = 0;
+  const auto numbered = [&](Wires wires) {
+    for (auto& wire : wires) wire.value = numbers[wire.value];
+    return wires;
+  };
+  Program program;
+  for (const auto& input : network.inputs) numbers[input.value] = count++;
+  for (const Node& node : network.nodes) {
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Module> module, node.Outliner());
+    program.steps_.push_back({node.label, node.notes, std::move(module), numbered(node.inputs)});
+    for (const auto& output : node.outputs) numbers[output.value] = count++;
+  }
+  program.outputs_ = numbered(network.outputs);
+  return program;
+}
+
+absl::StatusOr<Program> Program::Compile(const Network& network, const OpLimits& limits,
+                                         Budget budget, Context& context) {
+  ABSL_ASSIGN_OR_RETURN(Program program, Outline(network));
+  Plan plan;
+  for (const auto& input : network.inputs) plan.AddInput(network.values[input.value].spec());
+  absl::flat_hash_map<std::string, std::shared_ptr<const Module>> loaded;
+  for (size_t index = 0; index < network.nodes.size(); ++index) {
+    const Node& node = network.nodes[index];
+    Step& step = program.steps_[index];
+    ABSL_RETURN_IF_ERROR(plan.AddStep(step.label, *step.module, step.inputs, limits).status());
+    if (plan.is_view()) step.notes.emplace_back("no copy");
+    if (node.internal != nullptr) continue;
+    std::shared_ptr<const Module>& module = loaded[node.Key()];
+    if (module == nullptr) {
+      auto made = program.Load(node, plan.prepared_bytes(), budget, context);
+      if (!made.ok()) return About(node.label, made.status());
+      module = *std::move(made);
+    } else if (!node.weights.empty()) {
+      step.notes.emplace_back("weights shared");
+    }
+    step.module = module;
+  }
+  return program;
+}
+
+absl::Status Program::Charge(size_t bytes, Budget budget) const {
+  const size_t held = bytes_ + budget.held;
+  if (bytes <= budget.limit - std::min(held, budget.limit)) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("its weights need ", bytes, " bytes beside the ",
+                                                   held, " loaded so far, but --max-model-bytes ",
+                                                   "leaves ", budget.limit));
+}
+
+absl::StatusOr<std::shared_ptr<const Module>> Program::Load(const Node& node, size_t prepared_bytes,
+                                                            Budget budget, Context& context) {
+  size_t given = 0;
+  for (const auto& weight : node.weights) given += weight.value.spec.bytes();
+  ABSL_RETURN_IF_ERROR(Charge(given, budget));
+  NamedTensors weights;
+  for (const auto& [name, weight] : node.weights) {
+    Tensor tensor = weight.make();
+    // One view of the record would keep all of it in memory.
+    const bool view = tensor.buffer().use_count() > 1;
+    weights.Add(name, view ? Tensor::CopyOf(tensor.spec(), tensor.bytes().data()) : tensor);
+  }
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Module> module, Module::Create(node.op, weights));
+  if (std::ranges::any_of(node.inputs,
+                          [&](auto& in) { return module->FindPort(in.name)->weight; })) {
+    bytes_ += given;
+    return module;
+  }
+  ABSL_RETURN_IF_ERROR(Charge(given + prepared_bytes, budget));
+  ABSL_RETURN_IF_ERROR(module->Pack(context));
+  size_t kept = 0;
+  for (const auto& [name, tensor] : weights) {
+    if (tensor.buffer().use_count() > 1) kept += tensor.spec().bytes();
+  }
+  // The kernel holds either the weights or what it made of them.
+  bytes_ += std::max(kept, prepared_bytes);
+  return module;
+}
+
+absl::StatusOr<Plan> Program::MakePlan(const NamedSpecs& inputs, std::span<const int> positions,
+                                       std::span<const std::string> wanted, const OpLimits& limits,
+                                       Profile* profile) const {
+  const auto reordered = [&](Plan::Values values) {
+    for (auto& [name, value] : values) {
+      if (value < positions.size()) value = positions[value];
+    }
+    return values;
+  };
+  Plan plan(steps_.size(), profile);
+  for (const auto& input : inputs) plan.AddInput(input.value);
+  for (const Step& step : steps_) {
+    ABSL_RETURN_IF_ERROR(
+        plan.AddStep(step.label, *step.module, reordered(step.inputs), limits).status());
+  }
+  ABSL_RETURN_IF_ERROR(plan.SetOutputs(reordered(outputs_), wanted));
+  return plan;
+}
+
+}  // namespace kiln

@@ -1,0 +1,32 @@
+// One step of AdaGrad over several parameters: in place, in one pass, and all or nothing.
+//
+// Second buffers, swapped in on success, would double a run's memory and take half as long again.
+// Instead nothing is written until the step is known to succeed. The peaks of the gradient, the
+// weight and the sum nearly always prove that; where they do not, it is first run without storing.
+
+#pragma once
+
+#include <span>
+
+#include "absl/status/status.h"
+#include "core/optimizer/arithmetic.h"
+#include "core/optimizer/budget.h"
+#include "core/optimizer/parameters.h"
+#include "core/optimizer/received.h"
+#include "kiln/v1/training.pb.h"
+
+namespace kiln::train {
+
+struct Gradient {
+  // A tuned one, of the gradient's shape.
+  Parameter* parameter;
+  // With its squares, if the config clips by norm.
+  Received received;
+};
+
+// `config` is complete, and no parameter comes twice. INVALID_ARGUMENT, with nothing changed, if a
+// gradient is not finite or a weight or a sum would not be.
+absl::Status Descend(const v1::AdaGradConfig& config, double learning_rate,
+                     std::span<const Gradient> gradients, const Budget& budget);
+
+}  // namespace kiln::train

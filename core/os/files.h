@@ -1,0 +1,39 @@
+// A model's files as plain bytes and text. Thread-safe.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "core/os/disk.h"
+
+namespace kiln {
+
+// An error of the operating system's, about `path`.
+absl::Status FileError(int error, const std::filesystem::path& path);
+
+// Calls `take` with each piece of a regular file, until it fails.
+absl::Status ReadPieces(const std::filesystem::path& path, ByteSink take);
+
+// A file of UTF-8, less the mark that Windows puts before it.
+absl::StatusOr<std::string> ReadText(const std::filesystem::path& path, size_t max_bytes);
+
+// Makes a change to a folder's entries durable.
+absl::Status SyncFolder(const std::filesystem::path& folder, Disk& disk);
+
+// Tells whether a file has the content that it had.
+struct Digest {
+  static absl::StatusOr<Digest> Of(const std::filesystem::path& path);
+
+  void Add(std::string_view piece);
+  friend bool operator==(const Digest&, const Digest&) = default;
+
+  uint64_t size = 0;
+  uint32_t crc = 0;
+};
+
+}  // namespace kiln

@@ -1,0 +1,1 @@
+kiln_library(kiln_passes PUBLIC kiln_graph)

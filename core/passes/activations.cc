@@ -1,0 +1,49 @@
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "core/graph/attributes.h"
+#include "core/ops/table.h"
+#include "core/passes/folding.h"
+#include "core/passes/passes.h"
+
+namespace kiln {
+namespace {
+
+void FuseAfter(Network& network) {
+  Usage usage(network);
+  for (Node& node : network.nodes) {
+    const std::optional<v1::Activation> activation = ActivationOf(node.op);
+    Node* layer = activation ? OpenLayer(network, usage, node.x()) : nullptr;
+    if (layer == nullptr) continue;
+    *MutableFusion(layer->op).mutable_after() = *activation;
+    usage.Absorb(*layer, node, absl::StrCat(OpName(node.op), " fused"));
+  }
+}
+
+void FuseBefore(Network& network) {
+  const Usage usage(network);
+  for (Node& layer : network.nodes) {
+    if (!IsLayer(layer.op) || network.values[layer.x()].dtype != DType::kFp32 ||
+        FusionOf(layer.op).before().kind() != v1::Activation::KIND_UNSPECIFIED) {
+      continue;
+    }
+    Node* source = usage.SoleSource(layer.x());
+    const auto activation = source == nullptr ? std::nullopt : ActivationOf(source->op);
+    if (!activation) continue;
+    *MutableFusion(layer.op).mutable_before() = *activation;
+    layer.inputs.at("x") = source->x();
+    layer.label = absl::StrCat(source->label, ", ", layer.label);
+    layer.notes.push_back(absl::StrCat(OpName(source->op), " fused before"));
+    Usage::Remove(*source);
+  }
+}
+
+}  // namespace
+
+void FuseActivations(Network& network) {
+  // After is the cheaper: the layer has the result in the cache.
+  FuseAfter(network);
+  FuseBefore(network);
+}
+
+}  // namespace kiln

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "core/graph/attributes.h"
+#include "core/graph/axes.h"
+#include "core/graph/lazy_weights.h"
+#include "core/passes/passes.h"
+
+namespace kiln {
+namespace {
+
+// The permutation that moves axis 1 to the end, or the one that moves it back.
+Shape ChannelMove(int rank, bool to_last) {
+  Shape axes(rank);
+  std::iota(axes.begin(), axes.end(), 0);
+  std::rotate(axes.begin() + 1, to_last ? axes.begin() + 2 : axes.end() - 1, axes.end());
+  return axes;
+}
+
+// Puts a transpose before and after each node that it converts. The one after is what draws the
+// node's readers into the same form.
+class ChannelMover {
+ public:
+  explicit ChannelMover(Network& network) : network_(network) {}
+
+  void Run() {
+    for (Node& node : std::exchange(network_.nodes, {})) {
+      if (Gains(node)) {
+        Convert(std::move(node));
+      } else {
+        Keep(std::move(node));
+      }
+    }
+  }
+
+ private:
+  int Rank(int value) const { return network_.values[value].rank(); }
+
+  bool Gains(const Node& node) const {
+    const Family family = FamilyOf(node);
+    if (family == Family::kWindow && IsLayer(node.op)) return !IsChannelsLast(node.op);
+    if (std::ranges::none_of(node.inputs, [&](auto& in) { return arrive_.contains(in.value); })) {
+      return false;
+    }
+    const int rank = Rank(node.inputs[0].value);
+    if (std::ranges::any_of(node.inputs, [&](auto& in) { return Rank(in.value) != rank; })) {
+      return false;
+    }
+    switch (family) {
+      case Family::kWindow:
+      case Family::kBatchNorm:
+        return !IsChannelsLast(node.op);
+      case Family::kArithmetic:
+        return Rank(node.y()) == rank && !node.inputs.contains("weight");
+      case Family::kReduction:
+        return node.inputs.size() == 1 && DimOf(node.op, rank) > 0;
+      default:
+        return family == Family::kActivation || family == Family::kAlongDim ||
+               family == Family::kJoinOrSlice;
+    }
+  }
+
+  void Keep(Node node) {
+    // One that undoes the transpose before it draws nothing after it.
+    if (IsPermutation(node.op) && !arrive_.contains(node.x())) {
+      const int rank = Rank(node.x());
+      if (rank >= 3 && PermutationOf(node.op, rank) == ChannelMove(rank, /*to_last=*/false)) {
+        arrive_.insert(node.y());
+        last_[node.y()] = node.x();
+      }
+    }
+    network_.nodes.push_back(std::move(node));
+  }
+
+  // A new value, which is `value` with its channels last.
+  int AddTwin(int value) {
+    Value twin = network_.values[value];
+    std::rotate(twin.sizes.begin() + 1, twin.sizes.begin() + 2, twin.sizes.end());
+    return network_.AddValue(std::move(twin));
+  }
+
+  void Transpose(int from, int to, bool to_last, const std::string& label) {
+    Keep({.op = PermuteOp(ChannelMove(Rank(from), to_last)),
+          .inputs = {{"x", from}},
+          .label = label,
+          .notes = {to_last ? "to channels-last" : "from channels-last"},
+          .outputs = {{"y", to}}});
+  }
+
+  void Convert(Node node) {
+    const Family family = FamilyOf(node);
+    const int rank = Rank(node.x());
+    for (auto& [port, value] : node.inputs) {
+      if (port == "weight" || port == "bias") continue;
+      if (!last_.contains(value)) {
+        const int twin = AddTwin(value);
+        Transpose(value, twin, /*to_last=*/true, node.label);
+        last_[value] = twin;
+      }
+      value = last_.at(value);
+    }
+    bool has_channels = true;
+    if (family == Family::kWindow || family == Family::kBatchNorm) {
+      SetChannelsLast(node.op);
+    } else if (family == Family::kArithmetic) {
+      for (auto& weight : node.weights) weight.value = WithChannelsLast(weight.value, rank);
+    } else if (family != Family::kActivation) {
+      const int dim = DimOf(node.op, rank);
+      SetDim(ChannelMove(rank, /*to_last=*/false)[dim], node.op);
+      has_channels = Rank(node.y()) == rank || (dim != 1 && rank > 3);
+    }
+    node.notes.emplace_back("channels-last");
+    if (!has_channels) return Keep(std::move(node));
+    const int y = node.y();
+    const int twin = node.outputs[0].value = AddTwin(y);
+    const std::string label = node.label;
+    Keep(std::move(node));
+    Transpose(twin, y, /*to_last=*/false, label);
+  }
+
+  Network& network_;
+  // For a channels-first value, the one that holds it with its channels last.
+  absl::flat_hash_map<int, int> last_;
+  // Those of them that were made in that form.
+  absl::flat_hash_set<int> arrive_;
+};
+
+}  // namespace
+
+void PutChannelsLast(Network& network) {
+  // A lone convolution is faster transposing its own tiles, while they are in cache.
+  const auto takes_part = [](const Node& node) {
+    return FamilyOf(node) == Family::kWindow || IsPermutation(node.op);
+  };
+  if (std::ranges::count_if(network.nodes, takes_part) > 1) ChannelMover(network).Run();
+}
+
+}  // namespace kiln

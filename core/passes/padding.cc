@@ -1,0 +1,227 @@
+// Burn and PyTorch compute a batch's padded positions like any others, and a caller may read them.
+// So the work is skipped only where no output depends on it but through the weight that attention
+// gives to hidden keys. A plan runs again with every position if it finds that there is such
+// weight.
+
+#include "core/ops/attention/padding.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "core/graph/attributes.h"
+#include "core/graph/axes.h"
+#include "core/passes/passes.h"
+
+namespace kiln {
+namespace {
+
+// A value, and whether it is `mask_pad` or `mask_keep`.
+using Mask = std::pair<int, std::string_view>;
+
+// Its padding mask, if it has just one.
+std::optional<Mask> MaskOf(const Node& node) {
+  if (node.inputs.contains("mask_pad") == node.inputs.contains("mask_keep")) return std::nullopt;
+  const std::string_view port = node.inputs.contains("mask_pad") ? "mask_pad" : "mask_keep";
+  return Mask(node.inputs.at(port), port);
+}
+
+// Packs the tokens of one mask.
+class TokenPacker {
+ public:
+  TokenPacker(Network& network, Mask mask) : network_(network), mask_(std::move(mask)) {}
+
+  void Run() {
+    FindGrids();
+    const std::vector<bool> region = Trim(Unobserved());
+    for (size_t index = 0; Node& node : std::exchange(network_.nodes, {})) {
+      if (region[index++]) {
+        Pack(node);
+      } else {
+        Unpack(node);
+      }
+      network_.nodes.push_back(std::move(node));
+    }
+  }
+
+ private:
+  // The sizes of the batch and of the length.
+  using Grid = std::pair<int64_t, int64_t>;
+
+  Grid GridOf(int value) const {
+    const Shape& sizes = network_.values[value].sizes;
+    return {sizes[0], sizes[1]};
+  }
+
+  int Rank(int value) const { return network_.values[value].rank(); }
+
+  bool AttendsUnderMask(const Node& node) const {
+    return HidesKeys(node) && MaskOf(node) == mask_ && !node.inputs.contains("mask_attn");
+  }
+
+  // The mask's own, and those that an attention checks against it.
+  void FindGrids() {
+    grids_ = {GridOf(mask_.first)};
+    for (const Node& node : network_.nodes) {
+      if (!AttendsUnderMask(node)) continue;
+      grids_.insert(GridOf(node.inputs.at(node.inputs.contains("key") ? "key" : "query")));
+    }
+  }
+
+  // Whether each token of its output needs only the same token of its inputs, or only tokens.
+  bool IsPackable(const Node& node) const {
+    if (node.internal != nullptr || node.outputs.size() != 1) return false;
+    const int rank = Rank(node.y());
+    if (rank < 3 || !grids_.contains(GridOf(node.y()))) return false;
+    const bool attends = AttendsUnderMask(node);
+    for (const auto& [port, value] : node.inputs) {
+      if (attends && IsPaddingMask(port)) continue;
+      if (Rank(value) != rank || GridOf(value) != GridOf(node.y())) return false;
+      if (!attends &&
+          (Follow(network_, node, port, 0) != 0 || Follow(network_, node, port, 1) != 1)) {
+        return false;
+      }
+    }
+    switch (FamilyOf(node)) {
+      case Family::kArithmetic:
+        return node.weights.empty() || node.weights[0].value.spec.rank() <= rank - 2;
+      case Family::kActivation:
+      case Family::kLastAxis:
+      case Family::kAlongDim:
+      case Family::kJoinOrSlice:
+        return true;
+      default:
+        return attends;
+    }
+  }
+
+  bool PoolsTokens(const Node& node) const {
+    return TakesFirst(network_, node, 1) ||
+           (FamilyOf(node) == Family::kReduction && MaskOf(node) == mask_ &&
+            DimOf(node.op, Rank(node.x())) == 1);
+  }
+
+  // By node: whether it can be packed, and nothing depends on its padded positions.
+  std::vector<bool> Unobserved() const {
+    std::vector<bool> observed(network_.values.size());
+    for (const auto& output : network_.outputs) observed[output.value] = true;
+    std::vector<bool> region(network_.nodes.size());
+    for (size_t index = region.size(); index-- > 0;) {
+      const Node& node = network_.nodes[index];
+      // No node before the mask is made can know its tokens.
+      if (std::ranges::count(node.outputs, mask_.first, &Wires::Entry::value) > 0) break;
+      region[index] = !observed[node.y()] && IsPackable(node);
+      if (region[index] || PoolsTokens(node)) continue;
+      for (const auto& input : node.inputs) observed[input.value] = true;
+    }
+    return region;
+  }
+
+  // Packing costs as much as a cheap op does, so it waits for the first costly one.
+  std::vector<bool> Trim(std::vector<bool> region) {
+    for (size_t index = 0; index < region.size(); ++index) {
+      const Node& node = network_.nodes[index];
+      const bool follows = std::ranges::any_of(
+          node.inputs, [&](const auto& input) { return only_packed_.contains(input.value); });
+      if (region[index] && (follows || node.op.has_linear() || node.op.has_attention())) {
+        only_packed_.insert(node.y());
+      } else {
+        region[index] = false;
+        reads_first_ = reads_first_ || (follows && node.op.has_slice());
+      }
+    }
+    return region;
+  }
+
+  void AddInternal(const InternalOp& op, Wires inputs, Wires outputs, const std::string& label) {
+    network_.nodes.push_back({.inputs = std::move(inputs),
+                              .label = label,
+                              .outputs = std::move(outputs),
+                              .internal = &op});
+  }
+
+  void AddFinder(const std::string& label) {
+    tokens_ = network_.NewSymbol();
+    found_ = {{"rows", network_.AddValue({DType::kInt64, {tokens_}})},
+              {"lengths", network_.AddValue({DType::kInt64, {GridOf(mask_.first).first}})},
+              {"mask_pad", network_.AddValue({DType::kBool, {tokens_}})}};
+    AddInternal(reads_first_ ? kFindTokensAndFirst : kFindTokens, {{mask_.second, mask_.first}},
+                found_, label);
+  }
+
+  void AddMove(const InternalOp& op, int from, int to, const std::string& label) {
+    AddInternal(op, {{"x", from}, {"rows", found_.at("rows")}, {"mask", mask_.first}}, {{"y", to}},
+                label);
+  }
+
+  // A new value, which has the tokens of `value`.
+  int AddPacked(int value) {
+    Value packed = network_.values[value];
+    packed.sizes.erase(packed.sizes.begin());
+    packed.sizes[0] = tokens_;
+    return packed_[value] = network_.AddValue(std::move(packed));
+  }
+
+  void Pack(Node& node) {
+    if (found_.empty()) AddFinder(node.label);
+    const Family family = FamilyOf(node);
+    if (family == Family::kAlongDim || family == Family::kJoinOrSlice) {
+      SetDim(DimOf(node.op, Rank(node.y())) - 1, node.op);
+    }
+    Wires inputs;
+    for (const auto& [port, value] : node.inputs) {
+      if (IsPaddingMask(port)) continue;
+      if (!packed_.contains(value)) AddMove(kPackTokens, value, AddPacked(value), node.label);
+      inputs.Add(port, packed_.at(value));
+    }
+    if (family == Family::kAttention) {
+      for (const std::string_view port : {"lengths", "mask_pad"}) inputs.Add(port, found_.at(port));
+    }
+    node.inputs = std::move(inputs);
+    node.outputs[0].value = AddPacked(node.y());
+    node.notes.emplace_back("no padding");
+  }
+
+  void Unpack(const Node& node) {
+    for (const auto& [port, value] : node.inputs) {
+      if (only_packed_.erase(value) > 0)
+        AddMove(kUnpackTokens, packed_.at(value), value, node.label);
+    }
+  }
+
+  Network& network_;
+  const Mask mask_;
+  absl::flat_hash_set<Grid> grids_;
+  // The region's values, until they are unpacked.
+  absl::flat_hash_set<int> only_packed_;
+  bool reads_first_ = false;
+  // The outputs of find_tokens, and the symbol for their number.
+  Wires found_;
+  int64_t tokens_ = 0;
+  // For a value, the one that has its tokens.
+  absl::flat_hash_map<int, int> packed_;
+};
+
+}  // namespace
+
+void SkipPadding(Network& network) {
+  // Each costs a walk through the network.
+  constexpr size_t kMostMasks = 8;
+  std::vector<Mask> masks;
+  for (const Node& node : network.nodes) {
+    const std::optional<Mask> mask = MaskOf(node);
+    if (mask && network.values[mask->first].rank() == 2 && masks.size() < kMostMasks &&
+        std::ranges::count(masks, *mask) == 0) {
+      masks.push_back(*mask);
+    }
+  }
+  for (const Mask& mask : masks) TokenPacker(network, mask).Run();
+}
+
+}  // namespace kiln

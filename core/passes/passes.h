@@ -1,0 +1,51 @@
+// The planner's passes. Each rewrites a network into one that gives the same outputs but for
+// rounding, NaNs and infinities included, and leaves alone whatever it cannot prove that of. Each
+// has its own file, pass_*.cc.
+
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/graph/graph.h"
+
+namespace kiln {
+
+// All but ApplyPrecision(), in the order in which they help each other.
+void RunPasses(Network& network);
+
+// Removes the nodes that no output depends on.
+void RemoveDeadNodes(Network& network);
+
+// Runs convolutions, and what lies between them, on tensors that have their channels last. It
+// leaves transposes that nobody reads, or that undo each other, to the two passes that remove such.
+void PutChannelsLast(Network& network);
+
+// Makes one transpose of two in a row, and none of two that undo each other.
+void CancelTransposes(Network& network);
+
+// Folds into a linear layer's or a convolution's weights the batch norm that follows it.
+void FoldBatchNorms(Network& network);
+
+// Likewise for adding, subtracting, multiplying or dividing by a number for each channel.
+void FoldConstants(Network& network);
+
+// Makes one linear layer of the three that give an attention its query, key and value.
+void MergeProjections(Network& network);
+
+// Has a linear layer or a convolution add what is added to its output.
+void FuseResiduals(Network& network);
+
+// Has it apply the activation that follows it, or that comes before it.
+void FuseActivations(Network& network);
+
+// Takes the padding out of the values whose padded positions no output depends on.
+void SkipPadding(Network& network);
+
+// Has the layers that can multiply in the manifest's `precision` do so, unless they give their own.
+// Warns of each precision that this CPU lacks, and uses FP32 for it. Returns what `precision`
+// became.
+absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Network& network,
+                                     std::vector<Warning>& warnings);
+
+}  // namespace kiln

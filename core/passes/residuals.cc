@@ -1,0 +1,28 @@
+#include <utility>
+
+#include "core/graph/attributes.h"
+#include "core/passes/folding.h"
+#include "core/passes/passes.h"
+
+namespace kiln {
+
+void FuseResiduals(Network& network) {
+  Usage usage(network);
+  for (Node& sum : network.nodes) {
+    if (!sum.op.has_add() || !sum.inputs.contains("other")) continue;
+    const int x = sum.x();
+    const int other = sum.inputs.at("other");
+    // Sizes that may differ may broadcast, which a residual does not.
+    if (network.values[x] != network.values[other]) continue;
+    for (const auto& [result, residual] : {std::pair(x, other), std::pair(other, x)}) {
+      Node* layer = OpenLayer(network, usage, result);
+      if (layer == nullptr || FusionOf(layer->op).residual()) continue;
+      MutableFusion(layer->op).set_residual(true);
+      layer->inputs.Add("residual", residual);
+      usage.Absorb(*layer, sum, "residual fused");
+      break;
+    }
+  }
+}
+
+}  // namespace kiln

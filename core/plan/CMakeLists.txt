@@ -1,0 +1,1 @@
+kiln_library(kiln_plan PUBLIC kiln_ops)

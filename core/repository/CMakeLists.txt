@@ -1,0 +1,1 @@
+kiln_library(kiln_repository PUBLIC kiln_model kiln_resources)

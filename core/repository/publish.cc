@@ -1,0 +1,152 @@
+// The calls of Loader that add a version to a model's folder, or remove one.
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+#include <utility>
+
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "core/repository/loader.h"
+#include "core/repository/version_policy.h"
+#include "core/store/staging.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<int64_t> FreeVersion(const v1::VersionFiles& header, const Survey& survey) {
+  if (!header.has_version()) {
+    const int64_t highest = survey.versions.empty() ? 0 : survey.versions.begin()->first;
+    if (highest < std::numeric_limits<int64_t>::max()) return highest + 1;
+    return absl::FailedPreconditionError("no version can follow the highest there is");
+  }
+  if (header.version() <= 0) return absl::InvalidArgumentError("a version must be positive");
+  if (!survey.versions.contains(header.version())) return header.version();
+  return absl::AlreadyExistsError(
+      absl::StrCat("there is a version ", header.version(), " already"));
+}
+
+// Publishes an upload that has loaded, and returns its version.
+absl::StatusOr<int64_t> Store(const v1::VersionFiles& header, const fs::path& place,
+                              bool has_manifest, const Repository::Versions& before,
+                              Staging& staging) {
+  for (int64_t taken = 0;;) {
+    const Survey survey = Survey::Of(place);
+    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion(header, survey));
+    if (!has_manifest) {
+      ABSL_RETURN_IF_ERROR(About("the upload", CheckMayLackManifest(version, survey, before)));
+    }
+    absl::Status status = staging.Publish(version);
+    if (status.ok()) return version;
+    // Another replica may have taken the number just now.
+    if (!absl::IsAlreadyExists(status) || std::exchange(taken, version) == version) return status;
+  }
+}
+
+// The caller knows a staged folder's files by their names alone.
+absl::Status WithoutFolder(const fs::path& folder, const absl::Status& status) {
+  if (status.ok()) return status;
+  const std::string path = Printable(folder.native());
+  return {status.code(),
+          absl::StrReplaceAll(status.message(), {{path + "/", ""}, {path, "the upload"}})};
+}
+
+}  // namespace
+
+absl::StatusOr<ModelHandle> Loader::Install(
+    const ModelName& name, const fs::path& folder, Source source,
+    absl::FunctionRef<absl::StatusOr<int64_t>(const Served&)> store) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  absl::MutexLock lock(mutex_);
+  absl::StatusOr<std::unique_ptr<Served>> read = Read(name, {folder, Stamp(folder)}, source);
+  ABSL_RETURN_IF_ERROR(WithoutFolder(folder, read.status()));
+  Served& model = **read;
+  ABSL_ASSIGN_OR_RETURN(model.version, store(model));
+  model.folder = place / absl::StrCat(model.version);
+  ModelHandle fresh = repository_.Adopt(*std::move(read));
+  LOG(INFO) << "model " << absl::StrCat(name) << " version " << fresh->version << " is stored";
+  if (source == Source::kPublished && watches_[name].unloaded) {
+    Repository::Versions versions = repository_.List(name.text());
+    versions[fresh->version] = {};
+    repository_.Publish(name, std::move(versions));
+    return fresh;
+  }
+  const Survey survey = Survey::Of(place);
+  Apply(name, survey, Prepare(name, survey, fresh));
+  return fresh;
+}
+
+absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header, NextBytes next) {
+  ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(header.model()));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_RETURN_IF_ERROR(CheckFiles(header, limits_.record.bytes));
+  ABSL_RETURN_IF_ERROR(FreeVersion(header, Survey::Of(place)).status());
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
+  ABSL_RETURN_IF_ERROR(ReceiveFiles(header, next, staging->folder(), disk_));
+  const auto store = [&](const Served& model) {
+    return Store(header, place, model.has_manifest, repository_.List(name.text()), *staging);
+  };
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle fresh,
+                        Install(name, staging->folder(), Source::kUploaded, store));
+  v1::UploadResponse response;
+  response.set_version(fresh->version);
+  response.set_serving(repository_.Find(name.text(), fresh->version).ok());
+  return response;
+}
+
+absl::StatusOr<ModelHandle> Loader::Append(
+    const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Survey&)> check,
+    absl::FunctionRef<absl::Status(const fs::path&, Disk&)> write) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
+  const fs::path folder = staging->folder();
+  ABSL_RETURN_IF_ERROR(WithoutFolder(folder, write(folder, disk_)));
+  if (new_example) {
+    const auto recompute = [&](const LoadOptions& options, Context& context) {
+      return RecomputeExample(folder, options, context, disk_);
+    };
+    absl::MutexLock lock(mutex_);
+    ABSL_RETURN_IF_ERROR(WithoutFolder(folder, WithinBudget(Source::kPublished, 0, recompute)));
+  }
+  const auto store = [&](const Served& /*model*/) -> absl::StatusOr<int64_t> {
+    const Survey survey = Survey::Of(place);
+    ABSL_RETURN_IF_ERROR(check(survey));
+    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion({}, survey));
+    const absl::Status status = staging->Publish(version);
+    if (absl::IsAlreadyExists(status)) {
+      return absl::AbortedError(absl::StrCat("another writer has taken version ", version));
+    }
+    ABSL_RETURN_IF_ERROR(WithoutFolder(folder, status));
+    return version;
+  };
+  return Install(name, folder, Source::kPublished, store);
+}
+
+absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int64_t>& removed) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> bin, Staging::Create(place, disk_));
+  absl::MutexLock lock(mutex_);
+  const Survey survey = Survey::Of(place);
+  ABSL_RETURN_IF_ERROR(survey.pin.status());
+  // A writer whose own survey is older than this one may be about to claim one of these numbers,
+  // and only the folder that is in its way stops it.
+  if (!bin->IsAlone()) return absl::UnavailableError("another version is being written");
+  for (const auto& [number, files] : survey.versions | std::views::drop(keep)) {
+    // Files that lie directly in the model's folder are not a version's alone.
+    if (files.path == place || survey.pin->all() ||
+        std::ranges::count(survey.pin->versions(), number) > 0 ||
+        repository_.Find(name.text(), number).ok()) {
+      continue;
+    }
+    ABSL_RETURN_IF_ERROR(bin->Retire(files.path));
+    removed.push_back(number);
+    LOG(INFO) << "model " << absl::StrCat(name) << " version " << number << " is removed";
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace kiln

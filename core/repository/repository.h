@@ -1,0 +1,88 @@
+// The models being served, by name and version.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "core/os/serial_queues.h"
+#include "core/repository/model_version.h"
+#include "core/resources/caches.h"
+#include "core/store/name.h"
+#include "kiln/v1/models.pb.h"
+
+namespace kiln {
+
+// Thread-safe. Find() never waits for a load, and whoever drops the last handle of a model does not
+// pay for its destruction. It must outlive its handles.
+class Repository {
+ public:
+  // One version. With neither a model nor an error, and unless it is loading, it has been unloaded.
+  struct Entry {
+    v1::ModelSummary::State state() const;
+
+    ModelHandle model;
+    // Why the latest try failed. A model that was there before it carries on.
+    absl::Status error;
+    bool loading = false;
+    // As in v1::ModelSummary.
+    std::string warning;
+  };
+  // The newest first. What is wrong with a model as a whole goes under version 0.
+  using Versions = std::map<int64_t, Entry, std::greater<>>;
+  using Table = std::map<std::string, Versions, std::less<>>;
+
+  // `patience` is the longest that SettledBytes() waits.
+  explicit Repository(Caches& caches, absl::Duration patience = absl::Seconds(1))
+      : caches_(caches), patience_(patience) {}
+  ~Repository();
+
+  // By default the newest version that serves. NOT_FOUND lists what there is, UNAVAILABLE means
+  // that the version is loading, and FAILED_PRECONDITION says why it did not load.
+  absl::StatusOr<ModelHandle> Find(std::string_view name, std::optional<int64_t> version) const;
+
+  Table List() const;
+  // Empty for an unknown name.
+  Versions List(std::string_view name) const;
+
+  // Gives `model` its serial, and counts its memory until it has been destroyed.
+  ModelHandle Adopt(std::unique_ptr<Served> model);
+
+  // Replaces all that is known of a model at once. With no versions, it is forgotten.
+  void Publish(const ModelName& name, Versions versions);
+
+  // Counts with the models' memory something else, which held `from` bytes and is to hold `to`.
+  // False, changing nothing, if it grows and the total would pass `limit`.
+  bool Recount(size_t from, size_t to, size_t limit);
+
+  // The memory of the models, once those that no longer serve have had a moment to go. The caller
+  // holds `unpublished` more, which are yet to serve and so are not waited for.
+  size_t SettledBytes(size_t unpublished = 0) const;
+
+ private:
+  void Destroy(const Served* model);
+
+  Caches& caches_;
+  const absl::Duration patience_;
+  mutable absl::Mutex mutex_;
+  Table table_ ABSL_GUARDED_BY(mutex_);
+
+  mutable absl::Mutex memory_mutex_;
+  uint64_t adopted_ ABSL_GUARDED_BY(memory_mutex_) = 0;
+  size_t alive_ ABSL_GUARDED_BY(memory_mutex_) = 0;
+  size_t bytes_ ABSL_GUARDED_BY(memory_mutex_) = 0;
+  // Destroys models.
+  Lanes disposal_;
+};
+
+}  // namespace kiln

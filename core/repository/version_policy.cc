@@ -1,0 +1,96 @@
+#include "core/repository/version_policy.h"
+
+#include <algorithm>
+#include <ranges>
+#include <set>
+
+#include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
+#include "core/store/directory.h"
+
+namespace kiln {
+
+absl::Status CheckMayLackManifest(int64_t version, const Survey& survey,
+                                  const Repository::Versions& before) {
+  const auto refuse = [](int64_t other) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it has no ", kManifestName, ", so it may not replace version ", other, ", which has one"));
+  };
+  // The folder counts too, so that a restart decides as the running server did.
+  for (const auto& [other, files] : survey.versions) {
+    if (other < version && files.has_manifest) return refuse(other);
+  }
+  const bool all = survey.pin.ok() && survey.pin->all();
+  for (const auto& [other, entry] : before) {
+    const bool stays_ahead = other > version && survey.pin.ok() &&
+                             (all || std::ranges::count(survey.pin->versions(), other) > 0);
+    if (entry.model == nullptr || !entry.model->has_manifest || stays_ahead) continue;
+    // Going back from a manifest with no graph, as publishing writes, loses and exposes nothing.
+    if (other <= version || entry.model->graph != nullptr) return refuse(other);
+  }
+  return absl::OkStatus();
+}
+
+Repository::Versions Choose(const Survey& survey, const Repository::Versions& before,
+                            absl::FunctionRef<absl::StatusOr<ModelHandle>(int64_t)> load) {
+  Repository::Versions serving;
+  for (const auto& [number, entry] : before) {
+    if (entry.model != nullptr) serving[number].model = entry.model;
+  }
+  absl::Status unusable = survey.error;
+  unusable.Update(survey.pin.status());
+  if (survey.versions.empty()) {
+    unusable.Update(absl::FailedPreconditionError(
+        absl::StrCat("its folder has no ", kManifestName, ", no record and no version's folder",
+                     survey.misnamed.empty() ? "" : "; ", survey.misnamed)));
+  }
+  if (!unusable.ok()) {
+    serving[0].error = unusable;
+    return serving;
+  }
+
+  const auto obtain = [&](int64_t number) -> absl::StatusOr<ModelHandle> {
+    const auto files = survey.versions.find(number);
+    if (files == survey.versions.end()) return absl::NotFoundError("it is pinned, but not there");
+    const auto old = serving.find(number);
+    if (old != serving.end() && old->second.model->stamp == files->second.stamp) {
+      return old->second.model;
+    }
+    if (!files->second.has_manifest) {
+      ABSL_RETURN_IF_ERROR(CheckMayLackManifest(number, survey, serving));
+    }
+    return load(number);
+  };
+
+  const v1::Pin& pin = *survey.pin;
+  const bool chosen = !pin.versions().empty();
+  const bool newest_only = !chosen && !pin.all();
+  std::set<int64_t, std::greater<>> wanted(pin.versions().begin(), pin.versions().end());
+  if (!chosen) {
+    std::ranges::copy(std::views::keys(survey.versions), std::inserter(wanted, wanted.end()));
+  }
+
+  Repository::Versions after;
+  bool failed = false;
+  for (const int64_t number : wanted) {
+    // After a failure, nothing older than what serves is an improvement on it.
+    if (newest_only && failed && !serving.empty() && number < serving.begin()->first) break;
+    const absl::StatusOr<ModelHandle> model = obtain(number);
+    after[number] = {model.value_or(nullptr), model.status()};
+    failed |= !model.ok();
+    if (newest_only && model.ok()) return after;
+  }
+  if (!failed) return after;
+  // Under the pin `all`, deleting a version is how to stop serving it, unless it was swapped for a
+  // new one that fails and nothing else would serve.
+  const bool swapped =
+      std::ranges::none_of(after, [](const auto& each) { return each.second.model != nullptr; }) &&
+      std::ranges::any_of(after, [&](const auto& each) { return !before.contains(each.first); });
+  for (const auto& [number, entry] : serving) {
+    if (pin.all() && !survey.versions.contains(number) && !swapped) continue;
+    if (after[number].model == nullptr) after[number].model = entry.model;
+  }
+  return after;
+}
+
+}  // namespace kiln

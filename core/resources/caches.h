@@ -1,0 +1,32 @@
+// What outlives a request so that the next one is faster.
+
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+
+#include "core/ops/lru_cache.h"
+#include "core/ops/module.h"
+#include "core/ops/primitive_cache.h"
+#include "core/resources/limits.h"
+#include "core/tensor/buffer_pool.h"
+
+namespace kiln {
+
+// Thread-safe.
+struct Caches {
+  // A version's serial, or 0 for no hosted weights; a path; and a serialized op.
+  using ModuleKey = std::tuple<uint64_t, std::string, std::string>;
+
+  explicit Caches(const Limits& limits)
+      : buffers(limits.idle_buffer_bytes),
+        primitives(limits.primitive_cache_bytes),
+        modules(limits.module_cache_bytes) {}
+
+  BufferPool buffers;
+  PrimitiveCache primitives;
+  LruCache<ModuleKey, Module> modules;
+};
+
+}  // namespace kiln

@@ -1,0 +1,215 @@
+#include "core/store/directory.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <string>
+#include <system_error>
+
+#include "absl/hash/hash.h"
+#include "absl/log/log.h"
+#include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "core/os/files.h"
+#include "core/record/read.h"
+#include "core/store/pin.h"
+
+namespace kiln {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kVersionRule =
+    "a version's folder is named by a positive integer with no leading zero, such as 2";
+
+// Each in the order of their names.
+struct Listing {
+  std::vector<fs::path> files;
+  std::vector<fs::path> folders;
+};
+
+absl::StatusOr<Listing> List(const fs::path& folder) {
+  Listing listing;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    if (IsHiddenName(name)) continue;
+    std::error_code dangling;
+    if (entry->is_directory(dangling)) {
+      listing.folders.push_back(entry->path());
+    } else if (name != kPinName) {
+      listing.files.push_back(entry->path());
+    }
+  }
+  if (error) return FileError(error.value(), folder);
+  std::ranges::sort(listing.files);
+  std::ranges::sort(listing.folders);
+  return listing;
+}
+
+// A file that is cut short, or is a pointer to Git LFS, has only its name to show what it was meant
+// to be. Reading it then says what is wrong.
+bool IsNamedAsRecord(const fs::path& file) {
+  constexpr std::array<std::string_view, 10> kExtensions = {
+      ".mpk", ".bpk", ".bin", ".json", ".gz", ".safetensors", ".pt", ".pth", ".pb", ".onnx"};
+  return std::ranges::count(kExtensions, absl::AsciiStrToLower(file.extension().native())) > 0;
+}
+
+std::vector<fs::path> Records(const Listing& listing) {
+  std::vector<fs::path> by_content;
+  std::vector<fs::path> by_name;
+  for (const fs::path& file : listing.files) {
+    if (file.filename() == "config.json") continue;
+    if (LooksLikeRecord(file)) by_content.push_back(file);
+    if (IsNamedAsRecord(file)) by_name.push_back(file);
+  }
+  return by_content.empty() ? by_name : by_content;
+}
+
+// Whether a folder is itself a version. Beside subfolders, a file's name is not evidence enough.
+bool IsVersion(const fs::path& folder, const Listing& listing) {
+  if (HasManifest(folder)) return true;
+  const std::vector<fs::path> records = Records(listing);
+  return !records.empty() && (listing.folders.empty() || LooksLikeRecord(records.front()));
+}
+
+std::optional<int64_t> VersionOf(const fs::path& folder) {
+  return ParseVersion(folder.filename().native());
+}
+
+// Whether `folders` are one model's versions and not a repository's models. Beside versions may lie
+// one that is being copied, such as "2.tmp", and folders that hold no model.
+bool AreVersions(const std::vector<fs::path>& folders) {
+  const auto numbered = [](const fs::path& folder) { return VersionOf(folder).has_value(); };
+  const auto named_model = [](const fs::path& folder) {
+    return !ParseVersion(folder.stem().native()) &&
+           !FindVersions(folder).value_or(VersionPaths()).empty();
+  };
+  return std::ranges::any_of(folders, numbered) && std::ranges::none_of(folders, named_model);
+}
+
+size_t StampFile(const fs::path& file) {
+  struct stat info = {};
+  stat(file.c_str(), &info);  // Having none is a state like any other.
+  return absl::HashOf(file.filename().native(), info.st_ino, info.st_size, info.st_ctim.tv_sec,
+                      info.st_ctim.tv_nsec);
+}
+
+}  // namespace
+
+absl::StatusOr<Layout> Layout::Open(const fs::path& path) {
+  std::error_code error;
+  const bool is_folder = fs::is_directory(path, error);
+  if (error) return FileError(error.value(), path);
+  Layout layout;
+  layout.path_ = path;
+  fs::path name;
+  if (is_folder) {
+    ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path));
+    if (!AreVersions(listing.folders) && !IsVersion(path, listing)) {
+      const auto is_version = [](const fs::path& folder) { return VersionOf(folder).has_value(); };
+      LOG_IF(WARNING, std::ranges::any_of(listing.folders, is_version))
+          << Printable(path.native()) << " is taken for a repository of models, not for one "
+          << "model's versions, since it also has a model in a folder with another name; "
+          << kVersionRule;
+      return layout;
+    }
+    // By the name that the user gave it, even if that is a link's.
+    name = (fs::absolute(path) / "").lexically_normal().parent_path().filename();
+  } else if (path.filename() == kManifestName) {
+    return Open(fs::absolute(path).parent_path());
+  } else {
+    name = (path.extension() == ".gz" ? path.stem() : path).stem();
+  }
+  ABSL_ASSIGN_OR_RETURN(layout.only_, ModelName::Parse(name.native()));
+  return layout;
+}
+
+absl::StatusOr<std::vector<ModelName>> Layout::Names() const {
+  if (only_) return std::vector{*only_};
+  ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path_));
+  std::vector<ModelName> names;
+  for (const fs::path& folder : listing.folders) {
+    if (const auto name = ModelName::Parse(folder.filename().native()); name.ok()) {
+      names.push_back(*name);
+    } else {
+      LOG_EVERY_N_SEC(WARNING, 600) << "passing over a folder: " << name.status().message();
+    }
+  }
+  return names;
+}
+
+absl::StatusOr<fs::path> Layout::Place(const ModelName& name) const {
+  if (!only_) return path_ / name.text();
+  if (name == *only_) return path_;
+  return absl::NotFoundError(absl::StrCat("--models is the one model ", *only_,
+                                          " and not a repository, so it has no place for ", name));
+}
+
+std::optional<int64_t> ParseVersion(std::string_view text) {
+  int64_t version = 0;
+  const bool valid = absl::SimpleAtoi(text, &version) && version > 0;
+  return valid && absl::StrCat(version) == text ? std::optional(version) : std::nullopt;
+}
+
+absl::StatusOr<VersionPaths> FindVersions(const fs::path& place) {
+  if (std::error_code unreadable; fs::is_regular_file(place, unreadable)) {
+    return VersionPaths{{1, place}};
+  }
+  ABSL_ASSIGN_OR_RETURN(const Listing listing, List(place));
+  VersionPaths versions;
+  for (const fs::path& folder : listing.folders) {
+    if (const std::optional<int64_t> version = VersionOf(folder)) versions[*version] = folder;
+  }
+  if (!versions.contains(1) && IsVersion(place, listing)) versions[1] = place;
+  return versions;
+}
+
+std::string DescribeMisnamedVersions(const fs::path& place) {
+  const Listing listing = List(place).value_or(Listing());
+  // A version that lies directly in the folder may have subfolders of its own.
+  const bool loose = IsVersion(place, listing);
+  std::vector<std::string> names;
+  for (const fs::path& folder : listing.folders) {
+    const std::string name = folder.filename();
+    const bool numbered = name.find_first_not_of("vV0123456789.-_") == std::string::npos;
+    if (!VersionOf(folder) && (numbered || !loose)) names.push_back(name);
+  }
+  if (names.empty()) return "";
+  return absl::StrCat(names.size() == 1 ? "the folder " : "the folders ",
+                      ListNames({names.begin(), names.end()}), names.size() == 1 ? " is" : " are",
+                      " passed over: ", kVersionRule);
+}
+
+bool HasManifest(const fs::path& version) {
+  std::error_code unreadable;
+  return fs::exists(fs::symlink_status(version / kManifestName, unreadable));
+}
+
+absl::StatusOr<fs::path> FindRecord(const fs::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(const Listing listing, List(folder));
+  const std::vector<fs::path> records = Records(listing);
+  if (records.size() == 1) return records.front();
+  std::vector<std::string> names;
+  for (const fs::path& file : records.empty() ? listing.files : records) {
+    names.push_back(file.filename());
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat(Printable(folder.native()), " has no ", kManifestName, ", and ",
+                   records.empty() ? "no record among its files: " : "more than one record: ",
+                   ListNames({names.begin(), names.end()})));
+}
+
+size_t Stamp(const fs::path& version) {
+  const absl::StatusOr<Listing> listing = List(version);
+  if (!listing.ok()) return StampFile(version);
+  size_t stamp = 0;
+  for (const fs::path& file : listing->files) stamp = absl::HashOf(stamp, StampFile(file));
+  return stamp;
+}
+
+}  // namespace kiln

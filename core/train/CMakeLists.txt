@@ -1,1 +1,0 @@
-kiln_library(kiln_train PUBLIC kiln_ops kiln_record absl::cord PRIVATE hwy::hwy)

@@ -1,0 +1,1 @@
+kiln_library(kiln_training PUBLIC kiln_engine kiln_optimizer)

@@ -1,0 +1,81 @@
+// A training run, and its place among a model's versions.
+
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "core/optimizer/run.h"
+#include "core/repository/loader.h"
+#include "core/training/checkpoint_files.h"
+#include "kiln/v1/manifest.pb.h"
+
+namespace kiln {
+
+// Not thread-safe. Its memory counts with the models' until it is destroyed.
+class HostedRun {
+ public:
+  // `limits` are the server's, for all the models together.
+  static absl::StatusOr<std::unique_ptr<HostedRun>> Start(Loader& loader, Repository& repository,
+                                                          const RecordLimits& limits,
+                                                          v1::StartRequest& request,
+                                                          train::Budget budget);
+  ~HostedRun();
+
+  absl::StatusOr<v1::StepResponse> Step(v1::StepRequest& request, train::Budget budget);
+  absl::StatusOr<v1::PublishResponse> Publish(const v1::PublishRequest& request,
+                                              const train::Budget& budget);
+
+  v1::TrainingRun Describe() const;
+
+  const train::Run& run() const { return *run_; }
+  const std::string& id() const { return id_; }
+  int64_t base_step() const { return base_step_; }
+  // Those of its StartRequest and StartResponse.
+  const std::string& request_id() const { return request_id_; }
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+ private:
+  HostedRun(Loader& loader, Repository& repository, ModelName name, size_t limit);
+
+  absl::Status Hold(size_t bytes);
+  absl::StatusOr<Base> Read(const Survey& survey, const v1::StartRequest& request,
+                            RecordLimits limits);
+  void WarnOfObstacles(const std::filesystem::path& place);
+  absl::Status CheckStillNewest(const Survey& survey) const;
+  absl::Status Store(Precision precision, const train::Budget& budget);
+
+  Loader& loader_;
+  Repository& repository_;
+  const ModelName name_;
+  const size_t limit_;
+  const std::string id_;
+  std::string request_id_;
+  std::vector<std::string> warnings_;
+  size_t held_ = 0;
+
+  std::unique_ptr<train::Run> run_;
+  Lineage lineage_;
+  // The lineage's, which says with what formulas the weights will be served.
+  v1::Manifest manifest_;
+  int64_t base_version_ = 0;
+  // Where the base's files are, and the name of its record.
+  std::filesystem::path base_path_;
+  std::string base_record_;
+  int64_t base_step_ = 0;
+  // Whether the base holds all that the run had at `base_step_`.
+  bool base_is_published_ = false;
+  // Whether this run published it, in half precision.
+  bool base_is_half_ = false;
+  // The highest version that it knows of, and the record and manifest if that is the base.
+  int64_t newest_ = 0;
+  std::map<std::filesystem::path, Digest> newest_files_;
+};
+
+}  // namespace kiln

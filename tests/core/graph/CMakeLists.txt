@@ -1,0 +1,1 @@
+kiln_test(graph_test kiln_op_testing kiln_model)

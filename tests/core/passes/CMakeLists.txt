@@ -1,0 +1,1 @@
+kiln_test(passes_test kiln_op_testing kiln_graph_testing)

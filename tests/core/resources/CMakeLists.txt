@@ -1,0 +1,1 @@
+kiln_test(resources_test kiln_op_testing kiln_resources)

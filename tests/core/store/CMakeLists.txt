@@ -1,0 +1,1 @@
+kiln_test(store_test kiln_op_testing kiln_store)
