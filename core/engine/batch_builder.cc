@@ -31,7 +31,7 @@ bool BeginsWithTokens(const Request::Input& mask, bool padding) {
 std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
                               const Limits& limits) {
   if (job.request.op) return std::nullopt;
-  const Graph& graph = *job.response.model->graph;
+  const CompiledGraph& graph = *job.response.model->graph;
   if (!graph.batching()) return std::nullopt;
   Job::Fit fit;
   std::optional<int64_t> length;

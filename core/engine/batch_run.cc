@@ -126,7 +126,7 @@ size_t BatchBytes(const Plan::Footprint& footprint) {
 
 absl::StatusOr<std::vector<NamedTensors>> RunAsOne(std::span<Job* const> jobs,
                                                    const OpLimits& limits, Context& context) {
-  const Graph& graph = *jobs.front()->response.model->graph;
+  const CompiledGraph& graph = *jobs.front()->response.model->graph;
   const Batching& batching = *graph.batching();
   NamedSpecs specs;
   for (const auto& input : graph.inputs()) {

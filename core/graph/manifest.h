@@ -21,7 +21,8 @@ struct ManifestLines {
   std::vector<int> outputs;
 };
 
-// Checks the syntax, the format's version and the files' names. Graph::Build() checks the rest.
+// Checks the syntax, the format's version and the files' names. CompiledGraph::Build() checks the
+// rest.
 absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines* lines = nullptr);
 
 // Fails for a node that gives one key of `inputs` twice. Only a manifest that has just been parsed

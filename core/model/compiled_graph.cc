@@ -24,7 +24,7 @@ NamedSpecs SpecsOf(const Network& network, const Wires& wires) {
 
 }  // namespace
 
-struct Graph::Parts {
+struct CompiledGraph::Parts {
   const v1::Manifest manifest;
   NamedSpecs inputs = {};
   NamedSpecs outputs = {};
@@ -36,22 +36,20 @@ struct Graph::Parts {
   std::unique_ptr<Profile> profile = nullptr;
 };
 
-Graph::Graph(v1::Manifest manifest) : parts_(new Parts{std::move(manifest)}) {}
-Graph::~Graph() = default;
+CompiledGraph::CompiledGraph(v1::Manifest manifest) : parts_(new Parts{std::move(manifest)}) {}
+CompiledGraph::~CompiledGraph() = default;
 
-const v1::Manifest& Graph::manifest() const { return parts_->manifest; }
-const NamedSpecs& Graph::inputs() const { return parts_->inputs; }
-const NamedSpecs& Graph::outputs() const { return parts_->outputs; }
-const std::optional<Batching>& Graph::batching() const { return parts_->batching; }
-DType Graph::precision() const { return parts_->precision; }
-size_t Graph::bytes() const { return parts_->program.bytes(); }
+const v1::Manifest& CompiledGraph::manifest() const { return parts_->manifest; }
+const NamedSpecs& CompiledGraph::inputs() const { return parts_->inputs; }
+const NamedSpecs& CompiledGraph::outputs() const { return parts_->outputs; }
+const std::optional<Batching>& CompiledGraph::batching() const { return parts_->batching; }
+DType CompiledGraph::precision() const { return parts_->precision; }
+size_t CompiledGraph::bytes() const { return parts_->program.bytes(); }
 
-absl::StatusOr<std::unique_ptr<const Graph>> Graph::Build(v1::Manifest manifest,
-                                                          const Record* record,
-                                                          const LoadOptions& options,
-                                                          Context& context,
-                                                          const ManifestLines& lines) {
-  auto graph = absl::WrapUnique(new Graph(std::move(manifest)));
+absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
+    v1::Manifest manifest, const Record* record, const LoadOptions& options, Context& context,
+    const ManifestLines& lines) {
+  auto graph = absl::WrapUnique(new CompiledGraph(std::move(manifest)));
   Parts& parts = *graph->parts_;
   ABSL_ASSIGN_OR_RETURN(Network network,
                         BuildNetwork(parts.manifest, lines, record, options, context.warnings));
@@ -73,8 +71,9 @@ absl::StatusOr<std::unique_ptr<const Graph>> Graph::Build(v1::Manifest manifest,
   return graph;
 }
 
-absl::StatusOr<Plan> Graph::MakePlan(const NamedSpecs& inputs, std::span<const std::string> wanted,
-                                     const OpLimits& limits) const {
+absl::StatusOr<Plan> CompiledGraph::MakePlan(const NamedSpecs& inputs,
+                                             std::span<const std::string> wanted,
+                                             const OpLimits& limits) const {
   ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(manifest(), inputs));
   absl::StatusOr<Plan> plan =
       parts_->program.MakePlan(inputs, positions, wanted, limits, parts_->profile.get());
@@ -85,9 +84,9 @@ absl::StatusOr<Plan> Graph::MakePlan(const NamedSpecs& inputs, std::span<const s
   return plan;
 }
 
-void Graph::RestartProfile() const { parts_->profile->Restart(); }
+void CompiledGraph::RestartProfile() const { parts_->profile->Restart(); }
 
-void Graph::DescribeSteps(v1::DescribeResponse& response) const {
+void CompiledGraph::DescribeSteps(v1::DescribeResponse& response) const {
   const Profile::Totals totals = parts_->profile->totals();
   response.set_timed_runs(totals.runs);
   for (size_t index = 0; const Program::Step& step : parts_->program.steps()) {

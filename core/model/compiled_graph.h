@@ -22,15 +22,13 @@ class DescribeResponse;
 }
 
 // Thread-safe. It keeps no part of the record.
-class Graph {
+class CompiledGraph {
  public:
   // `record` is null if the manifest names none. Warnings are added to `context`.
-  static absl::StatusOr<std::unique_ptr<const Graph>> Build(v1::Manifest manifest,
-                                                            const Record* record,
-                                                            const LoadOptions& options,
-                                                            Context& context,
-                                                            const ManifestLines& lines = {});
-  ~Graph();
+  static absl::StatusOr<std::unique_ptr<const CompiledGraph>> Build(
+      v1::Manifest manifest, const Record* record, const LoadOptions& options, Context& context,
+      const ManifestLines& lines = {});
+  ~CompiledGraph();
 
   const v1::Manifest& manifest() const;
   // With kUnknownSize where a size depends on the request.
@@ -56,7 +54,7 @@ class Graph {
  private:
   struct Parts;
 
-  explicit Graph(v1::Manifest manifest);
+  explicit CompiledGraph(v1::Manifest manifest);
 
   const std::unique_ptr<Parts> parts_;
 };

@@ -62,7 +62,7 @@ class FolderReader {
     }
     if (wide_) {
       const std::vector<Warning> warnings = context_.warnings;
-      ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const Graph> graph, Build(*wide_));
+      ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const CompiledGraph> graph, Build(*wide_));
       ABSL_RETURN_IF_ERROR(Prove(*graph));
       context_.warnings = warnings;
     }
@@ -78,7 +78,7 @@ class FolderReader {
   absl::Status RecomputeExample(Disk& disk) && {
     ABSL_RETURN_IF_ERROR(ReadFiles());
     if (!example_) return absl::OkStatus();
-    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const Graph> graph,
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const CompiledGraph> graph,
                           Build(wide_.value_or(manifest_)));
     model_.record.reset();
     ABSL_ASSIGN_OR_RETURN(const NamedTensors outputs, RunExample(*graph, *example_));
@@ -116,9 +116,9 @@ class FolderReader {
     return LoadRecord(folder_ / manifest_.record(), options_, model_);
   }
 
-  absl::StatusOr<std::unique_ptr<const Graph>> Build(v1::Manifest manifest) {
-    auto graph = Graph::Build(std::move(manifest), model_.record ? &*model_.record : nullptr,
-                              options_, context_, lines_);
+  absl::StatusOr<std::unique_ptr<const CompiledGraph>> Build(v1::Manifest manifest) {
+    auto graph = CompiledGraph::Build(
+        std::move(manifest), model_.record ? &*model_.record : nullptr, options_, context_, lines_);
     if (!graph.ok()) return About(subject_, graph.status());
     return graph;
   }
@@ -127,14 +127,14 @@ class FolderReader {
     return About(absl::StrCat(subject_, ": example ", Quoted(manifest_.example())), status);
   }
 
-  absl::StatusOr<NamedTensors> RunExample(const Graph& graph, const Record& example) {
+  absl::StatusOr<NamedTensors> RunExample(const CompiledGraph& graph, const Record& example) {
     absl::StatusOr<NamedTensors> tensors = ExampleInputs(example, manifest_);
     if (tensors.ok()) tensors = WarmUpOn(graph, *tensors, options_, context_);
     if (!tensors.ok()) return AboutExample(tensors.status());
     return tensors;
   }
 
-  absl::Status Prove(const Graph& graph) {
+  absl::Status Prove(const CompiledGraph& graph) {
     if (!example_) return absl::OkStatus();
     const absl::StatusOr<NamedTensors> outputs = RunExample(graph, *example_);
     if (!outputs.ok()) return WithGuesses(outputs.status());

@@ -28,7 +28,7 @@ struct Model {
   size_t bytes() const;
 
   // Null without a manifest.
-  std::unique_ptr<const Graph> graph;
+  std::unique_ptr<const CompiledGraph> graph;
   // Kept only if its modules are exposed.
   std::optional<Record> record;
   std::vector<Warning> warnings;

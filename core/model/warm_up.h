@@ -8,10 +8,10 @@
 namespace kiln {
 
 // On zeros, of sizes that it guesses. A guess that the graph refuses is no failure.
-absl::Status WarmUp(const Graph& graph, const OpLimits& limits, Context& context);
+absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context& context);
 
 // On these inputs, which may be misaligned. Returns the outputs.
-absl::StatusOr<NamedTensors> WarmUpOn(const Graph& graph, const NamedTensors& inputs,
+absl::StatusOr<NamedTensors> WarmUpOn(const CompiledGraph& graph, const NamedTensors& inputs,
                                       const LoadOptions& options, Context& context);
 
 }  // namespace kiln

@@ -46,8 +46,9 @@ absl::Status Load(std::string_view text) {
   const LoadOptions options{.op_limits = {.normalized_length = 4096},
                             .record_limits = {.bytes = 1 << 20}};
   ABSL_ASSIGN_OR_RETURN(const v1::Manifest manifest, ParseManifest(text));
-  ABSL_ASSIGN_OR_RETURN(const auto graph,
-                        Graph::Build(manifest, RecordNamed(manifest.record()), options, context));
+  ABSL_ASSIGN_OR_RETURN(
+      const auto graph,
+      CompiledGraph::Build(manifest, RecordNamed(manifest.record()), options, context));
   return WarmUp(*graph, options.op_limits, context);
 }
 

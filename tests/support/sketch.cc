@@ -88,9 +88,10 @@ Network Sketch::MakeNetwork() {
   return Must(BuildNetwork(manifest_, {}, &record, {}, context.warnings));
 }
 
-std::unique_ptr<const Graph> Sketch::MakeGraph(bool passes) {
+std::unique_ptr<const CompiledGraph> Sketch::MakeGraph(bool passes) {
   const Record record = Must(MakeRecord(tensors_));
-  return Must(Graph::Build(Must(ParseManifest(text_)), &record, {.passes = passes}, context));
+  return Must(
+      CompiledGraph::Build(Must(ParseManifest(text_)), &record, {.passes = passes}, context));
 }
 
 std::vector<Tensor> Sketch::Run(const Network& network) {
@@ -101,7 +102,7 @@ std::vector<Tensor> Sketch::Run(const Network& network) {
              request_);
 }
 
-std::vector<Tensor> Sketch::Run(const Graph& graph, const NamedTensors& request) {
+std::vector<Tensor> Sketch::Run(const CompiledGraph& graph, const NamedTensors& request) {
   return Run(Must(graph.MakePlan(SpecsOfRequest(request), {}, {})), request);
 }
 

@@ -42,11 +42,11 @@ class Sketch {
 
   // Valid until the next call.
   Network MakeNetwork();
-  std::unique_ptr<const Graph> MakeGraph(bool passes);
+  std::unique_ptr<const CompiledGraph> MakeGraph(bool passes);
 
   // Each gives the outputs in their order.
   std::vector<Tensor> Run(const Network& network);
-  std::vector<Tensor> Run(const Graph& graph, const NamedTensors& request);
+  std::vector<Tensor> Run(const CompiledGraph& graph, const NamedTensors& request);
 
   OpRunner& runner = SharedRunner();
   Context context{runner.buffers, runner.primitives};

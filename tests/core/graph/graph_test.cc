@@ -20,15 +20,15 @@ using enum absl::StatusCode;
 class GraphTest : public testing::Test {
  protected:
   // A manifest whose first input is x [-1, 2], and which goes on with `rest`.
-  absl::StatusOr<std::unique_ptr<const Graph>> Build(std::string_view rest) {
+  absl::StatusOr<std::unique_ptr<const CompiledGraph>> Build(std::string_view rest) {
     const std::string text = absl::StrCat(
         R"(format: 1 input { name: "x" dtype: FP32 shape: [-1, 2] axes: ["rows", "width"] })",
         rest);
-    return Graph::Build(Must(ParseManifest(text)), &record, options, context);
+    return CompiledGraph::Build(Must(ParseManifest(text)), &record, options, context);
   }
 
   // The outputs' names are the graph's.
-  NamedTensors Infer(const Graph& graph, const NamedTensors& inputs) {
+  NamedTensors Infer(const CompiledGraph& graph, const NamedTensors& inputs) {
     NamedSpecs specs;
     std::vector<Tensor> copies;
     for (const auto& [name, tensor] : inputs) {
