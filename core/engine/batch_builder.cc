@@ -64,7 +64,7 @@ std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
   return fit;
 }
 
-Gathering::Gathering(const Job& first, const Limits& limits)
+BatchBuilder::BatchBuilder(const Job& first, const Limits& limits)
     : first_(first),
       limits_(limits),
       now_(absl::Now()),
@@ -73,7 +73,7 @@ Gathering::Gathering(const Job& first, const Limits& limits)
       tokens_(fit_.rows * fit_.length),
       deadline_(first.deadline) {}
 
-bool Gathering::Add(const Job& job) {
+bool BatchBuilder::Add(const Job& job) {
   if (!job.fit || job.response.model != first_.response.model) return false;
   const Job::Fit& fit = *job.fit;
   if (fit.other_sizes != fit_.other_sizes) return false;

@@ -17,10 +17,10 @@ std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
                               const Limits& limits);
 
 // A batch as it grows. Any part of it is a batch too. Not thread-safe.
-class Gathering {
+class BatchBuilder {
  public:
   // `first` has a fit.
-  Gathering(const Job& first, const Limits& limits);
+  BatchBuilder(const Job& first, const Limits& limits);
 
   // Counts `job` in, if it can join the jobs so far and is expected to cost none of them a
   // deadline.

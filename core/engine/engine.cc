@@ -65,7 +65,7 @@ std::vector<Tensor> TakeInputs(Request& request, BufferPool& buffers) {
 // The job may be gone afterwards.
 void Finish(Job& job) { std::exchange(job.done, nullptr)(); }
 
-void NotePace(const Served& model, std::chrono::duration<double> time, int64_t elements) {
+void NotePace(const ModelVersion& model, std::chrono::duration<double> time, int64_t elements) {
   model.seconds_per_element.store(time.count() / elements, std::memory_order_relaxed);
 }
 
@@ -92,7 +92,7 @@ Engine::Engine(const Repository& repository, Caches& caches, const Limits& limit
 
 absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
   v1::Op& op = *job.request.op;
-  const Served* model = job.response.model.get();
+  const ModelVersion* model = job.response.model.get();
   ABSL_ASSIGN_OR_RETURN(const OpDefinition* definition, FindOp(op));
   if (model != nullptr) {
     if (!model->record) {
@@ -135,7 +135,7 @@ absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
 }
 
 absl::StatusOr<size_t> Engine::PlanGraph(Job& job, const NamedSpecs& inputs) {
-  const Served& model = *job.response.model;
+  const ModelVersion& model = *job.response.model;
   if (model.graph == nullptr) {
     return absl::FailedPreconditionError(
         absl::StrCat("model ", Quoted(model.name),
@@ -256,9 +256,9 @@ void Engine::Run(Job& job, int threads) {
 
 void Engine::RunWithOthersWaiting(Job& job) {
   if (job.fit) {
-    Gathering gathering(job, limits_);
+    BatchBuilder batch(job, limits_);
     std::vector<Job*> jobs =
-        scheduler_.Withdraw(QueueOf(job), [&](const Job& other) { return gathering.Add(other); });
+        scheduler_.Withdraw(QueueOf(job), [&](const Job& other) { return batch.Add(other); });
     if (!jobs.empty()) {
       jobs.insert(jobs.begin(), &job);
       return RunTogether(std::move(jobs));

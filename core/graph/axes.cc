@@ -93,10 +93,10 @@ Family FamilyOf(const Node& node) {
   }
 }
 
-std::optional<int> Follow(const Network& network, const Node& node, std::string_view port, int axis,
+std::optional<int> Follow(const Graph& graph, const Node& node, std::string_view port, int axis,
                           size_t output) {
-  const Value& input = network.values[node.inputs.at(port)];
-  const Value& y = network.values[node.outputs[output].value];
+  const Value& input = graph.values[node.inputs.at(port)];
+  const Value& y = graph.values[node.outputs[output].value];
   // Any other port of a layer is a weight.
   const bool data = port == "x" || port == "residual";
   switch (FamilyOf(node)) {
@@ -110,7 +110,7 @@ std::optional<int> Follow(const Network& network, const Node& node, std::string_
     case Family::kJoinOrSlice:
       return AxisIf(axis != DimOf(node.op, y.rank()), axis);
     case Family::kReduction: {
-      const int dim = DimOf(node.op, network.values[node.x()].rank());
+      const int dim = DimOf(node.op, graph.values[node.x()].rank());
       return AxisIf(axis != dim, axis > dim && !KeepsDim(*ReductionOf(node.op)) ? axis - 1 : axis);
     }
     case Family::kWindow:
@@ -155,9 +155,9 @@ bool HidesKeys(const Node& node) {
          (!attention.has_min_float() || attention.min_float() <= -1e4F);
 }
 
-bool TakesFirst(const Network& network, const Node& node, int axis) {
+bool TakesFirst(const Graph& graph, const Node& node, int axis) {
   return node.op.has_slice() && node.op.slice().start() == 0 && node.op.slice().end() == 1 &&
-         DimOf(node.op, network.values[node.x()].rank()) == axis;
+         DimOf(node.op, graph.values[node.x()].rank()) == axis;
 }
 
 }  // namespace kiln

@@ -34,7 +34,7 @@ Family FamilyOf(const Node& node);
 
 // The axis of the node's output whose index i depends, of the input at `port`, only on index i of
 // `axis`. Nothing if the node mixes, picks from or merges that axis.
-std::optional<int> Follow(const Network& network, const Node& node, std::string_view port, int axis,
+std::optional<int> Follow(const Graph& graph, const Node& node, std::string_view port, int axis,
                           size_t output = 0);
 
 // A product of sizes.
@@ -53,7 +53,7 @@ struct Volume {
 bool HidesKeys(const Node& node);
 
 // Whether it is a slice that takes only the first index of `axis`.
-bool TakesFirst(const Network& network, const Node& node, int axis);
+bool TakesFirst(const Graph& graph, const Node& node, int axis);
 
 inline bool IsPaddingMask(std::string_view port) {
   return port == "mask_pad" || port == "mask_keep";

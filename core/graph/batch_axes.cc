@@ -17,27 +17,27 @@
 namespace kiln {
 namespace {
 
-// Follows one named axis of the inputs through a network.
+// Follows one named axis of the inputs through a graph.
 class Course {
  public:
   // If the axis is `padded`, a node may also mix it in any way that padding at its end cannot
   // reach.
-  Course(const Network& network, int64_t symbol, bool padded)
-      : network_(network),
+  Course(const Graph& graph, int64_t symbol, bool padded)
+      : graph_(graph),
         symbol_(symbol),
         padded_(padded),
-        axes_(network.values.size()),
-        paddings_(network.inputs.size()) {}
+        axes_(graph.values.size()),
+        paddings_(graph.inputs.size()) {}
 
   // Fails unless every node keeps what lies at one index apart from what lies at the others.
   absl::Status Run() {
-    for (const auto& input : network_.inputs) {
-      const Shape& sizes = network_.values[input.value].sizes;
+    for (const auto& input : graph_.inputs) {
+      const Shape& sizes = graph_.values[input.value].sizes;
       const auto* found = std::ranges::find(sizes, symbol_);
       if (found == sizes.end() || Mark(input.value, found - sizes.begin())) continue;
       return absl::UnknownError(absl::StrCat("input ", Quoted(input.name), " has that axis twice"));
     }
-    for (const Node& node : network_.nodes) {
+    for (const Node& node : graph_.nodes) {
       if (Pass(node)) continue;
       return absl::UnknownError(
           absl::StrCat(node.label, " (", OpName(node.op), ") may mix that axis"));
@@ -55,7 +55,7 @@ class Course {
 
  private:
   bool Mark(int value, int axis) {
-    const Shape& sizes = network_.values[value].sizes;
+    const Shape& sizes = graph_.values[value].sizes;
     axes_[value] = axis;
     return sizes[axis] == symbol_ && std::ranges::count(sizes, symbol_) == 1;
   }
@@ -75,7 +75,7 @@ class Course {
       std::optional<int> agreed;
       for (const auto& [port, value] : node.inputs) {
         if (!axes_[value] || port == "like") continue;
-        const std::optional<int> axis = Follow(network_, node, port, *axes_[value], output);
+        const std::optional<int> axis = Follow(graph_, node, port, *axes_[value], output);
         if (!axis || agreed.value_or(*axis) != *axis) return false;
         agreed = axis;
       }
@@ -91,8 +91,8 @@ class Course {
     const std::optional<int> axis = AxisAt(node, "x");
     if (!axis) return std::nullopt;
     if (family == Family::kPositions && *axis == 1) return Mark(node.y(), 1);
-    if (TakesFirst(network_, node, *axis)) return true;
-    if (family == Family::kReduction && *axis == DimOf(node.op, network_.values[node.x()].rank())) {
+    if (TakesFirst(graph_, node, *axis)) return true;
+    if (family == Family::kReduction && *axis == DimOf(node.op, graph_.values[node.x()].rank())) {
       return node.inputs.size() > 1 && UseMasks(node);
     }
     return std::nullopt;
@@ -120,7 +120,7 @@ class Course {
     for (const auto& [port, value] : node.inputs) {
       if (!IsPaddingMask(port)) continue;
       const int padding = port == "mask_pad" ? 1 : 0;
-      if (value >= paddings_.size() || network_.values[value].rank() != 2 || axes_[value] != 1 ||
+      if (value >= paddings_.size() || graph_.values[value].rank() != 2 || axes_[value] != 1 ||
           paddings_[value].value_or(padding) != padding) {
         return false;
       }
@@ -129,7 +129,7 @@ class Course {
     return true;
   }
 
-  const Network& network_;
+  const Graph& graph_;
   const int64_t symbol_;
   const bool padded_;
   // By value.
@@ -139,10 +139,10 @@ class Course {
 };
 
 // The symbol of the axes named "batch", if there is one whose size is free.
-std::optional<int64_t> BatchSymbol(const v1::Manifest& manifest, const Network& network) {
+std::optional<int64_t> BatchSymbol(const v1::Manifest& manifest, const Graph& graph) {
   for (int input = 0; input < manifest.input_size(); ++input) {
     for (int axis = 0; const std::string& name : manifest.input(input).axes()) {
-      const int64_t size = network.values[input].sizes[axis++];
+      const int64_t size = graph.values[input].sizes[axis++];
       if (name == "batch" && size < kUnknownSize) return size;
     }
   }
@@ -161,25 +161,25 @@ absl::Status CollectAxes(const Course& batch, std::string_view kind, const Wires
 }
 
 // Lets requests differ along the second axis of the first mask that hides what is added there.
-void AllowPadding(const Network& network, int64_t batch, Batching& batching) {
-  // Each try costs a walk through the network.
+void AllowPadding(const Graph& graph, int64_t batch, Batching& batching) {
+  // Each try costs a walk through the graph.
   constexpr size_t kMostTried = 4;
   std::vector<int64_t> tried;
-  for (const auto& mask : network.inputs) {
-    const Value& value = network.values[mask.value];
+  for (const auto& mask : graph.inputs) {
+    const Value& value = graph.values[mask.value];
     if (IsFloat(value.dtype) || value.rank() != 2 || value.sizes[0] != batch ||
         value.sizes[1] >= 0 || std::ranges::count(tried, value.sizes[1]) > 0) {
       continue;
     }
     if (tried.size() == kMostTried) return;
-    Course length(network, tried.emplace_back(value.sizes[1]), /*padded=*/true);
+    Course length(graph, tried.emplace_back(value.sizes[1]), /*padded=*/true);
     if (!length.Run().ok() || !length.masked()) continue;
-    for (size_t i = 0; i < network.inputs.size(); ++i) {
+    for (size_t i = 0; i < graph.inputs.size(); ++i) {
       batching.inputs[i].length = length.axis(i);
       batching.inputs[i].padding = length.padding(i);
     }
-    for (size_t i = 0; i < network.outputs.size(); ++i) {
-      batching.outputs[i].length = length.axis(network.outputs[i].value);
+    for (size_t i = 0; i < graph.outputs.size(); ++i) {
+      batching.outputs[i].length = length.axis(graph.outputs[i].value);
     }
     return;
   }
@@ -187,21 +187,21 @@ void AllowPadding(const Network& network, int64_t batch, Batching& batching) {
 
 }  // namespace
 
-std::optional<Batching> FindBatching(const v1::Manifest& manifest, const Network& network,
+std::optional<Batching> FindBatching(const v1::Manifest& manifest, const Graph& graph,
                                      std::vector<Warning>& warnings) {
-  const std::optional<int64_t> symbol = BatchSymbol(manifest, network);
+  const std::optional<int64_t> symbol = BatchSymbol(manifest, graph);
   if (!symbol) return std::nullopt;
-  Course batch(network, *symbol, /*padded=*/false);
+  Course batch(graph, *symbol, /*padded=*/false);
   Batching batching;
   absl::Status status = batch.Run();
-  status.Update(CollectAxes(batch, "input", network.inputs, batching.inputs));
-  status.Update(CollectAxes(batch, "output", network.outputs, batching.outputs));
+  status.Update(CollectAxes(batch, "input", graph.inputs, batching.inputs));
+  status.Update(CollectAxes(batch, "output", graph.outputs, batching.outputs));
   if (!status.ok()) {
     warnings.push_back({"not_batched", absl::StrCat("requests are never batched along the axis ",
                                                     "\"batch\": ", status.message())});
     return std::nullopt;
   }
-  AllowPadding(network, *symbol, batching);
+  AllowPadding(graph, *symbol, batching);
   return batching;
 }
 

@@ -10,7 +10,7 @@ namespace kiln {
 namespace v1 {
 class Manifest;
 }
-struct Network;
+struct Graph;
 struct Warning;
 
 // Join the requests' inputs along their `batch` axes, and cut the outputs along theirs: each part
@@ -37,9 +37,9 @@ struct Batching {
 };
 
 // Nothing unless every input has an axis named "batch" that each node keeps apart, all the way to
-// every output. If only some of that holds, a warning says what does not. `network` is as
-// BuildNetwork() made it from `manifest`.
-std::optional<Batching> FindBatching(const v1::Manifest& manifest, const Network& network,
+// every output. If only some of that holds, a warning says what does not. `graph` is as
+// BuildGraph() made it from `manifest`.
+std::optional<Batching> FindBatching(const v1::Manifest& manifest, const Graph& graph,
                                      std::vector<Warning>& warnings);
 
 }  // namespace kiln

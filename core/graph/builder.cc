@@ -33,10 +33,10 @@ std::string OnLine(const std::vector<int>& lines, int index, std::string_view su
   return lines.empty() ? std::string(subject) : absl::StrCat("line ", lines[index], ": ", subject);
 }
 
-class NetworkBuilder {
+class GraphBuilder {
  public:
-  NetworkBuilder(const v1::Manifest& manifest, const ManifestLines& lines, const Record* record,
-                 const LoadOptions& options, std::vector<Warning>& warnings)
+  GraphBuilder(const v1::Manifest& manifest, const ManifestLines& lines, const Record* record,
+               const LoadOptions& options, std::vector<Warning>& warnings)
       : manifest_(manifest),
         lines_(lines),
         record_(record),
@@ -45,7 +45,7 @@ class NetworkBuilder {
         scope_(manifest),
         first_user_(record == nullptr ? 0 : record->tensors().size()) {}
 
-  absl::StatusOr<Network> Build() && {
+  absl::StatusOr<Graph> Build() && {
     if (manifest_.input().empty() || manifest_.node().empty() || manifest_.output().empty()) {
       return absl::InvalidArgumentError("it needs at least one input, one node and one output");
     }
@@ -63,7 +63,7 @@ class NetworkBuilder {
     }
     ReportUnusedNodes(outputs);
     ReportUnusedTensors();
-    return std::move(network_);
+    return std::move(graph_);
   }
 
  private:
@@ -97,12 +97,12 @@ class NetworkBuilder {
       for (int axis = 0; axis < spec.rank(); ++axis) {
         int64_t& size = value.sizes[axis];
         if (size != kUnknownSize) continue;
-        size = network_.NewSymbol();
+        size = graph_.NewSymbol();
         if (input.axes().empty() || input.axes(axis).empty()) continue;
         size = named.try_emplace(input.axes(axis), size).first->second;
       }
-      const int added = network_.AddValue(std::move(value));
-      network_.inputs.Add(input.name(), added);
+      const int added = graph_.AddValue(std::move(value));
+      graph_.inputs.Add(input.name(), added);
       return scope_.AddInput(input.name(), added);
     };
     for (int index = 0; const v1::TensorInfo& input : manifest_.input()) {
@@ -213,7 +213,7 @@ class NetworkBuilder {
     Plan plan;
     Plan::Values inputs;
     for (const auto& [port, value] : node.inputs) {
-      inputs.Add(port, plan.AddInput(network_.values[value].spec()));
+      inputs.Add(port, plan.AddInput(graph_.values[value].spec()));
     }
     ABSL_ASSIGN_OR_RETURN(const Plan::Values outputs,
                           plan.AddStep("", *module, inputs, options_.op_limits));
@@ -222,17 +222,17 @@ class NetworkBuilder {
   }
 
   absl::StatusOr<Wires> Add(Node node) {
-    if (network_.nodes.size() == kMaxNodes) {
+    if (graph_.nodes.size() == kMaxNodes) {
       return absl::ResourceExhaustedError(
           absl::StrCat("a graph may have at most ", kMaxNodes, " nodes"));
     }
     ABSL_ASSIGN_OR_RETURN(const NamedSpecs outputs, Infer(node));
     for (const auto& [name, spec] : outputs) {
       ABSL_RETURN_IF_ERROR(CheckRank("its output's", spec));
-      node.outputs.Add(name, network_.AddValue({spec.dtype, spec.shape}));
+      node.outputs.Add(name, graph_.AddValue({spec.dtype, spec.shape}));
     }
     sizes_.Name(node);
-    return network_.nodes.emplace_back(std::move(node)).outputs;
+    return graph_.nodes.emplace_back(std::move(node)).outputs;
   }
 
   absl::Status AddOutput(const v1::Manifest::Output& output) {
@@ -246,15 +246,15 @@ class NetworkBuilder {
       value = scope_.Last();
     }
     ABSL_RETURN_IF_ERROR(value.status());
-    network_.outputs.Add(name, *value);
+    graph_.outputs.Add(name, *value);
     return absl::OkStatus();
   }
 
   // `outputs` are those of each node as written.
   void ReportUnusedNodes(const std::vector<Wires>& outputs) {
-    std::vector<bool> read(network_.values.size());
-    for (const auto& output : network_.outputs) read[output.value] = true;
-    for (const Node& node : network_.nodes) {
+    std::vector<bool> read(graph_.values.size());
+    for (const auto& output : graph_.outputs) read[output.value] = true;
+    for (const Node& node : graph_.nodes) {
       for (const auto& input : node.inputs) read[input.value] = true;
     }
     for (int index = 0; index < std::ssize(outputs); ++index) {
@@ -285,8 +285,8 @@ class NetworkBuilder {
   const Record* record_;
   const LoadOptions& options_;
   std::vector<Warning>& warnings_;
-  Network network_;
-  SizeNamer sizes_{network_};
+  Graph graph_;
+  SizeNamer sizes_{graph_};
   Scope scope_;
   // For each of the record's tensors, the first tensor of the first binding that took it.
   std::vector<const RecordTensor*> first_user_;
@@ -295,10 +295,10 @@ class NetworkBuilder {
 
 }  // namespace
 
-absl::StatusOr<Network> BuildNetwork(const v1::Manifest& manifest, const ManifestLines& lines,
-                                     const Record* record, const LoadOptions& options,
-                                     std::vector<Warning>& warnings) {
-  return NetworkBuilder(manifest, lines, record, options, warnings).Build();
+absl::StatusOr<Graph> BuildGraph(const v1::Manifest& manifest, const ManifestLines& lines,
+                                 const Record* record, const LoadOptions& options,
+                                 std::vector<Warning>& warnings) {
+  return GraphBuilder(manifest, lines, record, options, warnings).Build();
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-// Checks a manifest against its record, and makes a network of it.
+// Checks a manifest against its record, and makes a graph of it.
 
 #pragma once
 
@@ -16,17 +16,17 @@ struct LoadOptions {
   OpLimits op_limits;
   // Its `bytes` bound the whole model: the record, and the weights packed from it.
   RecordLimits record_limits;
-  // Whether the planner's passes rewrite the graph.
+  // Whether the passes rewrite the graph.
   bool passes = true;
   // Whether to refuse a manifest that can be read in two ways. Otherwise that is a warning, so that
   // a stored version goes on loading.
   bool strict = false;
 };
 
-// The network has the nodes as they are written, except that multi_head_attention and
+// The graph has the nodes as they are written, except that multi_head_attention and
 // transformer_encoder are expanded. `record` is null if the manifest names none.
-absl::StatusOr<Network> BuildNetwork(const v1::Manifest& manifest, const ManifestLines& lines,
-                                     const Record* record, const LoadOptions& options,
-                                     std::vector<Warning>& warnings);
+absl::StatusOr<Graph> BuildGraph(const v1::Manifest& manifest, const ManifestLines& lines,
+                                 const Record* record, const LoadOptions& options,
+                                 std::vector<Warning>& warnings);
 
 }  // namespace kiln

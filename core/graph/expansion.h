@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-// Checks a node, adds it to the network, and returns its outputs.
+// Checks a node, adds it to the graph, and returns its outputs.
 using AddNode = absl::FunctionRef<absl::StatusOr<Wires>(Node)>;
 
 // Each returns the outputs of `node`, which has none yet.

@@ -28,22 +28,22 @@ TensorSpec Value::spec() const {
   return spec;
 }
 
-int Network::AddValue(Value value) {
+int Graph::AddValue(Value value) {
   values.push_back(std::move(value));
   return static_cast<int>(values.size()) - 1;
 }
 
-Usage::Usage(Network& network)
-    : network_(network), sources_(network.values.size()), readers_(network.values.size()) {
-  for (Node& node : network.nodes) {
+Usage::Usage(Graph& graph)
+    : graph_(graph), sources_(graph.values.size()), readers_(graph.values.size()) {
+  for (Node& node : graph.nodes) {
     for (const auto& input : node.inputs) ++readers_[input.value];
     for (const auto& output : node.outputs) sources_[output.value] = &node;
   }
-  for (const auto& output : network.outputs) ++readers_[output.value];
+  for (const auto& output : graph.outputs) ++readers_[output.value];
 }
 
 Usage::~Usage() {
-  std::erase_if(network_.nodes, [](const Node& node) { return node.outputs.empty(); });
+  std::erase_if(graph_.nodes, [](const Node& node) { return node.outputs.empty(); });
 }
 
 Node* Usage::Source(int value) const { return sources_[value]; }

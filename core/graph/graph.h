@@ -25,7 +25,7 @@ struct Weight {
   std::function<Tensor()> make;
 };
 
-// Indices into Network::values, by port.
+// Indices into Graph::values, by port.
 using Wires = Named<int>;
 
 struct Node {
@@ -64,7 +64,7 @@ struct Value {
   friend bool operator==(const Value&, const Value&) = default;
 };
 
-struct Network {
+struct Graph {
   int AddValue(Value value);
   int64_t NewSymbol() { return --latest_symbol; }
 
@@ -77,10 +77,10 @@ struct Network {
 };
 
 // Who makes and who reads each value. While one is in use, nodes are removed only through it, and
-// it takes them out of the network when it goes.
+// it takes them out of the graph when it goes.
 class Usage {
  public:
-  explicit Usage(Network& network);
+  explicit Usage(Graph& graph);
   Usage(const Usage&) = delete;
   Usage& operator=(const Usage&) = delete;
   ~Usage();
@@ -98,7 +98,7 @@ class Usage {
   static void Remove(Node& node) { node = {}; }
 
  private:
-  Network& network_;
+  Graph& graph_;
   std::vector<Node*> sources_;
   std::vector<int> readers_;
 };

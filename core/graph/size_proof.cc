@@ -24,11 +24,11 @@ namespace {
 constexpr int64_t kProofBudget = 1 << 20;
 
 // What a window or a slice makes of the size of `axis`, read off the op's own shape inference.
-std::optional<SizeFormula> ProbeFormula(const Network& network, const Node& node, int axis) {
+std::optional<SizeFormula> ProbeFormula(const Graph& graph, const Node& node, int axis) {
   const absl::StatusOr<std::unique_ptr<Module>> module = node.Outliner();
   if (!module.ok()) return std::nullopt;
   NamedSpecs specs;
-  for (const auto& [port, value] : node.inputs) specs.Add(port, network.values[value].spec());
+  for (const auto& [port, value] : node.inputs) specs.Add(port, graph.values[value].spec());
   bool refused = false;
   const auto output = [&](int64_t size) -> int64_t {
     specs.at("x").shape[axis] = size;
@@ -60,9 +60,9 @@ class SizeProver {
     std::optional<std::vector<int64_t>> few;
   };
 
-  explicit SizeProver(const Network& network) : network_(network) {
-    for (const auto& input : network.inputs) {
-      for (const int64_t size : network.values[input.value].sizes) {
+  explicit SizeProver(const Graph& graph) : graph_(graph) {
+    for (const auto& input : graph.inputs) {
+      for (const int64_t size : graph.values[input.value].sizes) {
         if (size < 0) Define(size, {{size, SizeFormula::Identity()}});
       }
     }
@@ -93,7 +93,7 @@ class SizeProver {
     SizeFormula formula;
   };
 
-  const Value& ValueOf(int value) const { return network_.values[value]; }
+  const Value& ValueOf(int value) const { return graph_.values[value]; }
 
   static std::optional<Size> WithRoot(int64_t root, std::optional<SizeFormula> formula) {
     return formula ? std::optional(Size{root, *std::move(formula)}) : std::nullopt;
@@ -136,7 +136,7 @@ class SizeProver {
     std::vector<int64_t> sizes;
     for (const auto& [port, value] : node.inputs) {
       for (int from = 0; from < ValueOf(value).rank(); ++from) {
-        if (Follow(network_, node, port, from) == axis) sizes.push_back(ValueOf(value).sizes[from]);
+        if (Follow(graph_, node, port, from) == axis) sizes.push_back(ValueOf(value).sizes[from]);
       }
     }
     if (broadcasts) {
@@ -162,7 +162,7 @@ class SizeProver {
     for (int axis = 0; axis < y.rank(); ++axis) {
       if (y.sizes[axis] >= 0 || sizes_.contains(y.sizes[axis])) continue;
       const std::optional<Size> x = Find(ValueOf(node.x()).sizes[axis]);
-      const auto outer = x ? ProbeFormula(network_, node, axis) : std::nullopt;
+      const auto outer = x ? ProbeFormula(graph_, node, axis) : std::nullopt;
       if (x && outer) Define(y.sizes[axis], WithRoot(x->root, x->formula.Then(*outer)));
     }
   }
@@ -229,7 +229,7 @@ class SizeProver {
                      ", but the width of its input is always a multiple of ", factors_[size]));
   }
 
-  const Network& network_;
+  const Graph& graph_;
   // These two are by symbol. A size is a multiple of its factor.
   absl::flat_hash_map<int64_t, Size> sizes_;
   absl::flat_hash_map<int64_t, int64_t> factors_;
@@ -238,19 +238,19 @@ class SizeProver {
 };
 
 // The inputs' specs with `size` for the free axis `symbol`.
-NamedSpecs InputsWith(const Network& network, int64_t symbol, int64_t size) {
+NamedSpecs InputsWith(const Graph& graph, int64_t symbol, int64_t size) {
   NamedSpecs specs;
-  for (const auto& [name, index] : network.inputs) {
-    Value value = network.values[index];
+  for (const auto& [name, index] : graph.inputs) {
+    Value value = graph.values[index];
     std::ranges::replace(value.sizes, symbol, size);
     specs.Add(name, value.spec());
   }
   return specs;
 }
 
-absl::Status TryChoices(const Network& network, int64_t symbol, std::vector<int64_t> sizes,
+absl::Status TryChoices(const Graph& graph, int64_t symbol, std::vector<int64_t> sizes,
                         int64_t regular, TryInputs try_inputs) {
-  if ((std::ssize(sizes) + regular) * std::ssize(network.nodes) > kProofBudget) {
+  if ((std::ssize(sizes) + regular) * std::ssize(graph.nodes) > kProofBudget) {
     return absl::OkStatus();
   }
   // The last is the one to show, so it is of a size that a caller might send.
@@ -259,24 +259,24 @@ absl::Status TryChoices(const Network& network, int64_t symbol, std::vector<int6
   absl::Status status;
   for (const int64_t size : sizes) {
     if (size == 0) continue;
-    status = try_inputs(InputsWith(network, symbol, size));
+    status = try_inputs(InputsWith(graph, symbol, size));
     if (status.ok()) return status;
   }
-  const auto& input = *std::ranges::find_if(network.inputs, [&](const auto& each) {
-    return std::ranges::count(network.values[each.value].sizes, symbol) > 0;
+  const auto& input = *std::ranges::find_if(graph.inputs, [&](const auto& each) {
+    return std::ranges::count(graph.values[each.value].sizes, symbol) > 0;
   });
   return absl::InvalidArgumentError(absl::StrCat(
       "no input can run, whatever its sizes; if ", Quoted(input.name), " is ",
-      InputsWith(network, symbol, sizes.back()).at(input.name), ", for one: ", status.message()));
+      InputsWith(graph, symbol, sizes.back()).at(input.name), ", for one: ", status.message()));
 }
 
 // Positions are values, which shape inference does not see, but a fixed length decides them.
-absl::Status CheckPositions(const Network& network) {
+absl::Status CheckPositions(const Graph& graph) {
   // By value, the largest position in it.
   absl::flat_hash_map<int, int64_t> largest;
-  for (const Node& node : network.nodes) {
+  for (const Node& node : graph.nodes) {
     if (node.op.has_positions() && !node.op.positions().has_pad_token()) {
-      const int64_t length = network.values[node.y()].sizes[1];
+      const int64_t length = graph.values[node.y()].sizes[1];
       largest[node.y()] = node.op.positions().start() + std::max<int64_t>(length, 1) - 1;
     }
     if (!node.op.has_embedding() || node.weights.empty() || !largest.contains(node.x())) continue;
@@ -291,14 +291,14 @@ absl::Status CheckPositions(const Network& network) {
 
 }  // namespace
 
-absl::Status CheckSomeInputRuns(const Network& network, TryInputs try_inputs) {
-  SizeProver prover(network);
-  for (const Node& node : network.nodes) ABSL_RETURN_IF_ERROR(prover.Visit(node));
+absl::Status CheckSomeInputRuns(const Graph& graph, TryInputs try_inputs) {
+  SizeProver prover(graph);
+  for (const Node& node : graph.nodes) ABSL_RETURN_IF_ERROR(prover.Visit(node));
   for (const auto& [symbol, choices] : prover.choices()) {
     if (!choices.few) continue;
-    ABSL_RETURN_IF_ERROR(TryChoices(network, symbol, *choices.few, choices.regular, try_inputs));
+    ABSL_RETURN_IF_ERROR(TryChoices(graph, symbol, *choices.few, choices.regular, try_inputs));
   }
-  return CheckPositions(network);
+  return CheckPositions(graph);
 }
 
 }  // namespace kiln

@@ -14,8 +14,8 @@ using TryInputs = absl::FunctionRef<absl::Status(const NamedSpecs&)>;
 // Fails only on a proof that no input with any elements can run, and then gives an op's own reason.
 //
 // It follows each free size of the inputs through the nodes as a formula. Where a node needs two
-// formulas to be equal, and only a few sizes make them so, it tries each of those. `network` is as
-// BuildNetwork() made it.
-absl::Status CheckSomeInputRuns(const Network& network, TryInputs try_inputs);
+// formulas to be equal, and only a few sizes make them so, it tries each of those. `graph` is as
+// BuildGraph() made it.
+absl::Status CheckSomeInputRuns(const Graph& graph, TryInputs try_inputs);
 
 }  // namespace kiln

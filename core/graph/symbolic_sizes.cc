@@ -13,7 +13,7 @@ namespace {
 // With every number below this, a quotient's arithmetic cannot overflow.
 constexpr int64_t kLargestTerm = 1 << 20;
 
-std::optional<int64_t> BroadcastSize(const Network& network, const Node& node, int from_end) {
+std::optional<int64_t> BroadcastSize(const Graph& graph, const Node& node, int from_end) {
   int64_t result = 1;
   const auto agrees = [&](const Shape& sizes) {
     const int64_t size = from_end <= std::ssize(sizes) ? sizes[sizes.size() - from_end] : 1;
@@ -21,7 +21,7 @@ std::optional<int64_t> BroadcastSize(const Network& network, const Node& node, i
     return size == 1 || size == result;
   };
   for (const auto& input : node.inputs) {
-    if (!agrees(network.values[input.value].sizes)) return std::nullopt;
+    if (!agrees(graph.values[input.value].sizes)) return std::nullopt;
   }
   for (const auto& weight : node.weights) {
     if (!agrees(weight.value.spec.shape)) return std::nullopt;
@@ -30,9 +30,9 @@ std::optional<int64_t> BroadcastSize(const Network& network, const Node& node, i
 }
 
 // The size that a regrouping takes over from one axis of an input.
-std::optional<int64_t> CopiedSize(const Network& network, const Node& node, int axis) {
-  const Value& x = network.values[node.x()];
-  const int rank = network.values[node.y()].rank();
+std::optional<int64_t> CopiedSize(const Graph& graph, const Node& node, int axis) {
+  const Value& x = graph.values[node.x()];
+  const int rank = graph.values[node.y()].rank();
   const v1::Op& op = node.op;
   if (op.has_squeeze()) return x.sizes[axis < DimOf(op, x.rank()) ? axis : axis + 1];
   if (op.has_unsqueeze()) return x.sizes[axis < DimOf(op, rank) ? axis : axis - 1];
@@ -43,7 +43,7 @@ std::optional<int64_t> CopiedSize(const Network& network, const Node& node, int 
     return x.sizes[axis < start ? axis : axis + x.rank() - rank];
   }
   const int* like = node.inputs.Find("like");
-  const Value& source = like == nullptr ? x : network.values[*like];
+  const Value& source = like == nullptr ? x : graph.values[*like];
   const auto& shape = op.reshape().shape();
   if (shape.empty()) return source.sizes[axis];
   if (shape[axis] != 0) return std::nullopt;
@@ -53,14 +53,14 @@ std::optional<int64_t> CopiedSize(const Network& network, const Node& node, int 
   return source.sizes[from < 0 ? from + source.rank() : from];
 }
 
-std::optional<int64_t> RegroupedSize(const Network& network, const Node& node, int axis) {
-  if (const auto copied = CopiedSize(network, node, axis)) return copied;
+std::optional<int64_t> RegroupedSize(const Graph& graph, const Node& node, int axis) {
+  if (const auto copied = CopiedSize(graph, node, axis)) return copied;
   // This axis takes what the others leave.
-  Shape others = network.values[node.y()].sizes;
+  Shape others = graph.values[node.y()].sizes;
   for (int i = 0; i < std::ssize(others); ++i) {
-    if (others[i] == kUnknownSize) others[i] = CopiedSize(network, node, i).value_or(1);
+    if (others[i] == kUnknownSize) others[i] = CopiedSize(graph, node, i).value_or(1);
   }
-  const Shape& x = network.values[node.x()].sizes;
+  const Shape& x = graph.values[node.x()].sizes;
   const Volume whole = Volume::Of(x, x.size());
   for (const int64_t symbol : whole.symbols) {
     others[axis] = symbol;
@@ -97,11 +97,11 @@ Sweep SweepOf(const v1::Op& op, int spatial) {
 
 void SizeNamer::Name(const Node& node) {
   for (size_t output = 0; output < node.outputs.size(); ++output) {
-    Shape& sizes = network_.values[node.outputs[output].value].sizes;
+    Shape& sizes = graph_.values[node.outputs[output].value].sizes;
     for (int axis = 0; axis < std::ssize(sizes); ++axis) {
       if (sizes[axis] != kUnknownSize) continue;
       const std::optional<int64_t> size = Explain(node, output, axis);
-      sizes[axis] = size && *size < kUnknownSize ? *size : network_.NewSymbol();
+      sizes[axis] = size && *size < kUnknownSize ? *size : graph_.NewSymbol();
     }
   }
 }
@@ -109,13 +109,13 @@ void SizeNamer::Name(const Node& node) {
 std::optional<int64_t> SizeNamer::Explain(const Node& node, size_t output, int axis) {
   const Family family = FamilyOf(node);
   const std::string_view port = node.op.has_attention() ? "query" : "x";
-  const int rank = network_.values[node.outputs[output].value].rank();
+  const int rank = graph_.values[node.outputs[output].value].rank();
   if (family == Family::kOther) return std::nullopt;
-  if (family == Family::kArithmetic) return BroadcastSize(network_, node, rank - axis);
-  if (family == Family::kRegrouping) return RegroupedSize(network_, node, axis);
-  const Value& x = network_.values[node.inputs.at(port)];
+  if (family == Family::kArithmetic) return BroadcastSize(graph_, node, rank - axis);
+  if (family == Family::kRegrouping) return RegroupedSize(graph_, node, axis);
+  const Value& x = graph_.values[node.inputs.at(port)];
   for (int from = 0; from < x.rank(); ++from) {
-    if (Follow(network_, node, port, from, output) == axis) return x.sizes[from];
+    if (Follow(graph_, node, port, from, output) == axis) return x.sizes[from];
   }
   // The rest are axes that the op mixes.
   switch (family) {
@@ -135,7 +135,7 @@ std::optional<int64_t> SizeNamer::Explain(const Node& node, size_t output, int a
 }
 
 std::optional<int64_t> SizeNamer::Convolved(const Node& node, int axis) {
-  const Value& x = network_.values[node.x()];
+  const Value& x = graph_.values[node.x()];
   const int spatial = axis - (IsChannelsLast(node.op) ? 1 : 2);
   const Weight* weight = node.weights.Find("weight");
   if (weight == nullptr || spatial < 0 || spatial >= x.rank() - 2) return std::nullopt;
@@ -155,7 +155,7 @@ std::optional<int64_t> SizeNamer::Convolved(const Node& node, int axis) {
   if (offset == 0 && divisor == 1) return base;
   const auto [entry, added] = symbols_.try_emplace(Quotient(base, offset, divisor));
   if (added) {
-    entry->second = network_.NewSymbol();
+    entry->second = graph_.NewSymbol();
     quotients_[entry->second] = entry->first;
   }
   return entry->second;

@@ -12,10 +12,10 @@
 
 namespace kiln {
 
-// For one network. Not thread-safe.
+// For one graph. Not thread-safe.
 class SizeNamer {
  public:
-  explicit SizeNamer(Network& network) : network_(network) {}
+  explicit SizeNamer(Graph& graph) : graph_(graph) {}
 
   // Puts a symbol in place of each kUnknownSize in the outputs of `node`, which its op has
   // inferred. A size that no rule explains gets a new one.
@@ -28,7 +28,7 @@ class SizeNamer {
   std::optional<int64_t> Explain(const Node& node, size_t output, int axis);
   std::optional<int64_t> Convolved(const Node& node, int axis);
 
-  Network& network_;
+  Graph& graph_;
   absl::flat_hash_map<Quotient, int64_t> symbols_;
   absl::flat_hash_map<int64_t, Quotient> quotients_;
 };

@@ -16,9 +16,9 @@
 namespace kiln {
 namespace {
 
-NamedSpecs SpecsOf(const Network& network, const Wires& wires) {
+NamedSpecs SpecsOf(const Graph& graph, const Wires& wires) {
   NamedSpecs specs;
-  for (const auto& [name, value] : wires) specs.Add(name, network.values[value].spec());
+  for (const auto& [name, value] : wires) specs.Add(name, graph.values[value].spec());
   return specs;
 }
 
@@ -31,8 +31,8 @@ struct CompiledGraph::Parts {
   std::optional<Batching> batching = std::nullopt;
   DType precision = DType::kFp32;
   // The nodes as they are written, and as they run.
-  Program written = {};
-  Program program = {};
+  Steps written = {};
+  Steps steps = {};
   std::unique_ptr<Profile> profile = nullptr;
 };
 
@@ -44,31 +44,30 @@ const NamedSpecs& CompiledGraph::inputs() const { return parts_->inputs; }
 const NamedSpecs& CompiledGraph::outputs() const { return parts_->outputs; }
 const std::optional<Batching>& CompiledGraph::batching() const { return parts_->batching; }
 DType CompiledGraph::precision() const { return parts_->precision; }
-size_t CompiledGraph::bytes() const { return parts_->program.bytes(); }
+size_t CompiledGraph::bytes() const { return parts_->steps.bytes(); }
 
 absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
     v1::Manifest manifest, const Record* record, const LoadOptions& options, Context& context,
     const ManifestLines& lines) {
-  auto graph = absl::WrapUnique(new CompiledGraph(std::move(manifest)));
-  Parts& parts = *graph->parts_;
-  ABSL_ASSIGN_OR_RETURN(Network network,
-                        BuildNetwork(parts.manifest, lines, record, options, context.warnings));
-  parts.inputs = SpecsOf(network, network.inputs);
-  parts.outputs = SpecsOf(network, network.outputs);
-  parts.batching = FindBatching(parts.manifest, network, context.warnings);
-  ABSL_ASSIGN_OR_RETURN(parts.written, Program::Outline(network));
-  ABSL_RETURN_IF_ERROR(CheckSomeInputRuns(network, [&](const NamedSpecs& inputs) -> absl::Status {
+  auto compiled = absl::WrapUnique(new CompiledGraph(std::move(manifest)));
+  Parts& parts = *compiled->parts_;
+  ABSL_ASSIGN_OR_RETURN(Graph graph,
+                        BuildGraph(parts.manifest, lines, record, options, context.warnings));
+  parts.inputs = SpecsOf(graph, graph.inputs);
+  parts.outputs = SpecsOf(graph, graph.outputs);
+  parts.batching = FindBatching(parts.manifest, graph, context.warnings);
+  ABSL_ASSIGN_OR_RETURN(parts.written, Steps::Outline(graph));
+  ABSL_RETURN_IF_ERROR(CheckSomeInputRuns(graph, [&](const NamedSpecs& inputs) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(parts.manifest, inputs));
     return parts.written.MakePlan(inputs, positions, {}, options.op_limits, nullptr).status();
   }));
   ABSL_ASSIGN_OR_RETURN(parts.precision,
-                        ApplyPrecision(parts.manifest.precision(), network, context.warnings));
-  if (options.passes) RunPasses(network);
-  const Program::Budget budget{options.record_limits.bytes, record ? record->bytes() : 0};
-  ABSL_ASSIGN_OR_RETURN(parts.program,
-                        Program::Compile(network, options.op_limits, budget, context));
-  parts.profile = std::make_unique<Profile>(network.nodes.size());
-  return graph;
+                        ApplyPrecision(parts.manifest.precision(), graph, context.warnings));
+  if (options.passes) RunPasses(graph);
+  const Steps::Budget budget{options.record_limits.bytes, record ? record->bytes() : 0};
+  ABSL_ASSIGN_OR_RETURN(parts.steps, Steps::Compile(graph, options.op_limits, budget, context));
+  parts.profile = std::make_unique<Profile>(graph.nodes.size());
+  return compiled;
 }
 
 absl::StatusOr<Plan> CompiledGraph::MakePlan(const NamedSpecs& inputs,
@@ -76,7 +75,7 @@ absl::StatusOr<Plan> CompiledGraph::MakePlan(const NamedSpecs& inputs,
                                              const OpLimits& limits) const {
   ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(manifest(), inputs));
   absl::StatusOr<Plan> plan =
-      parts_->program.MakePlan(inputs, positions, wanted, limits, parts_->profile.get());
+      parts_->steps.MakePlan(inputs, positions, wanted, limits, parts_->profile.get());
   if (plan.ok()) return plan;
   // The caller knows the nodes and the shapes that the manifest has, and not what became of them.
   ABSL_RETURN_IF_ERROR(
@@ -89,7 +88,7 @@ void CompiledGraph::RestartProfile() const { parts_->profile->Restart(); }
 void CompiledGraph::DescribeSteps(v1::DescribeResponse& response) const {
   const Profile::Totals totals = parts_->profile->totals();
   response.set_timed_runs(totals.runs);
-  for (size_t index = 0; const Program::Step& step : parts_->program.steps()) {
+  for (size_t index = 0; const Steps::Step& step : parts_->steps.steps()) {
     const Profile::Step& timed = totals.steps[index++];
     v1::PlanStep& described = *response.add_steps();
     described.set_op(step.module->name());

@@ -10,39 +10,39 @@
 
 namespace kiln {
 
-absl::StatusOr<Program> Program::Outline(const Network& network) {
-  std::vector<Plan::Value> numbers(network.values.size());
+absl::StatusOr<Steps> Steps::Outline(const Graph& graph) {
+  std::vector<Plan::Value> numbers(graph.values.size());
   Plan::Value count = 0;
   const auto numbered = [&](Wires wires) {
     for (auto& wire : wires) wire.value = numbers[wire.value];
     return wires;
   };
-  Program program;
-  for (const auto& input : network.inputs) numbers[input.value] = count++;
-  for (const Node& node : network.nodes) {
+  Steps compiled;
+  for (const auto& input : graph.inputs) numbers[input.value] = count++;
+  for (const Node& node : graph.nodes) {
     ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Module> module, node.Outliner());
-    program.steps_.push_back({node.label, node.notes, std::move(module), numbered(node.inputs)});
+    compiled.steps_.push_back({node.label, node.notes, std::move(module), numbered(node.inputs)});
     for (const auto& output : node.outputs) numbers[output.value] = count++;
   }
-  program.outputs_ = numbered(network.outputs);
-  return program;
+  compiled.outputs_ = numbered(graph.outputs);
+  return compiled;
 }
 
-absl::StatusOr<Program> Program::Compile(const Network& network, const OpLimits& limits,
-                                         Budget budget, Context& context) {
-  ABSL_ASSIGN_OR_RETURN(Program program, Outline(network));
+absl::StatusOr<Steps> Steps::Compile(const Graph& graph, const OpLimits& limits, Budget budget,
+                                     Context& context) {
+  ABSL_ASSIGN_OR_RETURN(Steps compiled, Outline(graph));
   Plan plan;
-  for (const auto& input : network.inputs) plan.AddInput(network.values[input.value].spec());
+  for (const auto& input : graph.inputs) plan.AddInput(graph.values[input.value].spec());
   absl::flat_hash_map<std::string, std::shared_ptr<const Module>> loaded;
-  for (size_t index = 0; index < network.nodes.size(); ++index) {
-    const Node& node = network.nodes[index];
-    Step& step = program.steps_[index];
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    Step& step = compiled.steps_[index];
     ABSL_RETURN_IF_ERROR(plan.AddStep(step.label, *step.module, step.inputs, limits).status());
     if (plan.is_view()) step.notes.emplace_back("no copy");
     if (node.internal != nullptr) continue;
     std::shared_ptr<const Module>& module = loaded[node.Key()];
     if (module == nullptr) {
-      auto made = program.Load(node, plan.prepared_bytes(), budget, context);
+      auto made = compiled.Load(node, plan.prepared_bytes(), budget, context);
       if (!made.ok()) return About(node.label, made.status());
       module = *std::move(made);
     } else if (!node.weights.empty()) {
@@ -50,10 +50,10 @@ absl::StatusOr<Program> Program::Compile(const Network& network, const OpLimits&
     }
     step.module = module;
   }
-  return program;
+  return compiled;
 }
 
-absl::Status Program::Charge(size_t bytes, Budget budget) const {
+absl::Status Steps::Charge(size_t bytes, Budget budget) const {
   const size_t held = bytes_ + budget.held;
   if (bytes <= budget.limit - std::min(held, budget.limit)) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat("its weights need ", bytes, " bytes beside the ",
@@ -61,8 +61,8 @@ absl::Status Program::Charge(size_t bytes, Budget budget) const {
                                                    "leaves ", budget.limit));
 }
 
-absl::StatusOr<std::shared_ptr<const Module>> Program::Load(const Node& node, size_t prepared_bytes,
-                                                            Budget budget, Context& context) {
+absl::StatusOr<std::shared_ptr<const Module>> Steps::Load(const Node& node, size_t prepared_bytes,
+                                                          Budget budget, Context& context) {
   size_t given = 0;
   for (const auto& weight : node.weights) given += weight.value.spec.bytes();
   ABSL_RETURN_IF_ERROR(Charge(given, budget));
@@ -90,9 +90,9 @@ absl::StatusOr<std::shared_ptr<const Module>> Program::Load(const Node& node, si
   return module;
 }
 
-absl::StatusOr<Plan> Program::MakePlan(const NamedSpecs& inputs, std::span<const int> positions,
-                                       std::span<const std::string> wanted, const OpLimits& limits,
-                                       Profile* profile) const {
+absl::StatusOr<Plan> Steps::MakePlan(const NamedSpecs& inputs, std::span<const int> positions,
+                                     std::span<const std::string> wanted, const OpLimits& limits,
+                                     Profile* profile) const {
   const auto reordered = [&](Plan::Values values) {
     for (auto& [name, value] : values) {
       if (value < positions.size()) value = positions[value];

@@ -1,4 +1,4 @@
-// A network's nodes as modules, from which each request's plan is made.
+// A graph's nodes as modules, from which each request's plan is made.
 
 #pragma once
 
@@ -15,7 +15,7 @@
 namespace kiln {
 
 // Immutable once it is made, and so thread-safe. It borrows only the manifest's names.
-class Program {
+class Steps {
  public:
   struct Step {
     std::string label;
@@ -32,11 +32,11 @@ class Program {
   };
 
   // One without weights, whose plans check a request but must never run.
-  static absl::StatusOr<Program> Outline(const Network& network);
+  static absl::StatusOr<Steps> Outline(const Graph& graph);
 
   // Nodes that do the same with the same weights share one module.
-  static absl::StatusOr<Program> Compile(const Network& network, const OpLimits& limits,
-                                         Budget budget, Context& context);
+  static absl::StatusOr<Steps> Compile(const Graph& graph, const OpLimits& limits, Budget budget,
+                                       Context& context);
 
   const std::vector<Step>& steps() const { return steps_; }
   // An estimate of the memory that its weights take.

@@ -30,7 +30,7 @@ absl::Status RunOnZeros(const Plan& plan, const NamedSpecs& specs, const Context
 
 }  // namespace
 
-absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context& context) const {
+absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context& context) {
   // Whether it ran. The sizes are a guess, which the nodes may refuse; so may they refuse zeros.
   const auto attempt = [&](const NamedSpecs& specs, size_t max_bytes) -> absl::StatusOr<bool> {
     if (!std::ranges::all_of(specs, [](auto& in) { return in.value.CheckedBytes().ok(); })) {
@@ -71,7 +71,7 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context&
 }
 
 absl::StatusOr<NamedTensors> WarmUpOn(const CompiledGraph& graph, const NamedTensors& inputs,
-                                      const LoadOptions& options, Context& context) const {
+                                      const LoadOptions& options, Context& context) {
   NamedSpecs specs;
   for (const auto& [name, tensor] : inputs) specs.Add(name, tensor.spec());
   ABSL_ASSIGN_OR_RETURN(const Plan plan, graph.MakePlan(specs, {}, options.op_limits));

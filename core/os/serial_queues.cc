@@ -8,7 +8,7 @@
 
 namespace kiln {
 
-Lanes::~Lanes() {
+SerialQueues::~SerialQueues() {
   const auto idle = [this] {
     mutex_.AssertHeld();
     return waiting_.empty();
@@ -16,7 +16,7 @@ Lanes::~Lanes() {
   absl::MutexLock lock(mutex_, absl::Condition(&idle));
 }
 
-bool Lanes::Submit(const std::string& key, Task& task) {
+bool SerialQueues::Submit(const std::string& key, Task& task) {
   absl::MutexLock lock(mutex_);
   if (!waiting_.contains(key)) {
     try {
@@ -29,7 +29,7 @@ bool Lanes::Submit(const std::string& key, Task& task) {
   return true;
 }
 
-void Lanes::Drive(const std::string& key) {
+void SerialQueues::Drive(const std::string& key) {
   pthread_setname_np(pthread_self(), "kiln-lane");
   absl::MutexLock lock(mutex_);
   for (std::deque<Task>& tasks = waiting_.at(key); !tasks.empty();) {

@@ -13,12 +13,12 @@
 namespace kiln {
 
 // Thread-safe. A key has a thread only while it has tasks, so no key waits for another.
-class Lanes {
+class SerialQueues {
  public:
   using Task = absl::AnyInvocable<void() &&>;
 
   // Runs what is queued first.
-  ~Lanes();
+  ~SerialQueues();
 
   // False, leaving `task` as it was, if the system has no thread to give.
   bool Submit(const std::string& key, Task& task);

@@ -9,21 +9,21 @@
 namespace kiln {
 namespace {
 
-void FuseAfter(Network& network) {
-  Usage usage(network);
-  for (Node& node : network.nodes) {
+void FuseAfter(Graph& graph) {
+  Usage usage(graph);
+  for (Node& node : graph.nodes) {
     const std::optional<v1::Activation> activation = ActivationOf(node.op);
-    Node* layer = activation ? OpenLayer(network, usage, node.x()) : nullptr;
+    Node* layer = activation ? OpenLayer(graph, usage, node.x()) : nullptr;
     if (layer == nullptr) continue;
     *MutableFusion(layer->op).mutable_after() = *activation;
     usage.Absorb(*layer, node, absl::StrCat(OpName(node.op), " fused"));
   }
 }
 
-void FuseBefore(Network& network) {
-  const Usage usage(network);
-  for (Node& layer : network.nodes) {
-    if (!IsLayer(layer.op) || network.values[layer.x()].dtype != DType::kFp32 ||
+void FuseBefore(Graph& graph) {
+  const Usage usage(graph);
+  for (Node& layer : graph.nodes) {
+    if (!IsLayer(layer.op) || graph.values[layer.x()].dtype != DType::kFp32 ||
         FusionOf(layer.op).before().kind() != v1::Activation::KIND_UNSPECIFIED) {
       continue;
     }
@@ -40,10 +40,10 @@ void FuseBefore(Network& network) {
 
 }  // namespace
 
-void FuseActivations(Network& network) {
+void FuseActivations(Graph& graph) {
   // After is the cheaper: the layer has the result in the cache.
-  FuseAfter(network);
-  FuseBefore(network);
+  FuseAfter(graph);
+  FuseBefore(graph);
 }
 
 }  // namespace kiln

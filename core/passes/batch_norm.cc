@@ -29,13 +29,13 @@ std::vector<ChannelAffine> AffinesOfNorm(const Named<Weight>& weights, float eps
 
 }  // namespace
 
-void FoldBatchNorms(Network& network) {
-  Usage usage(network);
-  for (Node& norm : network.nodes) {
+void FoldBatchNorms(Graph& graph) {
+  Usage usage(graph);
+  for (Node& norm : graph.nodes) {
     if (FamilyOf(norm) != Family::kBatchNorm) continue;
-    Node* layer = OpenLayer(network, usage, norm.x());
-    const int axis = IsChannelsLast(norm.op) ? network.values[norm.x()].rank() - 1 : 1;
-    if (layer == nullptr || OutputChannelAxis(network, *layer) != axis) continue;
+    Node* layer = OpenLayer(graph, usage, norm.x());
+    const int axis = IsChannelsLast(norm.op) ? graph.values[norm.x()].rank() - 1 : 1;
+    if (layer == nullptr || OutputChannelAxis(graph, *layer) != axis) continue;
     const float epsilon =
         norm.op.batch_norm().has_epsilon() ? norm.op.batch_norm().epsilon() : 1e-5F;
     const auto make = [weights = norm.weights, epsilon] { return AffinesOfNorm(weights, epsilon); };

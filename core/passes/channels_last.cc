@@ -26,10 +26,10 @@ Shape ChannelMove(int rank, bool to_last) {
 // node's readers into the same form.
 class ChannelMover {
  public:
-  explicit ChannelMover(Network& network) : network_(network) {}
+  explicit ChannelMover(Graph& graph) : graph_(graph) {}
 
   void Run() {
-    for (Node& node : std::exchange(network_.nodes, {})) {
+    for (Node& node : std::exchange(graph_.nodes, {})) {
       if (Gains(node)) {
         Convert(std::move(node));
       } else {
@@ -39,7 +39,7 @@ class ChannelMover {
   }
 
  private:
-  int Rank(int value) const { return network_.values[value].rank(); }
+  int Rank(int value) const { return graph_.values[value].rank(); }
 
   bool Gains(const Node& node) const {
     const Family family = FamilyOf(node);
@@ -74,14 +74,14 @@ class ChannelMover {
         last_[node.y()] = node.x();
       }
     }
-    network_.nodes.push_back(std::move(node));
+    graph_.nodes.push_back(std::move(node));
   }
 
   // A new value, which is `value` with its channels last.
   int AddTwin(int value) {
-    Value twin = network_.values[value];
+    Value twin = graph_.values[value];
     std::rotate(twin.sizes.begin() + 1, twin.sizes.begin() + 2, twin.sizes.end());
-    return network_.AddValue(std::move(twin));
+    return graph_.AddValue(std::move(twin));
   }
 
   void Transpose(int from, int to, bool to_last, const std::string& label) {
@@ -123,7 +123,7 @@ class ChannelMover {
     Transpose(twin, y, /*to_last=*/false, label);
   }
 
-  Network& network_;
+  Graph& graph_;
   // For a channels-first value, the one that holds it with its channels last.
   absl::flat_hash_map<int, int> last_;
   // Those of them that were made in that form.
@@ -132,12 +132,12 @@ class ChannelMover {
 
 }  // namespace
 
-void PutChannelsLast(Network& network) {
+void PutChannelsLast(Graph& graph) {
   // A lone convolution is faster transposing its own tiles, while they are in cache.
   const auto takes_part = [](const Node& node) {
     return FamilyOf(node) == Family::kWindow || IsPermutation(node.op);
   };
-  if (std::ranges::count_if(network.nodes, takes_part) > 1) ChannelMover(network).Run();
+  if (std::ranges::count_if(graph.nodes, takes_part) > 1) ChannelMover(graph).Run();
 }
 
 }  // namespace kiln

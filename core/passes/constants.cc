@@ -44,16 +44,16 @@ std::vector<ChannelAffine> AffinesOfArithmetic(const Node& node, int64_t channel
 
 }  // namespace
 
-void FoldConstants(Network& network) {
-  Usage usage(network);
-  for (Node& node : network.nodes) {
+void FoldConstants(Graph& graph) {
+  Usage usage(graph);
+  for (Node& node : graph.nodes) {
     if (ArithmeticOf(node.op) == nullptr || node.inputs.size() > 1 || node.op.div().reverse()) {
       continue;
     }
-    Node* layer = OpenLayer(network, usage, node.x());
+    Node* layer = OpenLayer(graph, usage, node.x());
     if (layer == nullptr) continue;
-    const Value& x = network.values[node.x()];
-    const int axis = OutputChannelAxis(network, *layer);
+    const Value& x = graph.values[node.x()];
+    const int axis = OutputChannelAxis(graph, *layer);
     if (!node.weights.empty() && !VariesOnlyAlong(node.weights[0].value.spec.shape, x, axis)) {
       continue;
     }

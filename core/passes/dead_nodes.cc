@@ -6,11 +6,11 @@
 
 namespace kiln {
 
-void RemoveDeadNodes(Network& network) {
-  const Usage usage(network);
-  std::vector<bool> needed(network.values.size());
-  for (const auto& output : network.outputs) needed[output.value] = true;
-  for (Node& node : std::views::reverse(network.nodes)) {
+void RemoveDeadNodes(Graph& graph) {
+  const Usage usage(graph);
+  std::vector<bool> needed(graph.values.size());
+  for (const auto& output : graph.outputs) needed[output.value] = true;
+  for (Node& node : std::views::reverse(graph.nodes)) {
     if (std::ranges::any_of(node.outputs, [&](auto& out) -> bool { return needed[out.value]; })) {
       for (const auto& input : node.inputs) needed[input.value] = true;
     } else {

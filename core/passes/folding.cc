@@ -94,17 +94,17 @@ Weight Transformed(const Weight& weight, WeightView view, bool shifts, const Mak
 
 }  // namespace
 
-Node* OpenLayer(const Network& network, const Usage& usage, int value) {
+Node* OpenLayer(const Graph& graph, const Usage& usage, int value) {
   Node* layer = usage.SoleSource(value);
   const bool open = layer != nullptr && IsLayer(layer->op) &&
-                    network.values[value].dtype == DType::kFp32 &&
+                    graph.values[value].dtype == DType::kFp32 &&
                     FusionOf(layer->op).after().kind() == v1::Activation::KIND_UNSPECIFIED;
   return open ? layer : nullptr;
 }
 
-int OutputChannelAxis(const Network& network, const Node& layer) {
+int OutputChannelAxis(const Graph& graph, const Node& layer) {
   const bool last = layer.op.has_linear() || IsChannelsLast(layer.op);
-  return last ? network.values[layer.y()].rank() - 1 : 1;
+  return last ? graph.values[layer.y()].rank() - 1 : 1;
 }
 
 void Fold(Node& layer, Node& follower, const MakeAffines& make, std::string note, Usage& usage) {

@@ -20,10 +20,10 @@ using MakeAffines = std::function<std::vector<ChannelAffine>()>;
 
 // The linear layer or convolution that gives `value` to one reader alone, in FP32, with nothing
 // fused after it; or null.
-Node* OpenLayer(const Network& network, const Usage& usage, int value);
+Node* OpenLayer(const Graph& graph, const Usage& usage, int value);
 
 // The axis of a layer's output that has its channels.
-int OutputChannelAxis(const Network& network, const Node& layer);
+int OutputChannelAxis(const Graph& graph, const Node& layer);
 
 // Makes an open `layer` do the work of `follower`, which `make` describes. Does nothing if a weight
 // of the layer comes with the request, if a scale or a shift is not finite, or if a weight would

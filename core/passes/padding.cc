@@ -35,18 +35,18 @@ std::optional<Mask> MaskOf(const Node& node) {
 // Packs the tokens of one mask.
 class TokenPacker {
  public:
-  TokenPacker(Network& network, Mask mask) : network_(network), mask_(std::move(mask)) {}
+  TokenPacker(Graph& graph, Mask mask) : graph_(graph), mask_(std::move(mask)) {}
 
   void Run() {
     FindGrids();
     const std::vector<bool> region = Trim(Unobserved());
-    for (size_t index = 0; Node& node : std::exchange(network_.nodes, {})) {
+    for (size_t index = 0; Node& node : std::exchange(graph_.nodes, {})) {
       if (region[index++]) {
         Pack(node);
       } else {
         Unpack(node);
       }
-      network_.nodes.push_back(std::move(node));
+      graph_.nodes.push_back(std::move(node));
     }
   }
 
@@ -55,11 +55,11 @@ class TokenPacker {
   using Grid = std::pair<int64_t, int64_t>;
 
   Grid GridOf(int value) const {
-    const Shape& sizes = network_.values[value].sizes;
+    const Shape& sizes = graph_.values[value].sizes;
     return {sizes[0], sizes[1]};
   }
 
-  int Rank(int value) const { return network_.values[value].rank(); }
+  int Rank(int value) const { return graph_.values[value].rank(); }
 
   bool AttendsUnderMask(const Node& node) const {
     return HidesKeys(node) && MaskOf(node) == mask_ && !node.inputs.contains("mask_attn");
@@ -68,7 +68,7 @@ class TokenPacker {
   // The mask's own, and those that an attention checks against it.
   void FindGrids() {
     grids_ = {GridOf(mask_.first)};
-    for (const Node& node : network_.nodes) {
+    for (const Node& node : graph_.nodes) {
       if (!AttendsUnderMask(node)) continue;
       grids_.insert(GridOf(node.inputs.at(node.inputs.contains("key") ? "key" : "query")));
     }
@@ -83,8 +83,7 @@ class TokenPacker {
     for (const auto& [port, value] : node.inputs) {
       if (attends && IsPaddingMask(port)) continue;
       if (Rank(value) != rank || GridOf(value) != GridOf(node.y())) return false;
-      if (!attends &&
-          (Follow(network_, node, port, 0) != 0 || Follow(network_, node, port, 1) != 1)) {
+      if (!attends && (Follow(graph_, node, port, 0) != 0 || Follow(graph_, node, port, 1) != 1)) {
         return false;
       }
     }
@@ -102,18 +101,18 @@ class TokenPacker {
   }
 
   bool PoolsTokens(const Node& node) const {
-    return TakesFirst(network_, node, 1) ||
+    return TakesFirst(graph_, node, 1) ||
            (FamilyOf(node) == Family::kReduction && MaskOf(node) == mask_ &&
             DimOf(node.op, Rank(node.x())) == 1);
   }
 
   // By node: whether it can be packed, and nothing depends on its padded positions.
   std::vector<bool> Unobserved() const {
-    std::vector<bool> observed(network_.values.size());
-    for (const auto& output : network_.outputs) observed[output.value] = true;
-    std::vector<bool> region(network_.nodes.size());
+    std::vector<bool> observed(graph_.values.size());
+    for (const auto& output : graph_.outputs) observed[output.value] = true;
+    std::vector<bool> region(graph_.nodes.size());
     for (size_t index = region.size(); index-- > 0;) {
-      const Node& node = network_.nodes[index];
+      const Node& node = graph_.nodes[index];
       // No node before the mask is made can know its tokens.
       if (std::ranges::count(node.outputs, mask_.first, &Wires::Entry::value) > 0) break;
       region[index] = !observed[node.y()] && IsPackable(node);
@@ -126,7 +125,7 @@ class TokenPacker {
   // Packing costs as much as a cheap op does, so it waits for the first costly one.
   std::vector<bool> Trim(std::vector<bool> region) {
     for (size_t index = 0; index < region.size(); ++index) {
-      const Node& node = network_.nodes[index];
+      const Node& node = graph_.nodes[index];
       const bool follows = std::ranges::any_of(
           node.inputs, [&](const auto& input) { return only_packed_.contains(input.value); });
       if (region[index] && (follows || node.op.has_linear() || node.op.has_attention())) {
@@ -140,17 +139,17 @@ class TokenPacker {
   }
 
   void AddInternal(const InternalOp& op, Wires inputs, Wires outputs, const std::string& label) {
-    network_.nodes.push_back({.inputs = std::move(inputs),
-                              .label = label,
-                              .outputs = std::move(outputs),
-                              .internal = &op});
+    graph_.nodes.push_back({.inputs = std::move(inputs),
+                            .label = label,
+                            .outputs = std::move(outputs),
+                            .internal = &op});
   }
 
   void AddFinder(const std::string& label) {
-    tokens_ = network_.NewSymbol();
-    found_ = {{"rows", network_.AddValue({DType::kInt64, {tokens_}})},
-              {"lengths", network_.AddValue({DType::kInt64, {GridOf(mask_.first).first}})},
-              {"mask_pad", network_.AddValue({DType::kBool, {tokens_}})}};
+    tokens_ = graph_.NewSymbol();
+    found_ = {{"rows", graph_.AddValue({DType::kInt64, {tokens_}})},
+              {"lengths", graph_.AddValue({DType::kInt64, {GridOf(mask_.first).first}})},
+              {"mask_pad", graph_.AddValue({DType::kBool, {tokens_}})}};
     AddInternal(reads_first_ ? kFindTokensAndFirst : kFindTokens, {{mask_.second, mask_.first}},
                 found_, label);
   }
@@ -162,10 +161,10 @@ class TokenPacker {
 
   // A new value, which has the tokens of `value`.
   int AddPacked(int value) {
-    Value packed = network_.values[value];
+    Value packed = graph_.values[value];
     packed.sizes.erase(packed.sizes.begin());
     packed.sizes[0] = tokens_;
-    return packed_[value] = network_.AddValue(std::move(packed));
+    return packed_[value] = graph_.AddValue(std::move(packed));
   }
 
   void Pack(Node& node) {
@@ -195,7 +194,7 @@ class TokenPacker {
     }
   }
 
-  Network& network_;
+  Graph& graph_;
   const Mask mask_;
   absl::flat_hash_set<Grid> grids_;
   // The region's values, until they are unpacked.
@@ -210,18 +209,18 @@ class TokenPacker {
 
 }  // namespace
 
-void SkipPadding(Network& network) {
-  // Each costs a walk through the network.
+void SkipPadding(Graph& graph) {
+  // Each costs a walk through the graph.
   constexpr size_t kMostMasks = 8;
   std::vector<Mask> masks;
-  for (const Node& node : network.nodes) {
+  for (const Node& node : graph.nodes) {
     const std::optional<Mask> mask = MaskOf(node);
-    if (mask && network.values[mask->first].rank() == 2 && masks.size() < kMostMasks &&
+    if (mask && graph.values[mask->first].rank() == 2 && masks.size() < kMostMasks &&
         std::ranges::count(masks, *mask) == 0) {
       masks.push_back(*mask);
     }
   }
-  for (const Mask& mask : masks) TokenPacker(network, mask).Run();
+  for (const Mask& mask : masks) TokenPacker(graph, mask).Run();
 }
 
 }  // namespace kiln

@@ -2,19 +2,19 @@
 
 namespace kiln {
 
-void RunPasses(Network& network) {
-  RemoveDeadNodes(network);
-  PutChannelsLast(network);
-  CancelTransposes(network);
-  RemoveDeadNodes(network);
+void RunPasses(Graph& graph) {
+  RemoveDeadNodes(graph);
+  PutChannelsLast(graph);
+  CancelTransposes(graph);
+  RemoveDeadNodes(graph);
   // A bias may come before a batch norm, and a scale after it.
-  FoldConstants(network);
-  FoldBatchNorms(network);
-  FoldConstants(network);
-  MergeProjections(network);
-  FuseResiduals(network);
-  FuseActivations(network);
-  SkipPadding(network);
+  FoldConstants(graph);
+  FoldBatchNorms(graph);
+  FoldConstants(graph);
+  MergeProjections(graph);
+  FuseResiduals(graph);
+  FuseActivations(graph);
+  SkipPadding(graph);
 }
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-// The planner's passes. Each rewrites a network into one that gives the same outputs but for
+// The passes. Each rewrites a graph into one that gives the same outputs but for
 // rounding, NaNs and infinities included, and leaves alone whatever it cannot prove that of. Each
 // has its own file, pass_*.cc.
 
@@ -12,40 +12,40 @@
 namespace kiln {
 
 // All but ApplyPrecision(), in the order in which they help each other.
-void RunPasses(Network& network);
+void RunPasses(Graph& graph);
 
 // Removes the nodes that no output depends on.
-void RemoveDeadNodes(Network& network);
+void RemoveDeadNodes(Graph& graph);
 
 // Runs convolutions, and what lies between them, on tensors that have their channels last. It
 // leaves transposes that nobody reads, or that undo each other, to the two passes that remove such.
-void PutChannelsLast(Network& network);
+void PutChannelsLast(Graph& graph);
 
 // Makes one transpose of two in a row, and none of two that undo each other.
-void CancelTransposes(Network& network);
+void CancelTransposes(Graph& graph);
 
 // Folds into a linear layer's or a convolution's weights the batch norm that follows it.
-void FoldBatchNorms(Network& network);
+void FoldBatchNorms(Graph& graph);
 
 // Likewise for adding, subtracting, multiplying or dividing by a number for each channel.
-void FoldConstants(Network& network);
+void FoldConstants(Graph& graph);
 
 // Makes one linear layer of the three that give an attention its query, key and value.
-void MergeProjections(Network& network);
+void MergeProjections(Graph& graph);
 
 // Has a linear layer or a convolution add what is added to its output.
-void FuseResiduals(Network& network);
+void FuseResiduals(Graph& graph);
 
 // Has it apply the activation that follows it, or that comes before it.
-void FuseActivations(Network& network);
+void FuseActivations(Graph& graph);
 
 // Takes the padding out of the values whose padded positions no output depends on.
-void SkipPadding(Network& network);
+void SkipPadding(Graph& graph);
 
 // Has the layers that can multiply in the manifest's `precision` do so, unless they give their own.
 // Warns of each precision that this CPU lacks, and uses FP32 for it. Returns what `precision`
 // became.
-absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Network& network,
+absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Graph& graph,
                                      std::vector<Warning>& warnings);
 
 }  // namespace kiln

@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Network& network,
+absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Graph& graph,
                                      std::vector<Warning>& warnings) {
   const DType wanted = DTypeFromNumber(precision).value_or(DType::kFp32);
   if (!v1::DataType_IsValid(precision) ||
@@ -26,7 +26,7 @@ absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Network& network,
     return EffectivePrecision(dtype);
   };
   const DType general = effective(wanted);
-  for (Node& node : network.nodes) {
+  for (Node& node : graph.nodes) {
     if (!IsLayer(node.op)) continue;
     const std::optional<DType> own = DTypeFromNumber(FusionOf(node.op).precision());
     if (!own && (general == DType::kFp32 || (general == DType::kInt8 && !node.op.has_linear()))) {

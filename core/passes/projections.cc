@@ -26,9 +26,9 @@ bool AreAlike(const Projections& layers) {
 }
 
 // Makes the first do the work of all three.
-void MergeLayers(const Projections& layers, Network& network) {
+void MergeLayers(const Projections& layers, Graph& graph) {
   Node& merged = *layers[0];
-  int64_t& width = network.values[merged.y()].sizes.back();
+  int64_t& width = graph.values[merged.y()].sizes.back();
   std::vector<Weight> weights;
   std::vector<Weight> biases;
   bool biased = false;
@@ -51,9 +51,9 @@ void MergeLayers(const Projections& layers, Network& network) {
 
 }  // namespace
 
-void MergeProjections(Network& network) {
-  const Usage usage(network);
-  for (Node& node : network.nodes) {
+void MergeProjections(Graph& graph) {
+  const Usage usage(graph);
+  for (Node& node : graph.nodes) {
     if (!node.op.has_attention() || !node.inputs.contains("key") ||
         !node.inputs.contains("value")) {
       continue;
@@ -62,7 +62,7 @@ void MergeProjections(Network& network) {
                                 usage.SoleSource(node.inputs.at("key")),
                                 usage.SoleSource(node.inputs.at("value"))};
     if (!AreAlike(layers)) continue;
-    MergeLayers(layers, network);
+    MergeLayers(layers, graph);
     Wires inputs;
     for (const auto& [port, value] : node.inputs) {
       if (port != "key" && port != "value") inputs.Add(port, value);

@@ -6,16 +6,16 @@
 
 namespace kiln {
 
-void FuseResiduals(Network& network) {
-  Usage usage(network);
-  for (Node& sum : network.nodes) {
+void FuseResiduals(Graph& graph) {
+  Usage usage(graph);
+  for (Node& sum : graph.nodes) {
     if (!sum.op.has_add() || !sum.inputs.contains("other")) continue;
     const int x = sum.x();
     const int other = sum.inputs.at("other");
     // Sizes that may differ may broadcast, which a residual does not.
-    if (network.values[x] != network.values[other]) continue;
+    if (graph.values[x] != graph.values[other]) continue;
     for (const auto& [result, residual] : {std::pair(x, other), std::pair(other, x)}) {
-      Node* layer = OpenLayer(network, usage, result);
+      Node* layer = OpenLayer(graph, usage, result);
       if (layer == nullptr || FusionOf(layer->op).residual()) continue;
       MutableFusion(layer->op).set_residual(true);
       layer->inputs.Add("residual", residual);

@@ -7,15 +7,15 @@
 
 namespace kiln {
 
-void CancelTransposes(Network& network) {
-  const Usage usage(network);
+void CancelTransposes(Graph& graph) {
+  const Usage usage(graph);
   // By value, the one to read in its place.
-  std::vector<int> same(network.values.size());
+  std::vector<int> same(graph.values.size());
   std::iota(same.begin(), same.end(), 0);
-  for (Node& node : network.nodes) {
+  for (Node& node : graph.nodes) {
     for (auto& input : node.inputs) input.value = same[input.value];
     if (!IsPermutation(node.op)) continue;
-    const int rank = network.values[node.x()].rank();
+    const int rank = graph.values[node.x()].rank();
     Shape axes = PermutationOf(node.op, rank);
     if (const Node* before = usage.Source(node.x()); before && IsPermutation(before->op)) {
       const Shape earlier = PermutationOf(before->op, rank);
@@ -29,7 +29,7 @@ void CancelTransposes(Network& network) {
       Usage::Remove(node);
     }
   }
-  for (auto& output : network.outputs) output.value = same[output.value];
+  for (auto& output : graph.outputs) output.value = same[output.value];
 }
 
 }  // namespace kiln

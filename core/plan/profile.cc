@@ -9,7 +9,7 @@ namespace kiln {
 
 Profile::Run::Run(Profile* profile) : profile_(profile) {
   if (profile == nullptr) return;
-  if (std::popcount(profile->runs_.load()) <= 1) trace_ = std::make_unique<Trace>();
+  if (std::popcount(profile->runs_.load()) <= 1) trace_ = std::make_unique<ImplementationLog>();
   latest_ = Clock::now();
 }
 

@@ -47,7 +47,7 @@ class Profile {
     Clock::time_point latest_;
     absl::InlinedVector<Clock::duration, 16> times_;
     // Only in runs 0, 1, 2, 4, 8 and so on.
-    std::unique_ptr<Trace> trace_;
+    std::unique_ptr<ImplementationLog> trace_;
     std::vector<std::string> implementations_;
   };
 

@@ -57,9 +57,9 @@ void LogChanges(const ModelName& name, const Repository::Versions& before,
 
 }  // namespace
 
-Loader::Loader(Layout layout, Repository& repository, Caches& caches, const Limits& limits,
-               std::function<void()> on_complete, Disk& disk)
-    : layout_(std::move(layout)),
+Loader::Loader(ModelDirectory directory, Repository& repository, Caches& caches,
+               const Limits& limits, std::function<void()> on_complete, Disk& disk)
+    : directory_(std::move(directory)),
       repository_(repository),
       caches_(caches),
       limits_(limits),
@@ -70,14 +70,14 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repos
                                                      Caches& caches, const Limits& limits,
                                                      std::function<void()> on_complete,
                                                      Disk& disk) {
-  ABSL_ASSIGN_OR_RETURN(Layout layout, Layout::Open(path));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelName> names, layout.Names());
+  ABSL_ASSIGN_OR_RETURN(ModelDirectory directory, ModelDirectory::Open(path));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelName> names, directory.Names());
   auto loader = absl::WrapUnique(
-      new Loader(std::move(layout), repository, caches, limits, std::move(on_complete), disk));
+      new Loader(std::move(directory), repository, caches, limits, std::move(on_complete), disk));
   absl::MutexLock lock(loader->mutex_);
   Staging::RemoveAbandoned(path);
   for (const ModelName& name : names) {
-    Staging::RemoveAbandoned(*loader->layout_.Place(name));
+    Staging::RemoveAbandoned(*loader->directory_.Place(name));
     repository.Publish(name, {{0, {.loading = true}}});
     loader->awaited_.insert(name);
   }
@@ -110,10 +110,10 @@ absl::Status Loader::WithinBudget(
   return status;
 }
 
-absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
-                                                     const Survey::Version& files, Source source,
-                                                     size_t unpublished) {
-  auto model = std::make_unique<Served>();
+absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::Read(const ModelName& name,
+                                                           const Scan::Version& files,
+                                                           Source source, size_t unpublished) {
+  auto model = std::make_unique<ModelVersion>();
   const absl::Status status = WithinBudget(
       source, unpublished, [&](const LoadOptions& options, Context& context) -> absl::Status {
         const auto started = std::chrono::steady_clock::now();
@@ -128,53 +128,53 @@ absl::StatusOr<std::unique_ptr<Served>> Loader::Read(const ModelName& name,
   ABSL_RETURN_IF_ERROR(status);
   std::error_code unreadable;
   model->name = name.text();
-  ABSL_ASSIGN_OR_RETURN(model->place, layout_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(model->place, directory_.Place(name));
   model->folder = fs::is_directory(files.path, unreadable) ? files.path : files.path.parent_path();
   model->stamp = files.stamp;
   return model;
 }
 
-absl::Status Loader::TryVersion(const ModelName& name, const Survey::Version& files) {
+absl::Status Loader::TryVersion(const ModelName& name, const Scan::Version& files) {
   absl::MutexLock lock(mutex_);
   return Read(name, files, Source::kStored).status();
 }
 
-Repository::Versions Loader::Prepare(const ModelName& name, const Survey& survey,
+Repository::Versions Loader::Prepare(const ModelName& name, const Scan& scan,
                                      const ModelHandle& fresh) {
   const Repository::Versions before = repository_.List(name.text());
   size_t unpublished = fresh == nullptr ? 0 : 1;
-  return Choose(survey, before, [&](int64_t number) -> absl::StatusOr<ModelHandle> {
+  return Choose(scan, before, [&](int64_t number) -> absl::StatusOr<ModelHandle> {
     mutex_.AssertHeld();
     if (fresh != nullptr && fresh->version == number) return fresh;
     Repository::Versions meanwhile = before;
     meanwhile[number].loading = true;
     if (meanwhile.contains(0) && meanwhile[0].loading) meanwhile.erase(0);
     repository_.Publish(name, std::move(meanwhile));
-    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Served> model,
-                          Read(name, survey.versions.at(number), Source::kStored, unpublished));
+    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<ModelVersion> model,
+                          Read(name, scan.versions.at(number), Source::kStored, unpublished));
     ++unpublished;
     model->version = number;
     return repository_.Adopt(std::move(model));
   });
 }
 
-void Loader::Apply(const ModelName& name, const Survey& survey, Repository::Versions versions) {
+void Loader::Apply(const ModelName& name, const Scan& scan, Repository::Versions versions) {
   LogChanges(name, repository_.List(name.text()), versions);
   // With no version at all, the error says it.
-  if (!survey.versions.empty() && !survey.misnamed.empty()) {
-    LOG(WARNING) << Subject(name, 0) << ": " << survey.misnamed;
-    versions.begin()->second.warning = survey.misnamed;
+  if (!scan.versions.empty() && !scan.misnamed.empty()) {
+    LOG(WARNING) << Subject(name, 0) << ": " << scan.misnamed;
+    versions.begin()->second.warning = scan.misnamed;
   }
   const auto serves = [&](int64_t number) {
     return versions.contains(number) && versions.at(number).model != nullptr;
   };
-  const bool complete = survey.pin.ok() && std::ranges::all_of(survey.pin->versions(), serves) &&
+  const bool complete = scan.pin.ok() && std::ranges::all_of(scan.pin->versions(), serves) &&
                         std::ranges::any_of(std::views::keys(versions), serves);
   const bool crowded = std::ranges::any_of(
       versions, [](const auto& each) { return absl::IsResourceExhausted(each.second.error); });
   repository_.Publish(name, std::move(versions));
-  watches_[name] = {.seen = survey.stamp,
-                    .applied = survey.stamp,
+  watches_[name] = {.seen = scan.stamp,
+                    .applied = scan.stamp,
                     .crowded_at = crowded ? repository_.SettledBytes() : 0};
   if (complete) NoLongerAwait(name);
 }
@@ -191,14 +191,14 @@ void Loader::LoadAll() {
   for (const ModelName& name : names) {
     absl::MutexLock lock(mutex_);
     if (stopping_ || watches_.contains(name)) continue;
-    const Survey survey = Survey::Of(*layout_.Place(name));
-    Apply(name, survey, Prepare(name, survey));
+    const Scan scan = Scan::Of(*directory_.Place(name));
+    Apply(name, scan, Prepare(name, scan));
   }
 }
 
 void Loader::Poll() {
   absl::MutexLock lock(mutex_);
-  const absl::StatusOr<std::vector<ModelName>> listed = layout_.Names();
+  const absl::StatusOr<std::vector<ModelName>> listed = directory_.Names();
   if (!listed.ok()) {
     LOG_EVERY_N_SEC(ERROR, 60) << "cannot poll: " << listed.status().message();
     return;
@@ -208,48 +208,48 @@ void Loader::Poll() {
   for (auto next = watches_.begin(); next != watches_.end() && !stopping_;) {
     const auto current = next++;
     auto& [name, watch] = *current;
-    const Survey survey = Survey::Of(*layout_.Place(name));
-    if (std::exchange(watch.seen, survey.stamp) != survey.stamp) continue;
+    const Scan scan = Scan::Of(*directory_.Place(name));
+    if (std::exchange(watch.seen, scan.stamp) != scan.stamp) continue;
     if (!present.contains(name)) {
       LogChanges(name, repository_.List(name.text()), {});
       repository_.Publish(name, {});
       NoLongerAwait(name);
       watches_.erase(current);
     } else if (!watch.unloaded &&
-               (watch.applied != survey.stamp ||
+               (watch.applied != scan.stamp ||
                 (watch.crowded_at > 0 && repository_.SettledBytes() < watch.crowded_at))) {
-      Apply(name, survey, Prepare(name, survey));
+      Apply(name, scan, Prepare(name, scan));
     }
   }
 }
 
 absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& pin) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   if (pin) {
     ABSL_RETURN_IF_ERROR(CheckPin(*pin));
   }
-  if (std::error_code missing; place != layout_.path() && fs::is_regular_file(place, missing)) {
+  if (std::error_code missing; place != directory_.path() && fs::is_regular_file(place, missing)) {
     return absl::NotFoundError(Subject(name, 0) +
                                ": it is a file, but a repository's models are folders");
   }
   absl::MutexLock lock(mutex_);
-  Survey survey = Survey::Of(place);
-  if (absl::IsNotFound(survey.error)) {
-    const std::vector<ModelName> others = layout_.Names().value_or(std::vector<ModelName>());
+  Scan scan = Scan::Of(place);
+  if (absl::IsNotFound(scan.error)) {
+    const std::vector<ModelName> others = directory_.Names().value_or(std::vector<ModelName>());
     std::vector<std::string_view> names;
     names.reserve(others.size());
     for (const ModelName& other : others) names.emplace_back(other.text());
-    return About(Subject(name, 0) + Suggestion(name.text(), names), survey.error);
+    return About(Subject(name, 0) + Suggestion(name.text(), names), scan.error);
   }
   const Repository::Versions before = repository_.List(name.text());
-  if (pin) survey.pin = *pin;
-  Repository::Versions after = Prepare(name, survey);
+  if (pin) scan.pin = *pin;
+  Repository::Versions after = Prepare(name, scan);
   absl::Status status = FirstError(name, after);
   if (pin && status.ok()) status = About("cannot store the pin", WritePin(*pin, place, disk_));
   // To a caller, that code would mean a wrong token.
   if (absl::IsPermissionDenied(status)) status = absl::FailedPreconditionError(status.message());
   if (!pin || status.ok()) {
-    Apply(name, survey, std::move(after));
+    Apply(name, scan, std::move(after));
     return status;
   }
   // To serve by a pin that is not on disk would last only until the next restart.

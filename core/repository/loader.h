@@ -54,21 +54,21 @@ class Loader {
 
   // The folder or record of a model, which need not exist.
   absl::StatusOr<std::filesystem::path> Place(const ModelName& name) const {
-    return layout_.Place(name);
+    return directory_.Place(name);
   }
 
   // The models that are on disk now, whether or not they have been loaded.
-  absl::StatusOr<std::vector<ModelName>> Names() const { return layout_.Names(); }
+  absl::StatusOr<std::vector<ModelName>> Names() const { return directory_.Names(); }
 
   // Whether a version loads. What serves stays as it is.
-  absl::Status TryVersion(const ModelName& name, const Survey::Version& files);
+  absl::Status TryVersion(const ModelName& name, const Scan::Version& files);
 
   // Like Upload(), for the files that `write` puts in a folder, a manifest among them. They become
-  // the version after the highest of a survey that `check` has passed, or else nothing: ABORTED if
+  // the version after the highest of a scan that `check` has passed, or else nothing: ABORTED if
   // another writer takes that number. A model that has been unloaded stays so. With `new_example`,
   // the outputs of the manifest's example are recomputed first.
   absl::StatusOr<ModelHandle> Append(
-      const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Survey&)> check,
+      const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Scan&)> check,
       absl::FunctionRef<absl::Status(const std::filesystem::path&, Disk&)> write);
 
   // Removes the folders of all but the newest `keep` versions, sparing those that are pinned or
@@ -77,7 +77,7 @@ class Loader {
 
  private:
   struct Watch {
-    // The stamps of the latest survey, and of the latest that was acted on.
+    // The stamps of the latest scan, and of the latest that was acted on.
     size_t seen = 0;
     std::optional<size_t> applied;
     bool unloaded = false;
@@ -85,7 +85,7 @@ class Loader {
     size_t crowded_at = 0;
   };
 
-  Loader(Layout layout, Repository& repository, Caches& caches, const Limits& limits,
+  Loader(ModelDirectory directory, Repository& repository, Caches& caches, const Limits& limits,
          std::function<void()> on_complete, Disk& disk);
 
   // Where the files of a version have come from.
@@ -96,23 +96,24 @@ class Loader {
   absl::Status WithinBudget(Source source, size_t unpublished,
                             absl::FunctionRef<absl::Status(const LoadOptions&, Context&)> load)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<std::unique_ptr<Served>> Read(const ModelName& name, const Survey::Version& files,
-                                               Source source, size_t unpublished = 0)
+  absl::StatusOr<std::unique_ptr<ModelVersion>> Read(const ModelName& name,
+                                                     const Scan::Version& files, Source source,
+                                                     size_t unpublished = 0)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Loads a staged folder, has `store` publish it and say as which version, and serves it if the
   // pin allows.
   absl::StatusOr<ModelHandle> Install(
       const ModelName& name, const std::filesystem::path& folder, Source source,
-      absl::FunctionRef<absl::StatusOr<int64_t>(const Served&)> store);
+      absl::FunctionRef<absl::StatusOr<int64_t>(const ModelVersion&)> store);
   // What should serve. `fresh`, if there is one, saves reading that version.
-  Repository::Versions Prepare(const ModelName& name, const Survey& survey,
+  Repository::Versions Prepare(const ModelName& name, const Scan& scan,
                                const ModelHandle& fresh = nullptr)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Apply(const ModelName& name, const Survey& survey, Repository::Versions versions)
+  void Apply(const ModelName& name, const Scan& scan, Repository::Versions versions)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void NoLongerAwait(const ModelName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  const Layout layout_;
+  const ModelDirectory directory_;
   Repository& repository_;
   Caches& caches_;
   const Limits limits_;

@@ -56,7 +56,7 @@ class Statistics {
   Totals totals_ ABSL_GUARDED_BY(mutex_);
 };
 
-struct Served : Model {
+struct ModelVersion : Model {
   std::string name;
   int64_t version = 0;
   // No two loads have the same one, even of one name and version.
@@ -73,6 +73,6 @@ struct Served : Model {
 };
 
 // Keeps its model usable after the model is replaced or unloaded.
-using ModelHandle = std::shared_ptr<const Served>;
+using ModelHandle = std::shared_ptr<const ModelVersion>;
 
 }  // namespace kiln

@@ -18,14 +18,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-absl::StatusOr<int64_t> FreeVersion(const v1::VersionFiles& header, const Survey& survey) {
+absl::StatusOr<int64_t> FreeVersion(const v1::VersionFiles& header, const Scan& scan) {
   if (!header.has_version()) {
-    const int64_t highest = survey.versions.empty() ? 0 : survey.versions.begin()->first;
+    const int64_t highest = scan.versions.empty() ? 0 : scan.versions.begin()->first;
     if (highest < std::numeric_limits<int64_t>::max()) return highest + 1;
     return absl::FailedPreconditionError("no version can follow the highest there is");
   }
   if (header.version() <= 0) return absl::InvalidArgumentError("a version must be positive");
-  if (!survey.versions.contains(header.version())) return header.version();
+  if (!scan.versions.contains(header.version())) return header.version();
   return absl::AlreadyExistsError(
       absl::StrCat("there is a version ", header.version(), " already"));
 }
@@ -35,10 +35,10 @@ absl::StatusOr<int64_t> Store(const v1::VersionFiles& header, const fs::path& pl
                               bool has_manifest, const Repository::Versions& before,
                               Staging& staging) {
   for (int64_t taken = 0;;) {
-    const Survey survey = Survey::Of(place);
-    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion(header, survey));
+    const Scan scan = Scan::Of(place);
+    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion(header, scan));
     if (!has_manifest) {
-      ABSL_RETURN_IF_ERROR(About("the upload", CheckMayLackManifest(version, survey, before)));
+      ABSL_RETURN_IF_ERROR(About("the upload", CheckMayLackManifest(version, scan, before)));
     }
     absl::Status status = staging.Publish(version);
     if (status.ok()) return version;
@@ -59,12 +59,12 @@ absl::Status WithoutFolder(const fs::path& folder, const absl::Status& status) {
 
 absl::StatusOr<ModelHandle> Loader::Install(
     const ModelName& name, const fs::path& folder, Source source,
-    absl::FunctionRef<absl::StatusOr<int64_t>(const Served&)> store) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+    absl::FunctionRef<absl::StatusOr<int64_t>(const ModelVersion&)> store) {
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   absl::MutexLock lock(mutex_);
-  absl::StatusOr<std::unique_ptr<Served>> read = Read(name, {folder, Stamp(folder)}, source);
+  absl::StatusOr<std::unique_ptr<ModelVersion>> read = Read(name, {folder, Stamp(folder)}, source);
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, read.status()));
-  Served& model = **read;
+  ModelVersion& model = **read;
   ABSL_ASSIGN_OR_RETURN(model.version, store(model));
   model.folder = place / absl::StrCat(model.version);
   ModelHandle fresh = repository_.Adopt(*std::move(read));
@@ -75,19 +75,19 @@ absl::StatusOr<ModelHandle> Loader::Install(
     repository_.Publish(name, std::move(versions));
     return fresh;
   }
-  const Survey survey = Survey::Of(place);
-  Apply(name, survey, Prepare(name, survey, fresh));
+  const Scan scan = Scan::Of(place);
+  Apply(name, scan, Prepare(name, scan, fresh));
   return fresh;
 }
 
 absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header, NextBytes next) {
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(header.model()));
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   ABSL_RETURN_IF_ERROR(CheckFiles(header, limits_.record.bytes));
-  ABSL_RETURN_IF_ERROR(FreeVersion(header, Survey::Of(place)).status());
+  ABSL_RETURN_IF_ERROR(FreeVersion(header, Scan::Of(place)).status());
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
   ABSL_RETURN_IF_ERROR(ReceiveFiles(header, next, staging->folder(), disk_));
-  const auto store = [&](const Served& model) {
+  const auto store = [&](const ModelVersion& model) {
     return Store(header, place, model.has_manifest, repository_.List(name.text()), *staging);
   };
   ABSL_ASSIGN_OR_RETURN(const ModelHandle fresh,
@@ -99,9 +99,9 @@ absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header
 }
 
 absl::StatusOr<ModelHandle> Loader::Append(
-    const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Survey&)> check,
+    const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Scan&)> check,
     absl::FunctionRef<absl::Status(const fs::path&, Disk&)> write) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
   const fs::path folder = staging->folder();
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, write(folder, disk_)));
@@ -112,10 +112,10 @@ absl::StatusOr<ModelHandle> Loader::Append(
     absl::MutexLock lock(mutex_);
     ABSL_RETURN_IF_ERROR(WithoutFolder(folder, WithinBudget(Source::kPublished, 0, recompute)));
   }
-  const auto store = [&](const Served& /*model*/) -> absl::StatusOr<int64_t> {
-    const Survey survey = Survey::Of(place);
-    ABSL_RETURN_IF_ERROR(check(survey));
-    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion({}, survey));
+  const auto store = [&](const ModelVersion& /*model*/) -> absl::StatusOr<int64_t> {
+    const Scan scan = Scan::Of(place);
+    ABSL_RETURN_IF_ERROR(check(scan));
+    ABSL_ASSIGN_OR_RETURN(const int64_t version, FreeVersion({}, scan));
     const absl::Status status = staging->Publish(version);
     if (absl::IsAlreadyExists(status)) {
       return absl::AbortedError(absl::StrCat("another writer has taken version ", version));
@@ -127,18 +127,18 @@ absl::StatusOr<ModelHandle> Loader::Append(
 }
 
 absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int64_t>& removed) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, layout_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> bin, Staging::Create(place, disk_));
   absl::MutexLock lock(mutex_);
-  const Survey survey = Survey::Of(place);
-  ABSL_RETURN_IF_ERROR(survey.pin.status());
-  // A writer whose own survey is older than this one may be about to claim one of these numbers,
+  const Scan scan = Scan::Of(place);
+  ABSL_RETURN_IF_ERROR(scan.pin.status());
+  // A writer whose own scan is older than this one may be about to claim one of these numbers,
   // and only the folder that is in its way stops it.
   if (!bin->IsAlone()) return absl::UnavailableError("another version is being written");
-  for (const auto& [number, files] : survey.versions | std::views::drop(keep)) {
+  for (const auto& [number, files] : scan.versions | std::views::drop(keep)) {
     // Files that lie directly in the model's folder are not a version's alone.
-    if (files.path == place || survey.pin->all() ||
-        std::ranges::count(survey.pin->versions(), number) > 0 ||
+    if (files.path == place || scan.pin->all() ||
+        std::ranges::count(scan.pin->versions(), number) > 0 ||
         repository_.Find(name.text(), number).ok()) {
       continue;
     }

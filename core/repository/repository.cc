@@ -76,18 +76,18 @@ Repository::Versions Repository::List(std::string_view name) const {
   return found == table_.end() ? Versions() : found->second;
 }
 
-ModelHandle Repository::Adopt(std::unique_ptr<Served> model) {
+ModelHandle Repository::Adopt(std::unique_ptr<ModelVersion> model) {
   absl::MutexLock lock(memory_mutex_);
   model->serial = ++adopted_;
   ++alive_;
   bytes_ += model->bytes();
-  return {model.release(), [this](const Served* last) {
-            Lanes::Task destroy = [this, last] { Destroy(last); };
+  return {model.release(), [this](const ModelVersion* last) {
+            SerialQueues::Task destroy = [this, last] { Destroy(last); };
             if (!disposal_.Submit("", destroy)) std::move(destroy)();
           }};
 }
 
-void Repository::Destroy(const Served* model) {
+void Repository::Destroy(const ModelVersion* model) {
   const size_t bytes = model->bytes();
   caches_.modules.EraseIf([&](const auto& key) { return std::get<0>(key) == model->serial; });
   delete model;

@@ -56,7 +56,7 @@ class Repository {
   Versions List(std::string_view name) const;
 
   // Gives `model` its serial, and counts its memory until it has been destroyed.
-  ModelHandle Adopt(std::unique_ptr<Served> model);
+  ModelHandle Adopt(std::unique_ptr<ModelVersion> model);
 
   // Replaces all that is known of a model at once. With no versions, it is forgotten.
   void Publish(const ModelName& name, Versions versions);
@@ -70,7 +70,7 @@ class Repository {
   size_t SettledBytes(size_t unpublished = 0) const;
 
  private:
-  void Destroy(const Served* model);
+  void Destroy(const ModelVersion* model);
 
   Caches& caches_;
   const absl::Duration patience_;
@@ -82,7 +82,7 @@ class Repository {
   size_t alive_ ABSL_GUARDED_BY(memory_mutex_) = 0;
   size_t bytes_ ABSL_GUARDED_BY(memory_mutex_) = 0;
   // Destroys models.
-  Lanes disposal_;
+  SerialQueues disposal_;
 };
 
 }  // namespace kiln

@@ -79,7 +79,7 @@ absl::Status ReceiveFiles(const v1::VersionFiles& header, NextBytes next,
   return absl::InvalidArgumentError("the upload has more bytes than its header gives its files");
 }
 
-absl::StatusOr<Export> Export::Of(const Served& model, bool subfolders) {
+absl::StatusOr<Export> Export::Of(const ModelVersion& model, bool subfolders) {
   Export files;
   files.folder_ = model.folder;
   for (const auto& [name, digest] : model.files) files.files_[name] = {digest.size, digest.crc};

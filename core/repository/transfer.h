@@ -31,7 +31,7 @@ absl::Status ReceiveFiles(const v1::VersionFiles& header, NextBytes next,
 // A version's files. It does not keep the version in memory.
 class Export {
  public:
-  static absl::StatusOr<Export> Of(const Served& model, bool subfolders);
+  static absl::StatusOr<Export> Of(const ModelVersion& model, bool subfolders);
 
   const v1::VersionFiles& header() const { return header_; }
 

@@ -10,20 +10,20 @@
 
 namespace kiln {
 
-absl::Status CheckMayLackManifest(int64_t version, const Survey& survey,
+absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
                                   const Repository::Versions& before) {
   const auto refuse = [](int64_t other) {
     return absl::FailedPreconditionError(absl::StrCat(
         "it has no ", kManifestName, ", so it may not replace version ", other, ", which has one"));
   };
   // The folder counts too, so that a restart decides as the running server did.
-  for (const auto& [other, files] : survey.versions) {
+  for (const auto& [other, files] : scan.versions) {
     if (other < version && files.has_manifest) return refuse(other);
   }
-  const bool all = survey.pin.ok() && survey.pin->all();
+  const bool all = scan.pin.ok() && scan.pin->all();
   for (const auto& [other, entry] : before) {
-    const bool stays_ahead = other > version && survey.pin.ok() &&
-                             (all || std::ranges::count(survey.pin->versions(), other) > 0);
+    const bool stays_ahead = other > version && scan.pin.ok() &&
+                             (all || std::ranges::count(scan.pin->versions(), other) > 0);
     if (entry.model == nullptr || !entry.model->has_manifest || stays_ahead) continue;
     // Going back from a manifest with no graph, as publishing writes, loses and exposes nothing.
     if (other <= version || entry.model->graph != nullptr) return refuse(other);
@@ -31,18 +31,18 @@ absl::Status CheckMayLackManifest(int64_t version, const Survey& survey,
   return absl::OkStatus();
 }
 
-Repository::Versions Choose(const Survey& survey, const Repository::Versions& before,
+Repository::Versions Choose(const Scan& scan, const Repository::Versions& before,
                             absl::FunctionRef<absl::StatusOr<ModelHandle>(int64_t)> load) {
   Repository::Versions serving;
   for (const auto& [number, entry] : before) {
     if (entry.model != nullptr) serving[number].model = entry.model;
   }
-  absl::Status unusable = survey.error;
-  unusable.Update(survey.pin.status());
-  if (survey.versions.empty()) {
+  absl::Status unusable = scan.error;
+  unusable.Update(scan.pin.status());
+  if (scan.versions.empty()) {
     unusable.Update(absl::FailedPreconditionError(
         absl::StrCat("its folder has no ", kManifestName, ", no record and no version's folder",
-                     survey.misnamed.empty() ? "" : "; ", survey.misnamed)));
+                     scan.misnamed.empty() ? "" : "; ", scan.misnamed)));
   }
   if (!unusable.ok()) {
     serving[0].error = unusable;
@@ -50,24 +50,24 @@ Repository::Versions Choose(const Survey& survey, const Repository::Versions& be
   }
 
   const auto obtain = [&](int64_t number) -> absl::StatusOr<ModelHandle> {
-    const auto files = survey.versions.find(number);
-    if (files == survey.versions.end()) return absl::NotFoundError("it is pinned, but not there");
+    const auto files = scan.versions.find(number);
+    if (files == scan.versions.end()) return absl::NotFoundError("it is pinned, but not there");
     const auto old = serving.find(number);
     if (old != serving.end() && old->second.model->stamp == files->second.stamp) {
       return old->second.model;
     }
     if (!files->second.has_manifest) {
-      ABSL_RETURN_IF_ERROR(CheckMayLackManifest(number, survey, serving));
+      ABSL_RETURN_IF_ERROR(CheckMayLackManifest(number, scan, serving));
     }
     return load(number);
   };
 
-  const v1::Pin& pin = *survey.pin;
+  const v1::Pin& pin = *scan.pin;
   const bool chosen = !pin.versions().empty();
   const bool newest_only = !chosen && !pin.all();
   std::set<int64_t, std::greater<>> wanted(pin.versions().begin(), pin.versions().end());
   if (!chosen) {
-    std::ranges::copy(std::views::keys(survey.versions), std::inserter(wanted, wanted.end()));
+    std::ranges::copy(std::views::keys(scan.versions), std::inserter(wanted, wanted.end()));
   }
 
   Repository::Versions after;
@@ -87,7 +87,7 @@ Repository::Versions Choose(const Survey& survey, const Repository::Versions& be
       std::ranges::none_of(after, [](const auto& each) { return each.second.model != nullptr; }) &&
       std::ranges::any_of(after, [&](const auto& each) { return !before.contains(each.first); });
   for (const auto& [number, entry] : serving) {
-    if (pin.all() && !survey.versions.contains(number) && !swapped) continue;
+    if (pin.all() && !scan.versions.contains(number) && !swapped) continue;
     if (after[number].model == nullptr) after[number].model = entry.model;
   }
   return after;

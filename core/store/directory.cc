@@ -101,12 +101,12 @@ size_t StampFile(const fs::path& file) {
 
 }  // namespace
 
-absl::StatusOr<Layout> Layout::Open(const fs::path& path) {
+absl::StatusOr<ModelDirectory> ModelDirectory::Open(const fs::path& path) {
   std::error_code error;
   const bool is_folder = fs::is_directory(path, error);
   if (error) return FileError(error.value(), path);
-  Layout layout;
-  layout.path_ = path;
+  ModelDirectory directory;
+  directory.path_ = path;
   fs::path name;
   if (is_folder) {
     ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path));
@@ -116,7 +116,7 @@ absl::StatusOr<Layout> Layout::Open(const fs::path& path) {
           << Printable(path.native()) << " is taken for a repository of models, not for one "
           << "model's versions, since it also has a model in a folder with another name; "
           << kVersionRule;
-      return layout;
+      return directory;
     }
     // By the name that the user gave it, even if that is a link's.
     name = (fs::absolute(path) / "").lexically_normal().parent_path().filename();
@@ -125,11 +125,11 @@ absl::StatusOr<Layout> Layout::Open(const fs::path& path) {
   } else {
     name = (path.extension() == ".gz" ? path.stem() : path).stem();
   }
-  ABSL_ASSIGN_OR_RETURN(layout.only_, ModelName::Parse(name.native()));
-  return layout;
+  ABSL_ASSIGN_OR_RETURN(directory.only_, ModelName::Parse(name.native()));
+  return directory;
 }
 
-absl::StatusOr<std::vector<ModelName>> Layout::Names() const {
+absl::StatusOr<std::vector<ModelName>> ModelDirectory::Names() const {
   if (only_) return std::vector{*only_};
   ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path_));
   std::vector<ModelName> names;
@@ -143,7 +143,7 @@ absl::StatusOr<std::vector<ModelName>> Layout::Names() const {
   return names;
 }
 
-absl::StatusOr<fs::path> Layout::Place(const ModelName& name) const {
+absl::StatusOr<fs::path> ModelDirectory::Place(const ModelName& name) const {
   if (!only_) return path_ / name.text();
   if (name == *only_) return path_;
   return absl::NotFoundError(absl::StrCat("--models is the one model ", *only_,

@@ -22,9 +22,9 @@ inline constexpr std::string_view kManifestName = "model.pbtxt";
 
 // A repository (NAME/VERSION/...), one model's folder, or one record. Which of them it is, is
 // decided once.
-class Layout {
+class ModelDirectory {
  public:
-  static absl::StatusOr<Layout> Open(const std::filesystem::path& path);
+  static absl::StatusOr<ModelDirectory> Open(const std::filesystem::path& path);
 
   const std::filesystem::path& path() const { return path_; }
 

@@ -6,18 +6,18 @@
 
 namespace kiln {
 
-Survey Survey::Of(const std::filesystem::path& place) {
+Scan Scan::Of(const std::filesystem::path& place) {
   const absl::StatusOr<VersionPaths> paths = FindVersions(place);
-  Survey survey{paths.status(), ReadPin(place)};
-  survey.misnamed = DescribeMisnamedVersions(place);
-  survey.stamp = absl::HashOf(
-      survey.error.code(), survey.misnamed,
-      survey.pin.ok() ? survey.pin->SerializeAsString() : survey.pin.status().ToString());
+  Scan scan{paths.status(), ReadPin(place)};
+  scan.misnamed = DescribeMisnamedVersions(place);
+  scan.stamp =
+      absl::HashOf(scan.error.code(), scan.misnamed,
+                   scan.pin.ok() ? scan.pin->SerializeAsString() : scan.pin.status().ToString());
   for (const auto& [number, path] : paths.value_or(VersionPaths())) {
-    survey.versions[number] = {path, Stamp(path), HasManifest(path)};
-    survey.stamp = absl::HashOf(survey.stamp, number, survey.versions[number].stamp);
+    scan.versions[number] = {path, Stamp(path), HasManifest(path)};
+    scan.stamp = absl::HashOf(scan.stamp, number, scan.versions[number].stamp);
   }
-  return survey;
+  return scan;
 }
 
 }  // namespace kiln

@@ -14,14 +14,14 @@
 
 namespace kiln {
 
-struct Survey {
+struct Scan {
   struct Version {
     std::filesystem::path path;
     size_t stamp = 0;
     bool has_manifest = false;
   };
 
-  static Survey Of(const std::filesystem::path& place);
+  static Scan Of(const std::filesystem::path& place);
 
   // Why the folder cannot be listed.
   absl::Status error;

@@ -89,18 +89,18 @@ absl::Status HostedRun::Hold(size_t bytes) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Base> HostedRun::Read(const Survey& survey, const v1::StartRequest& request,
+absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& request,
                                      RecordLimits limits) {
-  const auto found = survey.versions.find(base_version_);
-  if (found == survey.versions.end()) return absl::NotFoundError("it is not in the model's folder");
-  const Survey::Version& files = found->second;
+  const auto found = scan.versions.find(base_version_);
+  if (found == scan.versions.end()) return absl::NotFoundError("it is not in the model's folder");
+  const Scan::Version& files = found->second;
   // It may be half copied, and the manifest that publishing would make for it exposes the weights.
   if (!files.has_manifest) {
     Repository::Versions private_versions = repository_.List(name_.text());
     std::erase_if(private_versions, [](const auto& each) {
       return each.second.model != nullptr && each.second.model->record.has_value();
     });
-    ABSL_RETURN_IF_ERROR(CheckMayLackManifest(base_version_, survey, private_versions));
+    ABSL_RETURN_IF_ERROR(CheckMayLackManifest(base_version_, scan, private_versions));
   }
   limits.bytes -= std::min(limits.bytes, repository_.SettledBytes());
   absl::StatusOr<Base> base = ReadBase(files.path, request, limits);
@@ -148,18 +148,18 @@ absl::StatusOr<std::unique_ptr<HostedRun>> HostedRun::Start(Loader& loader, Repo
                                                             train::Budget budget) {
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model()));
   ABSL_ASSIGN_OR_RETURN(const fs::path place, loader.Place(name));
-  const Survey survey = Survey::Of(place);
-  if (survey.versions.empty()) {
+  const Scan scan = Scan::Of(place);
+  if (scan.versions.empty()) {
     ABSL_RETURN_IF_ERROR(repository.Find(name.text(), std::nullopt).status());
     return absl::FailedPreconditionError(absl::StrCat("model ", name, " has no files any more"));
   }
   auto hosted = absl::WrapUnique(new HostedRun(loader, repository, name, limits.bytes));
   hosted->request_id_ = request.request_id();
-  hosted->newest_ = survey.versions.begin()->first;
+  hosted->newest_ = scan.versions.begin()->first;
   hosted->base_version_ = request.has_version() ? request.version() : hosted->newest_;
   const std::string subject = absl::StrCat("model ", name, " version ", hosted->base_version_);
 
-  absl::StatusOr<Base> base = hosted->Read(survey, request, limits);
+  absl::StatusOr<Base> base = hosted->Read(scan, request, limits);
   ABSL_RETURN_IF_ERROR(About(subject, base.status()));
   const std::string saved_config = base->origin.config.SerializeAsString();
   budget.hold = [&](size_t bytes) { return hosted->Hold(bytes); };
@@ -191,12 +191,12 @@ absl::StatusOr<v1::StepResponse> HostedRun::Step(v1::StepRequest& request, train
   return response;
 }
 
-absl::Status HostedRun::CheckStillNewest(const Survey& survey) const {
-  ABSL_RETURN_IF_ERROR(survey.error);
+absl::Status HostedRun::CheckStillNewest(const Scan& scan) const {
+  ABSL_RETURN_IF_ERROR(scan.error);
   const auto abort = [](const auto&... why) {
     return absl::AbortedError(absl::StrCat(why..., "; stop the run, and start another"));
   };
-  const int64_t newest = survey.versions.empty() ? 0 : survey.versions.begin()->first;
+  const int64_t newest = scan.versions.empty() ? 0 : scan.versions.begin()->first;
   if (newest < newest_) return abort("version ", newest_, " has been removed");
   if (newest > newest_) {
     return abort("the run's base, version ", base_version_, ", is no longer the newest: version ",
@@ -213,7 +213,7 @@ absl::Status HostedRun::Store(Precision precision, const train::Budget& budget) 
   ABSL_ASSIGN_OR_RETURN(const fs::path place, loader_.Place(name_));
   ABSL_RETURN_IF_ERROR(CheckWritable(place));
   ABSL_RETURN_IF_ERROR(budget.reserve(WritingBytes(*run_, precision)));
-  ABSL_RETURN_IF_ERROR(CheckStillNewest(Survey::Of(place)));
+  ABSL_RETURN_IF_ERROR(CheckStillNewest(Scan::Of(place)));
   const auto write = [&](const fs::path& folder, Disk& disk) -> absl::Status {
     ABSL_RETURN_IF_ERROR(WriteCheckpoint(*run_, lineage_, precision, folder, disk));
     // An old version that the run began from may have been deleted, which must not end the run.
@@ -221,7 +221,7 @@ absl::Status HostedRun::Store(Precision precision, const train::Budget& budget) 
     return About(absl::StrCat("the other files of version ", base_version_),
                  CopyOtherFiles(place, base_path_, base_record_, folder, disk));
   };
-  const auto check = [this](const Survey& survey) { return CheckStillNewest(survey); };
+  const auto check = [this](const Scan& scan) { return CheckStillNewest(scan); };
   ABSL_ASSIGN_OR_RETURN(const ModelHandle stored,
                         loader_.Append(name_, lineage_.has_example, check, write));
   newest_ = base_version_ = stored->version;
@@ -255,9 +255,9 @@ absl::StatusOr<v1::PublishResponse> HostedRun::Publish(const v1::PublishRequest&
     response.set_created(true);
   } else {
     ABSL_ASSIGN_OR_RETURN(const fs::path place, loader_.Place(name_));
-    const Survey survey = Survey::Of(place);
-    ABSL_RETURN_IF_ERROR(survey.error);
-    if (!survey.versions.contains(base_version_)) {
+    const Scan scan = Scan::Of(place);
+    ABSL_RETURN_IF_ERROR(scan.error);
+    if (!scan.versions.contains(base_version_)) {
       return absl::AbortedError(absl::StrCat("version ", base_version_, ", which held step ", step,
                                              ", has been removed"));
     }

@@ -32,8 +32,8 @@ Trainer::~Trainer() = default;
 void Trainer::Submit(Job& job, size_t received_bytes, Call call,
                      absl::AnyInvocable<void() &&> done) {
   job.response.status = job.ticket.Reserve({TrainingQueue(job), received_bytes, received_bytes});
-  Lanes::Task task = [this, &job, received_bytes, call = std::move(call),
-                      done = std::move(done)]() mutable {
+  SerialQueues::Task task = [this, &job, received_bytes, call = std::move(call),
+                             done = std::move(done)]() mutable {
     if (job.response.status.ok()) job.response.status = RunCall(job, received_bytes, call);
     call = nullptr;  // It holds the request.
     std::move(done)();

@@ -73,7 +73,7 @@ class Trainer {
   std::map<std::string, std::unique_ptr<HostedRun>> runs_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Progress> progress_ ABSL_GUARDED_BY(mutex_);
   // Last, so that the calls end first.
-  Lanes lanes_;
+  SerialQueues lanes_;
 };
 
 }  // namespace kiln

@@ -82,10 +82,10 @@ Sketch& Sketch::Output(const std::string& value) {
   return *this;
 }
 
-Network Sketch::MakeNetwork() {
+Graph Sketch::MakeGraph() {
   manifest_ = Must(ParseManifest(text_));
   const Record record = Must(MakeRecord(tensors_));
-  return Must(BuildNetwork(manifest_, {}, &record, {}, context.warnings));
+  return Must(BuildGraph(manifest_, {}, &record, {}, context.warnings));
 }
 
 std::unique_ptr<const CompiledGraph> Sketch::MakeGraph(bool passes) {
@@ -94,8 +94,8 @@ std::unique_ptr<const CompiledGraph> Sketch::MakeGraph(bool passes) {
       CompiledGraph::Build(Must(ParseManifest(text_)), &record, {.passes = passes}, context));
 }
 
-std::vector<Tensor> Sketch::Run(const Network& network) {
-  const Program program = Must(Program::Compile(network, {}, {1 << 30, 0}, context));
+std::vector<Tensor> Sketch::Run(const Graph& graph) {
+  const Steps program = Must(Steps::Compile(graph, {}, {1 << 30, 0}, context));
   std::vector<int> positions(request_.size());
   std::iota(positions.begin(), positions.end(), 0);
   return Run(Must(program.MakePlan(SpecsOfRequest(request_), positions, {}, {}, nullptr)),

@@ -41,11 +41,11 @@ class Sketch {
   const std::string& text() const { return text_; }
 
   // Valid until the next call.
-  Network MakeNetwork();
+  Graph MakeGraph();
   std::unique_ptr<const CompiledGraph> MakeGraph(bool passes);
 
   // Each gives the outputs in their order.
-  std::vector<Tensor> Run(const Network& network);
+  std::vector<Tensor> Run(const Graph& graph);
   std::vector<Tensor> Run(const CompiledGraph& graph, const NamedTensors& request);
 
   OpRunner& runner = SharedRunner();

@@ -117,7 +117,8 @@ void Execution::Add(int argument, const_dnnl_memory_desc_t layout, const void* d
 void Execution::Run() {
   thread_local const dnnl::stream stream(CpuEngine());
   omp_set_num_threads(1);
-  if (Trace* trace = Trace::Current()) trace->Note(primitive_.descriptor_.impl_info_str());
+  if (ImplementationLog* trace = ImplementationLog::Current())
+    trace->Note(primitive_.descriptor_.impl_info_str());
   dnnl::error::wrap_c_api(dnnl_primitive_execute(primitive_.primitive_.get(), stream.get(),
                                                  arguments_.size(), arguments_.data()),
                           "could not run a primitive");

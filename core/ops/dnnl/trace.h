@@ -12,15 +12,15 @@ namespace kiln {
 
 // While one lives, it notes the primitives that its thread runs. That thread takes a part of any
 // ParallelFor(), so it sees what the others run too.
-class Trace {
+class ImplementationLog {
  public:
-  Trace() : outer_(std::exchange(Slot(), this)) {}
-  Trace(const Trace&) = delete;
-  Trace& operator=(const Trace&) = delete;
-  ~Trace() { Slot() = outer_; }
+  ImplementationLog() : outer_(std::exchange(Slot(), this)) {}
+  ImplementationLog(const ImplementationLog&) = delete;
+  ImplementationLog& operator=(const ImplementationLog&) = delete;
+  ~ImplementationLog() { Slot() = outer_; }
 
   // Null if this thread has none.
-  static Trace* Current() { return Slot(); }
+  static ImplementationLog* Current() { return Slot(); }
 
   void Note(std::string_view implementation) {
     if (std::ranges::count(names_, implementation) == 0) names_.emplace_back(implementation);
@@ -30,12 +30,12 @@ class Trace {
   std::vector<std::string> Take() { return std::exchange(names_, {}); }
 
  private:
-  static Trace*& Slot() {
-    thread_local Trace* current = nullptr;
+  static ImplementationLog*& Slot() {
+    thread_local ImplementationLog* current = nullptr;
     return current;
   }
 
-  Trace* outer_;
+  ImplementationLog* outer_;
   std::vector<std::string> names_;
 };
 

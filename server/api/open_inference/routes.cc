@@ -77,7 +77,7 @@ void Describe(std::string_view name, const TensorSpec& spec, Tensor& tensor) {
 }
 
 template <typename Inputs, typename Outputs>
-void DescribeGraph(const Served& model, Inputs& inputs, Outputs& outputs) {
+void DescribeGraph(const ModelVersion& model, Inputs& inputs, Outputs& outputs) {
   if (model.graph == nullptr) return;
   for (const auto& [name, spec] : model.graph->inputs()) Describe(name, spec, *inputs.Add());
   for (const auto& [name, spec] : model.graph->outputs()) Describe(name, spec, *outputs.Add());
@@ -106,7 +106,7 @@ absl::Status ModelConfig(ServerState& state, const oip::ModelConfigRequest& requ
   return absl::OkStatus();
 }
 
-void Report(const Served& model, oip::ModelStatistics& report) {
+void Report(const ModelVersion& model, oip::ModelStatistics& report) {
   const Statistics::Totals totals = model.statistics.totals();
   const auto set = [](oip::StatisticDuration* duration, const Statistics::Tally& tally) {
     duration->set_count(tally.count);

@@ -103,10 +103,10 @@ TEST(OldBurnTest, ChangedDefaultIsRefusedOnlyWhenStrict) {
       node { op { max_pool1d { kernel_size: 2 } } })"));
   const Record record = SavedByBurn("0.17.1");
   std::vector<Warning> warnings;
-  EXPECT_THAT(BuildNetwork(manifest, {}, &record, {.strict = true}, warnings).status(),
+  EXPECT_THAT(BuildGraph(manifest, {}, &record, {.strict = true}, warnings).status(),
               IsInvalid("write `stride` out"));
-  const Network network = Must(BuildNetwork(manifest, {}, &record, {}, warnings));
-  EXPECT_EQ(network.values.back().sizes, Shape({1, 1, 2}));
+  const Graph graph = Must(BuildGraph(manifest, {}, &record, {}, warnings));
+  EXPECT_EQ(graph.values.back().sizes, Shape({1, 1, 2}));
   EXPECT_EQ(warnings.at(0).kind, "old_record");
 }
 

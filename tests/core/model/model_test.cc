@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "core/graph/manifest.h"
+#include "core/store/directory.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 

@@ -20,12 +20,12 @@ namespace {
 class PassTest : public testing::Test, public Sketch {
  protected:
   // The ops that `pass` leaves, once `value` is an output. They must give what the others gave.
-  std::string After(void (*pass)(Network&), const std::string& value) {
-    Network network = Output(value).MakeNetwork();
-    const std::vector<Tensor> before = Sketch::Run(network);
-    pass(network);
-    EXPECT_TRUE(Agree(Sketch::Run(network), before)) << text();
-    return absl::StrJoin(network.nodes, " ", [](std::string* text, const Node& node) {
+  std::string After(void (*pass)(Graph&), const std::string& value) {
+    Graph graph = Output(value).MakeGraph();
+    const std::vector<Tensor> before = Sketch::Run(graph);
+    pass(graph);
+    EXPECT_TRUE(Agree(Sketch::Run(graph), before)) << text();
+    return absl::StrJoin(graph.nodes, " ", [](std::string* text, const Node& node) {
       absl::StrAppend(text, node.internal == nullptr ? OpName(node.op) : node.internal->name);
     });
   }
@@ -71,10 +71,10 @@ class PassTest : public testing::Test, public Sketch {
   }
 };
 
-void LayOut(Network& network) {
-  PutChannelsLast(network);
-  CancelTransposes(network);
-  RemoveDeadNodes(network);
+void LayOut(Graph& graph) {
+  PutChannelsLast(graph);
+  CancelTransposes(graph);
+  RemoveDeadNodes(graph);
 }
 
 TEST_F(PassTest, DeadNodesGoWithAllThatOnlyTheyRead) {
@@ -245,12 +245,12 @@ TEST_F(PassTest, PrecisionGoesToTheLayersThatHaveItAndDoNotSayOtherwise) {
   Output(Linear(Rows())).Output(Conv(Image()));
   Output(Apply("linear { fusion { precision: FP32 } }", Rows(), {{"weight", {4, 4}}}));
   for (const v1::DataType precision : {v1::BF16, v1::INT8}) {
-    Network network = MakeNetwork();
+    Graph graph = MakeGraph();
     std::vector<Warning> warnings;
     const DType wanted = *DTypeFromNumber(precision);
-    const DType given = Must(ApplyPrecision(precision, network, warnings));
+    const DType given = Must(ApplyPrecision(precision, graph, warnings));
     const auto of = [&](int node) {
-      return DTypeFromNumber(FusionOf(network.nodes[node].op).precision()).value_or(DType::kFp32);
+      return DTypeFromNumber(FusionOf(graph.nodes[node].op).precision()).value_or(DType::kFp32);
     };
     EXPECT_EQ(given, EffectivePrecision(wanted));
     EXPECT_EQ(warnings.size(), given == wanted ? 0 : 1);

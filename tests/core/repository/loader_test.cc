@@ -225,7 +225,7 @@ TEST_F(LoaderTest, ModelsShareOneBudgetThatUnloadingGivesBack) {
 
 TEST_F(LoaderTest, HandleKeepsItsModelAndItsLastHolderDoesNotDestroyIt) {
   std::thread::id destroyer;
-  auto served = std::make_unique<Served>();
+  auto served = std::make_unique<ModelVersion>();
   served->record = Must(
       MakeRecord({{"w", Tensor({DType::kFp32, {0}}, Buffer(nullptr, [&](std::byte* /*unused*/) {
                                  destroyer = std::this_thread::get_id();

@@ -21,10 +21,10 @@ using enum absl::StatusCode;
 std::string Found(std::string_view path, const std::vector<std::string>& records) {
   const TemporaryFolder folder;
   for (const std::string& record : records) folder.Write(record, NormFile(0));
-  const Layout layout = Must(Layout::Open(folder.path() / path));
+  const ModelDirectory directory = Must(ModelDirectory::Open(folder.path() / path));
   std::string text;
-  for (const ModelName& name : Must(layout.Names())) {
-    for (const auto& version : Must(FindVersions(Must(layout.Place(name))))) {
+  for (const ModelName& name : Must(directory.Names())) {
+    for (const auto& version : Must(FindVersions(Must(directory.Place(name))))) {
       absl::StrAppend(&text, name.text(), ":", version.first, " ");
     }
   }
@@ -58,9 +58,10 @@ TEST(LayoutTest, LooseRecordStaysVersionOneBesideLaterVersions) {
 
 TEST(LayoutTest, OneModelsFolderHasNoPlaceForAnother) {
   const TemporaryFolder folder;
-  const Layout layout = Must(Layout::Open(folder.Write("a.safetensors", NormFile(0))));
-  EXPECT_THAT(layout.Place(Must(ModelName::Parse("b"))), Fails(kNotFound, "not a repository"));
-  EXPECT_THAT(Layout::Open(folder.path() / "gone"), Fails(kNotFound, "gone"));
+  const ModelDirectory directory =
+      Must(ModelDirectory::Open(folder.Write("a.safetensors", NormFile(0))));
+  EXPECT_THAT(directory.Place(Must(ModelName::Parse("b"))), Fails(kNotFound, "not a repository"));
+  EXPECT_THAT(ModelDirectory::Open(folder.path() / "gone"), Fails(kNotFound, "gone"));
 }
 
 TEST(LayoutTest, FolderWithoutAManifestNeedsExactlyOneRecord) {
