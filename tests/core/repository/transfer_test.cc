@@ -91,7 +91,7 @@ TEST_F(TransferTest, BadHeaderIsRefusedBeforeAnythingIsWritten) {
   header.mutable_files(1)->set_size(-1);
   EXPECT_THAT(upload(), Fails(kResourceExhausted, "--max-model-bytes"));
   header.clear_files();
-  EXPECT_THAT(upload(), IsInvalid("1 to 64 files"));
+  EXPECT_THAT(upload(), IsInvalid("1 to 10000 files"));
   header.set_version(0);
   EXPECT_THAT(upload(), IsInvalid("positive"));
   header.set_version(1);
