@@ -10,10 +10,11 @@ image:
   pullPolicy: IfNotPresent
   pullSecrets: []
 
-# Of the objects. By default the release's name, with -kiln added unless it has "kiln" in it.
+# The name of the chart's objects. By default the release's name, with -kiln added unless it has
+# "kiln" in it.
 fullnameOverride: ""
 
-# Without autoscaling.
+# Used only if autoscaling is off.
 replicas: 1
 
 # The server takes its thread count and all its memory bounds from these. Give it whole CPUs.
@@ -29,7 +30,7 @@ models:
     enabled: false
     # If empty, the chart makes a claim, which `helm uninstall` leaves in place.
     existingClaim: ""
-    # Also of an existing claim. More than one replica needs ReadWriteMany or ReadOnlyMany.
+    # Set this for an existing claim too. More than one replica needs ReadWriteMany or ReadOnlyMany.
     accessMode: ReadWriteOnce
     size: 10Gi
     # The cluster's default if empty.
@@ -39,7 +40,7 @@ models:
   # A container that puts the models in $MODELS before the server starts: on the claim if there is
   # one, and otherwise in an emptyDir. It needs an image. It has a writable /tmp.
   initContainer: {}
-  # The folder of the volume to use, if not its top.
+  # The folder of the volume to use, if not its root.
   subPath: ""
   # If that folder is one model and not a repository, the name to serve it under.
   name: ""
@@ -59,11 +60,11 @@ tokens:
   # Turns on the admin calls, uploads and training among them. It needs models.persistence.
   adminSecret: ""
 
-# The Pod's grace period is their sum and 5 more.
+# The Pod's grace period is the sum of these two, plus 5 seconds.
 shutdown:
-  # Serving on, not ready, while callers and proxies notice.
+  # How long to keep serving after failing readiness, so that callers and proxies can notice.
   delaySeconds: 5
-  # Then, waiting for the open calls.
+  # How long to wait for open calls after that.
   drainSeconds: 20
 
 # More of kiln-server's flags, without the dashes, such as { threads-per-request: 2 }.
@@ -74,7 +75,8 @@ env: []
 listenHost: 0.0.0.0
 
 probes:
-  # Both ask whether the server responds at all, so neither limits the time that models take to load.
+  # The startup and liveness probes only check that the server responds, so neither limits the time
+  # that models take to load.
   startup: { periodSeconds: 1, timeoutSeconds: 3, failureThreshold: 60 }
   liveness: { periodSeconds: 10, timeoutSeconds: 5, failureThreshold: 6 }
   readiness: { periodSeconds: 2, timeoutSeconds: 3, failureThreshold: 3 }
@@ -107,8 +109,8 @@ networkPolicy:
     - podSelector: {}
   scrapers:
     - namespaceSelector: {}
-  # Egress rules. The server connects to nothing, so without any, all egress is denied; but all is
-  # allowed if there is an init container.
+  # Egress rules. The server makes no outgoing connections, so an empty list denies all egress. With
+  # an init container, an empty list allows all egress.
   egress: []
 
 # Needs the Prometheus Operator.
@@ -128,7 +130,7 @@ podSecurityContext:
   fsGroup: 65532
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: { type: RuntimeDefault }
-# Of the server, and of an init container that has none.
+# For the server's container, and for an init container that sets none of its own.
 securityContext:
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true
@@ -139,7 +141,7 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations: []
 affinity: {}
-# One without a labelSelector gets that of the release's Pods.
+# A constraint without a labelSelector gets one that selects the release's Pods.
 topologySpreadConstraints:
   - { topologyKey: kubernetes.io/hostname, maxSkew: 1, whenUnsatisfiable: ScheduleAnyway }
 priorityClassName: ""
