@@ -17,8 +17,8 @@
 
 namespace {
 
-// OpenMP's threads spin between tasks, which under a quota takes time from the work. It reads its
-// policy when the program is loaded, so the only way to change that is to start again.
+// OpenMP's threads spin between tasks, which under a quota takes time from the work. OpenMP reads
+// its wait policy when the program is loaded, so changing the policy requires a re-exec.
 void StopSpinningIfThrottled(const kiln::Settings& settings, char** argv) {
   if (!settings.machine.throttled || settings.threads.per_request == 1 ||
       std::getenv("OMP_WAIT_POLICY") != nullptr) {
@@ -33,8 +33,8 @@ void StopSpinningIfThrottled(const kiln::Settings& settings, char** argv) {
 void KeepFreedMemory(const kiln::Machine& machine) {
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, 64 << 20);
-  // What one arena keeps is of no use to another, and gRPC reads on any of its threads. So there
-  // are only as many as spare the cores a wait for each other, and as the memory can afford.
+  // Memory freed in one malloc arena cannot be reused by another, and gRPC reads on any of its
+  // threads. So use only enough arenas to avoid lock contention, and fewer if memory is small.
   const size_t arenas = std::min<size_t>(machine.cpus / 2, machine.memory >> 29);
   mallopt(M_ARENA_MAX, std::max(1, static_cast<int>(arenas)));
 }

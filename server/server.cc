@@ -51,7 +51,7 @@ absl::Status Server::ListenForScrapes() {
   }
   ABSL_RETURN_IF_ERROR(CheckFree(settings_.metrics_address));
   try {
-    // A connection has a thread until it is answered or cut off, even if it says nothing.
+    // Even an idle connection holds a thread, so allow several threads and time out quickly.
     exposer_ = std::make_unique<prometheus::Exposer>(
         std::vector<std::string>{"listening_ports", settings_.metrics_address, "num_threads", "8",
                                  "request_timeout_ms", "5000"});

@@ -29,10 +29,10 @@ class Server {
   // Listens, and starts loading the models.
   absl::Status Start();
 
-  // Fails readiness for good, but serves on.
+  // Fails readiness permanently, but keeps serving.
   void Withdraw();
 
-  // Refuses new calls but those for health, waits for the open ones, and stops listening. Returns
+  // Refuses new calls except health checks, waits for the open ones, and stops listening. Returns
   // false, still listening, if some outlast --drain-timeout.
   bool Drain();
 
@@ -55,7 +55,7 @@ class Server {
   absl::Mutex mutex_;
   bool withdrawn_ ABSL_GUARDED_BY(mutex_) = false;
 
-  // The one for calls, then any for health.
+  // The listener for --address, then the one for --health-address if it is set.
   std::vector<Listener> listeners_;
   std::unique_ptr<prometheus::Exposer> exposer_;
   std::string metrics_address_;

@@ -17,7 +17,7 @@ std::string Shortened(std::string_view text) {
                       text.size() > kMaxShownBytes ? "..." : "");
 }
 
-// The bytes of the control character or line separator that `text` begins with, if it does.
+// The length of the control character or line separator at the start of `text`, or 0.
 size_t ControlLength(std::string_view text) {
   if (absl::ascii_iscntrl(text[0])) return 1;
   if (text >= "\u0080" && text < "\u00a0") return 2;

@@ -10,8 +10,8 @@
 namespace kiln {
 namespace {
 
-// Whether `slips` insertions, deletions, replacements or swaps of neighbours turn one into the
-// other, case aside. A record may have 100,000 names, so this gives up as soon as it can.
+// Whether `slips` insertions, deletions, replacements or swaps of neighbours turn `a` into `b`,
+// ignoring case. A record may have 100,000 names, so this gives up as soon as it can.
 bool WithinSlips(std::string_view a, std::string_view b, size_t slips) {
   const auto same = [](char x, char y) { return absl::ascii_tolower(x) == absl::ascii_tolower(y); };
   if (std::max(a.size(), b.size()) - std::min(a.size(), b.size()) > slips) return false;
@@ -26,7 +26,7 @@ bool WithinSlips(std::string_view a, std::string_view b, size_t slips) {
          (swapped && WithinSlips(a.substr(2), b.substr(2), slips - 1));
 }
 
-// How much of the longer is left between the start and the end that they share.
+// The length of the longer string after removing the common prefix and suffix.
 size_t Distance(std::string_view a, std::string_view b) {
   const size_t start = std::ranges::mismatch(a, b).in1 - a.begin();
   a.remove_prefix(start);

@@ -9,12 +9,12 @@
 namespace kiln {
 
 // ` (did you mean "NAME"?)`, to follow `typed` in a message, or nothing if no name is near it. A
-// name is near if a few slips of the keyboard or a change of case make it, or if `typed` is its
-// last dotted parts.
+// name is near if it differs from `typed` only by case or a small edit distance, or if `typed` is a
+// suffix of its dotted path.
 std::string Suggestion(std::string_view typed, const std::vector<std::string_view>& names);
 
-// `names`, the most like `wanted` first. A comparison takes linear time, so that a caller cannot
-// make it slow.
+// `names`, sorted with the most similar to `wanted` first. A comparison takes linear time, so that
+// a caller cannot make it slow.
 std::vector<std::string_view> Nearest(std::string_view wanted, std::vector<std::string_view> names);
 
 }  // namespace kiln

@@ -1,4 +1,4 @@
-// What outlives a request so that the next one is faster.
+// The caches that requests share: buffers, compiled kernels and packed weights.
 
 #pragma once
 
@@ -16,7 +16,8 @@ namespace kiln {
 
 // Thread-safe.
 struct Caches {
-  // A version's serial, or 0 for no hosted weights; a path; and a serialized op.
+  // The model version's serial number (0 without hosted weights), the weights' path, and the
+  // serialized op.
   using ModuleKey = std::tuple<uint64_t, std::string, std::string>;
 
   explicit Caches(const Limits& limits)

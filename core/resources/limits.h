@@ -1,4 +1,4 @@
-// The bounds on what the server takes on. Each is the flag named beside it.
+// The server's resource limits. Each is set by the flag named beside it.
 
 #pragma once
 
@@ -39,7 +39,7 @@ struct Limits {
   // --max-model-bytes, for all the models together.
   RecordLimits record;
   bool no_passes = false;  // --no-passes
-  bool check = false;      // --check, which holds stored versions to the rules for uploads.
+  bool check = false;      // --check, which checks stored versions as strictly as uploads.
 };
 
 }  // namespace kiln

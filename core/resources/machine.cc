@@ -23,7 +23,8 @@ bool Lists(std::string_view commas, std::string_view item) {
   return absl::StrContains(absl::StrCat(",", commas, ","), absl::StrCat(",", item, ","));
 }
 
-// The process's group in the hierarchy that has `controller`; version 2 lists the empty one.
+// The process's cgroup in the hierarchy that has `controller`. For cgroup v2, `controller` is
+// empty.
 fs::path OwnGroup(const fs::path& root, std::string_view controller) {
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {

@@ -17,7 +17,7 @@ namespace {
 // Below this, malloc's own free lists do the job.
 constexpr size_t kSmallestPooled = 64 << 10;
 
-// Four sizes to each power of two: similar requests share buffers and waste at most a fifth.
+// Four size classes per power of two: similar requests share buffers and waste at most a fifth.
 size_t SizeClass(size_t bytes) {
   const size_t step = std::bit_floor(bytes) / 4;
   return (bytes + step - 1) / step * step;
@@ -29,7 +29,7 @@ struct Unmap {
 };
 using Mapping = std::unique_ptr<std::byte, Unmap>;
 
-// Mapped directly, so that letting go really returns the memory.
+// Mapped directly, so that freeing it returns the memory to the system.
 Mapping Map(size_t bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) throw std::bad_alloc();

@@ -9,10 +9,11 @@
 
 namespace kiln {
 
-// Thread-safe. A buffer returns to the pool when its last owner lets go, and may outlive the pool.
+// Thread-safe. A buffer returns to the pool when its last owner releases it, and may outlive the
+// pool.
 class BufferPool {
  public:
-  // Keeps at most `max_idle_bytes` that nobody uses; the longest idle go back to the system first.
+  // Keeps at most `max_idle_bytes` of unused buffers, and frees the least recently used first.
   explicit BufferPool(size_t max_idle_bytes);
 
   // Uninitialized, and starting on a cache line. Throws std::bad_alloc, as `new` does.

@@ -20,7 +20,8 @@ void Store(T value, std::byte* data) {
 }
 
 uint16_t RoundToBf16(double value) {
-  // Rounding to FP32 first would round twice. Rounding that step to odd keeps the second one right.
+  // Going through FP32 rounds twice. Using round-to-odd for the first step keeps the final result
+  // correctly rounded.
   const auto narrow = static_cast<float>(value);
   auto bits = std::bit_cast<uint32_t>(narrow);
   if (std::isnan(value)) return (bits >> 16) | 0x40;

@@ -9,15 +9,15 @@
 
 namespace kiln {
 
-// The element at `data`, which need not be aligned. Exact but for integers beyond 2^53.
+// The element at `data`, which need not be aligned. Exact, except for integers beyond 2^53.
 double LoadElement(DType dtype, const std::byte* data);
 
 // Writes `value` as the float type `dtype`, rounded once, to nearest even. A value too large for
 // the type becomes infinite.
 void StoreFloat(DType dtype, double value, std::byte* data);
 
-// The same values as `dtype`, aligned for it. `dtype` is either the tensor's own or a float type.
-// Shares the data if it needs no change.
+// The tensor converted to `dtype`, and aligned for that type. `dtype` is either the tensor's own or
+// a float type. Shares the data if it needs no change.
 Tensor Convert(const Tensor& tensor, DType dtype);
 
 }  // namespace kiln

@@ -15,7 +15,8 @@ namespace kiln {
 
 using Shape = absl::InlinedVector<int64_t, 4>;
 
-// A size that only a request will tell. It appears while a manifest is checked, never in a Tensor.
+// A size that is not known until a request arrives. It appears while a manifest is checked, never
+// in a Tensor.
 inline constexpr int64_t kUnknownSize = -1;
 
 // Whether two sizes are equal, or may turn out to be.

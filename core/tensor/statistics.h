@@ -1,4 +1,4 @@
-// A tensor's values in four numbers. Thread-safe.
+// Summary statistics of a tensor's values. Thread-safe.
 
 #pragma once
 

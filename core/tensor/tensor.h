@@ -12,13 +12,14 @@
 
 namespace kiln {
 
-// Shared ownership of bytes. shared_ptr's aliasing constructor makes one for a part of another.
+// Shared ownership of bytes. shared_ptr's aliasing constructor makes a Buffer for a slice of
+// another.
 using Buffer = std::shared_ptr<std::byte>;
 
 // `bytes` uninitialized bytes that start on a cache line.
 Buffer AllocateBuffer(size_t bytes);
 
-// Copies share their data. Only whoever made a tensor writes to it, before sharing it.
+// Copies share their data. Only a tensor's creator writes to it, and only before sharing it.
 class Tensor {
  public:
   // An empty FP32 vector.

@@ -14,8 +14,8 @@
 
 namespace kiln {
 
-// Thread-safe. The file has one a line, so that an old and a new one can both work for a while.
-// Only their hashes are kept, and no message shows one.
+// Thread-safe. The file has one token per line, so that an old and a new token can both work for a
+// while. Only their hashes are kept, and no message shows a token.
 class BearerTokens {
  public:
   // With an empty path there are none.
@@ -26,7 +26,7 @@ class BearerTokens {
   // Reads the file. After a failure the tokens are as they were.
   absl::Status Refresh();
 
-  // Its time says nothing of how near `token` comes to one of them.
+  // Constant-time: the duration does not reveal how close `token` is to a valid token.
   bool Contain(std::string_view token) const;
 
  private:

@@ -21,7 +21,8 @@ absl::StatusOr<std::string> ReadPem(std::string_view flag, const std::filesystem
   return text;
 }
 
-// Null unless `pem` holds one. OpenSSL would otherwise ask at the terminal for a key's password.
+// Null unless `pem` holds a T. The password callback keeps OpenSSL from prompting at the terminal
+// for an encrypted key.
 template <typename T>
 auto ParsePem(std::string_view pem, T* (*read)(BIO*, T**, pem_password_cb*, void*),
               void (*free)(T*)) {

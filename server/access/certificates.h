@@ -1,4 +1,4 @@
-// What the TLS flags' files hold. Thread-safe.
+// The contents of the files that the TLS flags name. Thread-safe.
 
 #pragma once
 

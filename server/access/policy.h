@@ -17,10 +17,10 @@ namespace kiln {
 class Policy {
  public:
   enum class Phase : uint8_t {
-    // Nothing passes, since gRPC's health service says "serving" until it is told otherwise.
+    // Every call is refused, since gRPC's health service says "serving" until it is told otherwise.
     kStarting,
     kOpen,
-    // Only health passes.
+    // Only health checks are allowed.
     kClosing,
   };
 

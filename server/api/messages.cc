@@ -15,8 +15,8 @@ using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 
-// Walks a message, adding the sizes of its `bytes` fields to `data`, until the rest is too much.
-// What is malformed is left for the parser to find.
+// Walks a message, adding the sizes of its `bytes` fields to `data`, and returns false once the
+// other bytes exceed `limit`. Malformed input is left for the parser to report.
 bool DescriptionFits(google::protobuf::io::CodedInputStream& input, const Descriptor& type,
                      int limit, int& data) {
   while (const uint32_t tag = input.ReadTag()) {

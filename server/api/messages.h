@@ -1,4 +1,5 @@
-// Protobuf's messages to and from bytes, and the routes that are one function between two of them.
+// Parses protobuf messages within a size bound, and makes a Route from a function that maps a
+// request message to a response message.
 
 #pragma once
 
@@ -15,7 +16,8 @@
 
 namespace kiln {
 
-// Two bytes of a message can parse into a hundred of memory, so all but tensors' data is bounded.
+// Bounds a message's "description": everything except its tensors' data. Two bytes on the wire can
+// take a hundred bytes of memory once parsed.
 inline constexpr int kMaxDescriptionBytes = 256 << 10;
 absl::Status DescriptionTooLarge(int limit = kMaxDescriptionBytes);
 

@@ -11,8 +11,8 @@
 
 namespace kiln {
 
-// Thread-safe. Each role has its own count, apart from inference, so that no flood of one kind
-// refuses another. It must outlive its tickets.
+// Thread-safe. Each role has its own count, separate from inference, so a flood of one kind of call
+// cannot lock out another. The Allowance must outlive its tickets.
 class Allowance {
  public:
   static constexpr int kCallsPerRole = 256;
@@ -23,7 +23,7 @@ class Allowance {
   // Counts one call until it is destroyed.
   using Ticket = std::unique_ptr<std::atomic<int>, Release>;
 
-  // RESOURCE_EXHAUSTED if the role has as many calls open as it may.
+  // RESOURCE_EXHAUSTED if the role already has kCallsPerRole calls open.
   absl::StatusOr<Ticket> Admit(Role role);
 
  private:

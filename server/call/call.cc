@@ -42,7 +42,8 @@ absl::Status Call::ReadRequest(const absl::Cord& body) {
   received_bytes_ = body.size();
   const bool too_large = route_.carries_tensors() && received_bytes_ > limits.request_bytes;
   absl::Status status;
-  // The engine's requests share the body's memory, and the reply on a stream needs the id.
+  // Decode an engine request even if it is too large: its tensors are not copied, and an error
+  // reply on a stream needs the request's id.
   if (!too_large || route_.runs == Route::Runs::kOnEngine) {
     status = route_.decode(body, limits, {job.request, action_});
   }
@@ -80,7 +81,7 @@ void Call::Run(absl::AnyInvocable<void() &&> done, MessageStream* stream) {
 }
 
 void Call::RunOnThread(absl::AnyInvocable<void() &&> answer) {
-  // Shared, so that it is still there if no thread starts.
+  // Shared, so that `answer` can still be called if the thread fails to start.
   const auto shared = std::make_shared<absl::AnyInvocable<void() &&>>(std::move(answer));
   try {
     std::thread([this, shared] {
@@ -124,8 +125,8 @@ void Call::Answer() {
   state_.recorder.Record({route_.name(), std::chrono::steady_clock::now() - arrived_,
                           received_bytes_, streamed_bytes_ + reply.size()},
                          job);
-  // The reply holds what it needs, and may take long to leave. The model goes last, so that its
-  // weights are never freed here.
+  // Free the request now: the reply owns its data, and may be slow to send. Release the model's
+  // handle last, so that its weights are never freed on this thread.
   action_ = nullptr;
   job.module = nullptr;
   job.request = {};

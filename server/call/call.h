@@ -1,5 +1,5 @@
-// One request's way from its bytes to those of its reply: authorize, admit, decode, run, record.
-// Every route of every protocol takes it.
+// Takes one request from its encoded body to its encoded reply: authorize, admit, decode, run,
+// record. Every route of every protocol goes through a Call.
 
 #pragma once
 
@@ -16,31 +16,33 @@ namespace kiln {
 
 // What a transport knows of a call before it has read the body.
 struct Caller {
-  // The header of that name.
+  // The value of the `authorization` header.
   std::string_view authorization;
   // A hash of the connection. Needed only for a route that carries tensors.
   size_t connection = 0;
 };
 
-// Not thread-safe. It holds the request's admission, so keep it until the reply has been sent.
+// Not thread-safe. A Call holds the request's admission ticket, so keep it alive until the reply
+// has been sent.
 //
-// A stream has one Call that is only opened, and one for each request that is only decoded and run.
+// A stream uses one Call for itself, on which only Open() is called, and one Call for each request,
+// on which only Decode() and Run() are called.
 class Call final : private MessageStream {
  public:
-  // The clock of the request's total time starts here.
+  // The request's total time is measured from here.
   Call(const Route& route, ServerState& state) : route_(route), state_(state) {}
 
-  // These two return whether the call goes on. If it does not, it has been answered.
+  // Open() and Decode() return false if they refused the call. status() and `reply` are then final.
   //
   // Authorizes and admits the call, before its body is read.
   bool Open(const Caller& caller);
-  // Admits a stream's request too, whose size is known only now.
+  // Decodes the body. On a stream it also admits the request, whose size is known only now.
   bool Decode(const absl::Cord& body);
 
-  // Answers a decoded request, then calls `done`, on any thread. `stream` is the transport's, for
-  // an upload or a download.
+  // Answers a decoded request, then calls `done`, on any thread. For an upload or a download,
+  // `stream` carries the remaining messages.
   void Run(absl::AnyInvocable<void() &&> done, MessageStream* stream = nullptr);
-  // Answers with `status` instead.
+  // Answers with `status`, without running the request.
   void Refuse(absl::Status status);
 
   const Route& route() const { return route_; }
@@ -48,7 +50,7 @@ class Call final : private MessageStream {
 
   // The transport sets its `deadline` and `cancelled`.
   Job job;
-  // Once answered. It is empty if the request failed, except on a stream.
+  // Set once the call is answered. Empty if the request failed, except on a stream.
   absl::Cord reply;
 
  private:
@@ -58,7 +60,7 @@ class Call final : private MessageStream {
   void RunOnThread(absl::AnyInvocable<void() &&> answer);
   void Answer();
 
-  // The transport's stream, with the bytes counted.
+  // Forward to the transport's stream, and count the bytes for the metrics.
   absl::StatusOr<bool> Read(absl::Cord& message) override;
   absl::Status Write(absl::Cord message) override;
 

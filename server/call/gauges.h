@@ -1,4 +1,4 @@
-// What the server tells Prometheus of its state at the moment of a scrape.
+// Prometheus metrics that are read from the server's state at each scrape.
 
 #pragma once
 
@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-// `state` must outlive it.
+// `state` must outlive the result.
 std::shared_ptr<prometheus::Collectable> MakeGauges(const ServerState& state);
 
 }  // namespace kiln

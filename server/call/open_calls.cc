@@ -35,7 +35,7 @@ void OpenCalls::CancelStalled() {
 bool OpenCalls::Drain(absl::Duration timeout) {
   const absl::Time deadline = absl::Now() + timeout;
   while (true) {
-    // First, since a call that has just been let in may not be here yet.
+    // Sleep first, since a call that was just admitted may not have registered yet.
     absl::SleepFor(absl::Milliseconds(20));
     absl::MutexLock lock(mutex_);
     if (calls_.empty() || absl::Now() > deadline) return calls_.empty();

@@ -17,15 +17,17 @@ namespace kiln {
 // Thread-safe.
 class OpenCalls {
  public:
-  // One call, for as long as it exists.
+  // Registers one call for the lifetime of the Entry.
   class Entry {
    public:
-    // `cancel` ends the call at once. `wind_down` asks one that could go on for ever to end. Each
-    // may be called many times, on any thread, and must not destroy an Entry.
+    // `cancel` ends the call at once. `wind_down` asks an open-ended call, such as a stream, to
+    // finish. Either function may be called many times, on any thread, and must not destroy an
+    // Entry.
     Entry(OpenCalls& calls, std::function<void()> cancel, std::function<void()> wind_down = {});
     ~Entry();
 
-    // The call is cancelled if it waits for its caller for longer than `limit`.
+    // Starts a wait for the client. The call is cancelled unless StopWaiting() follows within
+    // `limit`.
     void StartWaiting(absl::Duration limit);
     void StopWaiting() { cancel_at_ = Time::max(); }
 
@@ -40,7 +42,7 @@ class OpenCalls {
     std::list<Entry*>::iterator place_;
   };
 
-  // Winds the calls down, and returns whether they all ended within `timeout`.
+  // Asks the calls to finish, and returns whether they all ended within `timeout`.
   bool Drain(absl::Duration timeout);
 
  private:

@@ -1,5 +1,5 @@
-// Bounds the request bodies that are arriving at one time. gRPC buffers a body whole, and its size
-// is unknown until then.
+// Limits how many request bodies are read at one time. gRPC buffers a whole body, and its size is
+// unknown until it has arrived.
 
 #pragma once
 
@@ -14,10 +14,10 @@
 
 namespace kiln {
 
-// Thread-safe. It calls readers without holding its lock.
+// Thread-safe. OnSlot() and OnTimeout() are called without the lock held.
 //
-// A read that takes long loses its slot to the next caller but carries on, so that a few slow or
-// idle callers cannot shut out the rest.
+// A slow read releases its slot but continues, so that a few slow or idle callers cannot shut out
+// the rest.
 class ReadSlots {
  public:
   using Clock = std::chrono::steady_clock;
@@ -25,13 +25,14 @@ class ReadSlots {
   class Reader {
    public:
     virtual ~Reader() = default;
-    // Start reading, and call Done() when the read ends, however it does.
+    // Start reading, and call Done() when the read ends, even if it fails.
     virtual void OnSlot() = 0;
     // The time limit has passed. Done() may have been called in the meantime.
     virtual void OnTimeout() = 0;
-    // Whether its caller may well have nothing to send yet. Asked when it begins to wait.
+    // Whether the client may have nothing to send yet. Called once by each Wait().
     virtual bool MayBeIdle() const { return false; }
-    // The part of a slot, at most 1, that its body is expected to need. Asked likewise.
+    // The fraction of a slot, at most 1, that the body is expected to need. Called once by each
+    // Wait().
     virtual double Share() const { return 1; }
 
    private:
@@ -45,10 +46,12 @@ class ReadSlots {
 
   struct Options {
     size_t slots = 1;
-    // How long a read keeps its slot. It must outlast large reads that share one core: each that
-    // lost its slot would let in another and so slow the rest, until all were being read at once.
+    // How long a read keeps its slot. This must exceed the time of large reads that share one core.
+    // Otherwise each released slot would start another read and slow the rest further, until every
+    // body was being read at once.
     Clock::duration patience = std::chrono::milliseconds(500);
-    // The same for a reader that may be idle, so that opening streams does not hold up the rest.
+    // Replaces `patience` for a reader that may be idle, so that newly opened streams do not delay
+    // other readers.
     Clock::duration idle_patience = std::chrono::milliseconds(100);
     // How long a read may take in all.
     Clock::duration timeout;
@@ -56,24 +59,25 @@ class ReadSlots {
 
   explicit ReadSlots(Options options);
 
-  // Calls OnSlot(), now or once earlier readers have had theirs.
+  // Calls OnSlot(), now or when a slot is free. Readers get slots in arrival order.
   void Wait(const std::shared_ptr<Reader>& reader);
   // Does nothing for a reader that holds no slot.
   void Done(Reader& reader);
 
-  // Applies the two time limits as of `now`. A thread of its own does so regularly.
+  // Releases the slots of slow reads and times out expired ones, as of `now`. A background thread
+  // calls this periodically.
   void Sweep(Clock::time_point now);
 
  private:
   using List = std::list<std::shared_ptr<Reader>>;
 
   static void Move(Reader& reader, List& to);
-  // Gives the free slots to those waiting, and then releases the lock and tells them.
+  // Gives the free slots to waiting readers, releases the lock, and then calls their OnSlot().
   void GiveSlotsAndUnlock() ABSL_UNLOCK_FUNCTION(mutex_);
 
   const Options options_;
   absl::Mutex mutex_;
-  // The first two have their oldest first.
+  // `waiting_` and `reading_` are oldest first. `slow_` has the reads that released their slots.
   List waiting_ ABSL_GUARDED_BY(mutex_);
   List reading_ ABSL_GUARDED_BY(mutex_);
   List slow_ ABSL_GUARDED_BY(mutex_);

@@ -1,4 +1,4 @@
-// One method of a protocol, as any transport can serve it.
+// One method of a protocol, described independently of the transport.
 
 #pragma once
 
@@ -31,21 +31,21 @@ class MessageStream {
 
 struct ActionContext {
   ServerState& state;
-  // Only on the trainer.
+  // Set only for Runs::kOnTrainer.
   const train::Budget* budget = nullptr;
   // Only for an upload or a download.
   MessageStream* stream = nullptr;
 };
 
-// What a request asks for, unless that is to run an op or a graph. It returns the encoded reply.
+// The work of a request that does not run on the engine. It returns the encoded reply.
 using Action = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const ActionContext&)>;
 
 struct Route {
   enum class Runs : uint8_t {
-    // These two carry tensors, and are admitted against the limits of the flags.
+    // These two carry tensors, and count against --max-admitted-requests and --max-admitted-bytes.
     kOnEngine,
     kOnTrainer,
-    // These two are admitted against their role's allowance.
+    // These two count against their role's Allowance.
     kAtOnce,    // On the transport's thread, so it must not block.
     kOnThread,  // On a thread of its own.
   };
@@ -54,12 +54,13 @@ struct Route {
     kOneEach,
     // Many requests, each answered in order and with a status of its own. Only on the engine.
     kStream,
-    // The action reads more messages, or writes some in place of a reply. Only on a thread.
+    // The action reads more messages (upload), or writes messages instead of one reply (download).
+    // Only with Runs::kOnThread.
     kUpload,
     kDownload,
   };
 
-  // What `decode` fills in. The engine runs the request; otherwise there is an action.
+  // What `decode` fills in. For Runs::kOnEngine that is `request`, and otherwise `action`.
   struct Decoded {
     Request& request;
     Action& action;
@@ -71,7 +72,7 @@ struct Route {
   Runs runs;
   // Fills in as much of the request as it can, even if it fails.
   absl::Status (*decode)(const absl::Cord& body, const Limits& limits, Decoded decoded);
-  // For the engine's response. Except on a stream, it is given only those that succeeded.
+  // Encodes the engine's response. It is called for a failed response only on a stream.
   absl::Cord (*encode)(const Request& request, const Response& response) = nullptr;
   Messages messages = Messages::kOneEach;
 

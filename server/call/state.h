@@ -39,7 +39,7 @@ struct ServerState {
   const Settings settings;
   Caches caches;
   Repository repository;
-  // Set, if there are --models, before any call is let in.
+  // Null without --models. Set before any call is admitted.
   std::unique_ptr<Loader> loader;
   Engine engine;
   Trainer trainer;
@@ -47,7 +47,8 @@ struct ServerState {
   Policy policy;
   Allowance allowance;
   OpenCalls open_calls;
-  // Apart, since anyone may make one, even during the drain, which so does not wait for them.
+  // Separate from `open_calls`, so that the drain does not wait for health calls, which anyone may
+  // make even while draining.
   OpenCalls health_calls;
   std::atomic<bool> ready = false;
 };

@@ -27,7 +27,7 @@ absl::Status CheckUnix(std::string_view path) {
   const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
   const absl::Cleanup closer = [probe] { close(probe); };
   if (std::error_code missing; std::filesystem::is_socket(path, missing)) {
-    // One that refuses was left by a server that died, and gRPC replaces it.
+    // A socket that refuses connections was left by a server that died, and gRPC replaces it.
     const bool stale = connect(probe, generic, sizeof(address)) != 0 && errno == ECONNREFUSED;
     return stale ? absl::OkStatus() : Cannot(EADDRINUSE);
   }

@@ -19,7 +19,7 @@ namespace kiln {
 namespace {
 
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max() / 4;
-// Protobuf's messages end at 2 GiB.
+// A protobuf message cannot exceed 2 GiB.
 constexpr int64_t kLargestMessage = 1536 << 20;
 
 // gRPC takes its times as 32 bits of milliseconds.
@@ -107,74 +107,94 @@ void AddFlags(CLI::App& app, Settings& settings) {
   Group serving(app, "Serving");
   serving.Path("--models", settings.models, "A repository, one model's folder, or one record");
   serving.Switch("--check", settings.limits.check,
-                 "Load them and run their examples, without listening; exit with 1 on a failure");
-  serving.Time("--poll-interval", settings.poll_interval, "How often to look there; 0 for never");
+                 "Load the models and run their examples, without listening; exit 1 on failure");
+  serving.Time("--poll-interval", settings.poll_interval,
+               "How often to check --models for changes; 0 for never");
   serving.Add("--address", settings.address, "HOST:PORT or unix:PATH, for gRPC");
   serving.Add("--metrics-address", settings.metrics_address, "HOST:PORT for /metrics; '' for none");
-  serving.Add("--health-address", settings.health_address, "For health alone, without TLS");
-  serving.Count("--threads", settings.threads.total, "Compute threads in all", 4096);
-  serving.Count("--threads-per-request", settings.threads.per_request, "Of which one request uses",
-                4096);
+  serving.Add("--health-address", settings.health_address,
+              "A second address that serves only health checks, without TLS");
+  serving.Count("--threads", settings.threads.total, "Total compute threads", 4096);
+  serving.Count("--threads-per-request", settings.threads.per_request,
+                "Compute threads that one request uses", 4096);
 
   Group lifetime(app, "Start and stop");
   lifetime.Choice("--ready-when", settings.ready_when, {"all-serve", "all-tried"},
-                  "What the models found at the start must do before the server is ready");
-  lifetime.Time("--shutdown-delay", settings.shutdown_delay, "Serving on after SIGTERM, not ready");
-  lifetime.Time("--drain-timeout", settings.drain_timeout, "Then, waiting for the open calls");
+                  "Be ready once all the initial models serve, or once each has loaded or failed");
+  lifetime.Time("--shutdown-delay", settings.shutdown_delay,
+                "How long to keep serving after SIGTERM, while failing readiness");
+  lifetime.Time("--drain-timeout", settings.drain_timeout,
+                "How long to wait for open calls when stopping");
   lifetime.Time("--max-connection-age", settings.max_connection_age,
-                "After which a caller is asked to reconnect; 0 for never");
+                "Ask a caller to reconnect after this long; 0 for never");
 
   Group access(app, "Access (the files are read again every second)");
   access.Secret("--token-file", settings.token_file, "Tokens that callers must have, one a line");
-  access.Secret("--admin-token-file", settings.admin_token_file, "Tokens for admin calls too");
-  CLI::Option* cert = access.Secret("--tls-cert-file", settings.tls_cert_file, "The chain, as PEM");
-  cert->needs(access.Secret("--tls-key-file", settings.tls_key_file, "Its key")->needs(cert));
+  access.Secret("--admin-token-file", settings.admin_token_file,
+                "Tokens that allow admin calls as well as all others");
+  CLI::Option* cert = access.Secret("--tls-cert-file", settings.tls_cert_file,
+                                    "The server's certificate chain, as PEM");
+  cert->needs(
+      access.Secret("--tls-key-file", settings.tls_key_file, "The server's private key, as PEM")
+          ->needs(cert));
   access
       .Secret("--tls-client-ca-file", settings.tls_client_ca_file,
-              "Requires of callers a certificate from one of these authorities")
+              "Require callers to present a certificate from one of these CAs")
       ->needs(cert);
 
   Group logs(app, "Logs");
-  logs.Choice("--log-format", settings.log_format, {"text", "json"}, "Either is a line an entry");
+  logs.Choice("--log-format", settings.log_format, {"text", "json"},
+              "The log's format; both write one line per entry");
   logs.Choice("--log-requests", settings.log_requests, {"none", "failed", "all"},
-              "With 'failed', at most 10 a second");
+              "Which requests to log; 'failed' logs at most 10 per second");
 }
 
 void AddLimits(CLI::App& app, Settings& settings) {
   Limits& limits = settings.limits;
   Group bounds(app, "Limits (a SIZE is in bytes, or has a unit such as MB or MiB)");
-  bounds.Bytes("--max-request-bytes", limits.request_bytes, "One request", 1, kLargestMessage);
-  bounds.Bytes("--max-output-bytes", limits.output_bytes, "Its outputs", 1, kLargestMessage);
-  bounds.Count("--max-rank", limits.record.rank, "A tensor's axes", 64);
-  bounds.Count("--max-normalized-length", limits.op.normalized_length, "A normalized axis");
+  bounds.Bytes("--max-request-bytes", limits.request_bytes, "The size of one request", 1,
+               kLargestMessage);
+  bounds.Bytes("--max-output-bytes", limits.output_bytes, "The size of one request's outputs", 1,
+               kLargestMessage);
+  bounds.Count("--max-rank", limits.record.rank, "The number of axes of a tensor", 64);
+  bounds.Count("--max-normalized-length", limits.op.normalized_length,
+               "The length of an axis that a norm normalizes");
   bounds.Count("--max-admitted-requests", limits.admitted_requests, "Requests held at one time");
-  bounds.Bytes("--max-admitted-bytes", limits.admitted_bytes, "Their memory");
+  bounds.Bytes("--max-admitted-bytes", limits.admitted_bytes,
+               "The memory of all admitted requests");
   bounds.Count("--max-model-share", limits.model_share,
-               "The percentage of what other models leave of both that one model may take", 100);
-  bounds.Count("--max-record-tensors", limits.record.tensors, "The tensors of a record");
-  bounds.Count("--max-record-nesting", limits.record.nesting, "The depth of a record", 1000);
-  bounds.Bytes("--max-model-bytes", limits.record.bytes, "The memory of all the models");
+               "One model's largest share, in percent, of the admitted requests and bytes "
+               "that other models are not using",
+               100);
+  bounds.Count("--max-record-tensors", limits.record.tensors, "The number of tensors in a record");
+  bounds.Count("--max-record-nesting", limits.record.nesting, "The nesting depth of a record",
+               1000);
+  bounds.Bytes("--max-model-bytes", limits.record.bytes,
+               "The memory of all models and training runs");
   bounds.Time("--read-timeout", settings.read_timeout, "The time that a request may take to arrive",
               absl::Milliseconds(1));
-  bounds.Time("--write-timeout", settings.write_timeout, "And a response to leave",
-              absl::Milliseconds(1));
+  bounds.Time("--write-timeout", settings.write_timeout,
+              "The time that sending a response may take", absl::Milliseconds(1));
 
   Group tuning(app, "Tuning");
   tuning.Count("--max-batch-size", limits.batch_size,
-               "The rows of waiting requests that may run as one; 1 for no batching", 1 << 16);
-  tuning.Time("--max-batch-time", limits.batch_time, "How long such a run may be expected to take");
+               "The most rows in a batch of requests; 1 disables batching", 1 << 16);
+  tuning.Time("--max-batch-time", limits.batch_time, "The longest estimated run time of a batch");
   tuning.Bytes("--idle-buffer-bytes", limits.idle_buffer_bytes, "Buffers kept for reuse", 0);
-  tuning.Bytes("--primitive-cache-bytes", limits.primitive_cache_bytes, "Compiled kernels", 0);
-  tuning.Bytes("--module-cache-bytes", limits.module_cache_bytes, "Weights packed for Execute", 0);
+  tuning.Bytes("--primitive-cache-bytes", limits.primitive_cache_bytes,
+               "The cache of compiled oneDNN kernels", 0);
+  tuning.Bytes("--module-cache-bytes", limits.module_cache_bytes,
+               "The cache of hosted weights packed for Execute", 0);
   tuning.Bytes("--look-ahead-bytes", limits.look_ahead_bytes,
-               "What a caller may send before it is asked to", 1024, 1 << 30);
+               "How much of a request a caller may send before the server reads it", 1024, 1 << 30);
   tuning.Switch("--no-passes", limits.no_passes,
-                "Run graphs node by node, as written, to check the planner against");
+                "Run graphs as written, without the optimization passes, for comparison");
   tuning.Switch("--bdp-probe", settings.bdp_probe,
-                "Let gRPC widen the look-ahead on slow links, at the cost of bounded memory");
+                "Let gRPC exceed --look-ahead-bytes on slow links, which can use more memory");
 }
 
-// CLI11 passes over a variable that is empty, or whose value it would refuse of a flag.
+// CLI11 silently ignores an environment variable that is empty or invalid. Check it as a flag
+// instead.
 void RefuseBadVariables(CLI::App& app) {
   for (CLI::Option* option : app.get_options()) {
     const char* value = std::getenv(option->get_envname().c_str());

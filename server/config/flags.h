@@ -8,8 +8,8 @@
 
 namespace kiln {
 
-// The settings from the flags and from KILN_* variables; or, once it has printed the help or one
-// line of error, the exit code.
+// Returns the settings from the flags and the KILN_* variables. If it prints the help or an error
+// instead, it returns the exit code.
 std::variant<Settings, int> ParseFlags(int argc, const char* const* argv, const Machine& machine);
 
 }  // namespace kiln

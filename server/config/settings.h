@@ -18,7 +18,8 @@ enum class ReadyWhen : uint8_t { kAllServe, kAllTried };
 enum class LogFormat : uint8_t { kText, kJson };
 enum class LogRequests : uint8_t { kNone, kFailed, kAll };
 
-// flags.cc says what each is for. An empty path or address, or an interval of 0, turns it off.
+// flags.cc describes each field. An empty path or address, or an interval of 0, disables the
+// feature.
 struct Settings {
   // The defaults on `machine`.
   explicit Settings(const Machine& machine)
@@ -34,7 +35,7 @@ struct Settings {
 
   ReadyWhen ready_when = ReadyWhen::kAllServe;
   absl::Duration shutdown_delay = absl::Seconds(5);
-  // With the delay, it stays inside the 30 seconds that Kubernetes allows by default.
+  // Together with `shutdown_delay`, this fits in the 30 seconds that Kubernetes allows by default.
   absl::Duration drain_timeout = absl::Seconds(20);
   absl::Duration max_connection_age = absl::Minutes(5);
 

@@ -1,4 +1,5 @@
-// Checks the calls that gRPC serves itself, health and reflection, before it reads their bodies.
+// Authorizes the calls that gRPC serves itself (health and reflection) before their bodies are
+// read.
 
 #pragma once
 
@@ -11,12 +12,12 @@
 
 namespace kiln {
 
-// For --address. It leaves the router's calls to Call::Open(), and refuses a method that is neither
-// one of those nor one that it knows, so that a new one is never open by oversight. The arguments
-// must outlive it.
+// For --address. Passes the router's methods, which Call::Open() authorizes. Refuses any other
+// method except health and reflection, so that a new method is never left open by accident. The
+// arguments must outlive the result.
 std::shared_ptr<grpc::AuthMetadataProcessor> AuthForCalls(ServerState& state, const Router& router);
 
-// For --health-address, which does not tell a right token from a wrong one.
+// For --health-address. It ignores tokens, so that nobody can use that address to test one.
 std::shared_ptr<grpc::AuthMetadataProcessor> AuthForHealth(const Policy& policy);
 
 }  // namespace kiln

@@ -64,7 +64,7 @@ absl::Status TlsCredentials::Refresh() {
   if (pem == current_ && !first) return absl::OkStatus();
   ABSL_RETURN_IF_ERROR(pem.Check(settings_));
   Provider trial;
-  // gRPC finds fault with a provider that has no root, so the chain stands in for one.
+  // gRPC's validation rejects a provider with no root certificate, so use the chain as the root.
   ABSL_RETURN_IF_ERROR(trial.UpdateRoot(pem.chain));
   ABSL_RETURN_IF_ERROR(Give(pem, trial));
   ABSL_RETURN_IF_ERROR(About("the TLS files", trial.ValidateCredentials()));

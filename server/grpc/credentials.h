@@ -13,22 +13,23 @@
 
 namespace kiln {
 
-// No TLS. Unlike gRPC's own, they take an AuthMetadataProcessor.
+// No TLS. Unlike gRPC's insecure credentials, these accept an AuthMetadataProcessor.
 std::shared_ptr<grpc::ServerCredentials> PlaintextCredentials();
 
 // Not thread-safe, though gRPC may use its credentials while it is refreshed.
 //
-// gRPC can watch the files itself, but takes up a key that does not belong to the certificate, as
-// in the middle of a rotation, and then refuses every connection.
+// gRPC can watch the files itself, but accepts a key that does not belong to the certificate, as in
+// the middle of a rotation, and then refuses every connection.
 class TlsCredentials {
  public:
   // `settings` must outlive it.
   explicit TlsCredentials(const Settings& settings) : settings_(settings) {}
 
-  // Reads the files, for new connections to use. After a failure, they use what they did before.
+  // Reads the files, for new connections to use. After a failure, the previous certificate stays in
+  // use.
   absl::Status Refresh();
 
-  // Plaintext ones if the settings name no certificate.
+  // Plaintext credentials if the settings name no certificate.
   std::shared_ptr<grpc::ServerCredentials> Get() const;
 
  private:

@@ -27,7 +27,8 @@ struct WithoutReflection final : grpc::ServerBuilderOption {
 int Milliseconds(absl::Duration time) { return static_cast<int>(absl::ToInt64Milliseconds(time)); }
 
 void ConfigureTransport(const Settings& settings, grpc::ServerBuilder& builder) {
-  // gRPC's refusal names no flag, so leave requests that are only a little too large to ours.
+  // gRPC's refusal names no flag, so set its limit higher: Kiln then refuses a request that is only
+  // a little too large, with a better message.
   const size_t limit = settings.limits.request_bytes;
   builder.SetMaxReceiveMessageSize(static_cast<int>(limit + limit / 4 + (4 << 20)));
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, (1 << 24) - 1);
@@ -45,8 +46,8 @@ void ConfigureTransport(const Settings& settings, grpc::ServerBuilder& builder) 
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
                              Milliseconds(absl::Seconds(5)));
-  // The memory is only a backstop: gRPC keeps to it by closing connections. The threads are those
-  // of reflection.
+  // The memory quota is only a backstop, since gRPC enforces it by closing connections. The thread
+  // quota applies to the reflection service.
   builder.SetResourceQuota(
       grpc::ResourceQuota().Resize(settings.machine.memory / 4 * 3).SetMaxThreads(256));
 }

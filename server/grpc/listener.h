@@ -32,7 +32,7 @@ class Listener {
 
   void SetReady(bool ready);
 
-  // Tells callers to go away, gives them a moment to do so, and cancels whatever is left.
+  // Sends GOAWAY, waits up to a second for calls to end, and cancels the rest.
   void Stop();
 
  private:

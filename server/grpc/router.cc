@@ -12,7 +12,8 @@
 namespace kiln {
 namespace {
 
-// Reflection lists only services with a method that is not generic, so this has one with no name.
+// Reflection lists only services with a method that is not generic, so this service has one such
+// method, with an empty name.
 class ListedService final : public grpc::Service {
  public:
   explicit ListedService(const char* prefix) {
@@ -26,7 +27,7 @@ class ListedService final : public grpc::Service {
 size_t ConnectionOf(grpc::CallbackServerContext& context) {
   const std::string peer = context.peer();
   if (!peer.starts_with("unix")) return absl::HashOf(peer);
-  // These peers have no names, but each connection has a security context of its own.
+  // Unix socket peers have no address, but each connection has a security context of its own.
   grpc_auth_context* security = grpc_call_auth_context(context.c_call());
   const size_t hash = absl::HashOf(security);
   grpc_auth_context_release(security);
@@ -61,7 +62,7 @@ const Route* Router::Find(std::string_view path) const {
 
 grpc::ServerGenericBidiReactor* Router::CreateReactor(grpc::GenericCallbackServerContext* context) {
   const Route* route = Find(context->method());
-  // AuthForCalls() has refused any other already.
+  // AuthForCalls() has already refused methods that have no route.
   if (route == nullptr) return CallbackGenericService::CreateReactor(context);
   const Caller caller{Header(context->client_metadata(), "authorization"),
                       route->carries_tensors() ? ConnectionOf(*context) : 0};

@@ -1,5 +1,5 @@
 // Serves every route over gRPC. gRPC's typed handlers run only once a request has been buffered and
-// parsed without a bound; a generic one can refuse it first.
+// parsed without a bound; a generic handler can refuse the request before that.
 
 #pragma once
 
@@ -30,7 +30,8 @@ class Router final : public grpc::CallbackGenericService {
   // Null if there is none.
   const Route* Find(std::string_view path) const;
 
-  // One for each service that has a route. Registering them is what has reflection list it.
+  // A placeholder for each service that has a route. Register them so that reflection lists those
+  // services.
   std::span<const std::unique_ptr<grpc::Service>> listings() const { return listings_; }
 
   grpc::ServerGenericBidiReactor* CreateReactor(
@@ -39,7 +40,7 @@ class Router final : public grpc::CallbackGenericService {
   // What the reactors share.
   ServerState& state;
   ReadSlots slots;
-  // Apart, since a stream may hold one while it has nothing to send.
+  // Separate, since a stream may hold a slot while it has nothing to send.
   ReadSlots stream_slots;
 
  private:

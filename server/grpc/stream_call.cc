@@ -1,4 +1,4 @@
-// A call of many requests, which run side by side and are answered in order.
+// A streaming call, whose requests run concurrently and are answered in order.
 
 #include <algorithm>
 #include <atomic>
@@ -19,8 +19,9 @@ namespace {
 constexpr size_t kWindowRequests = 32;
 constexpr size_t kWindowBytes = 16 << 20;
 
-// Operations start only under the lock and before Finish(), after which gRPC may end the call at
-// any moment. gRPC never reacts from within the start of one.
+// Reads and writes start only under the lock and before Finish(), after which gRPC may end the call
+// at any moment. Holding the lock is safe because gRPC never runs a reaction inline from
+// StartRead() or StartWrite().
 class StreamCall final : public grpc::ServerGenericBidiReactor,
                          public ReadSlots::Reader,
                          public std::enable_shared_from_this<StreamCall> {
@@ -60,7 +61,8 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   // A stream may stay idle for as long as it likes.
   void OnTimeout() override {}
   bool MayBeIdle() const override { return !has_read_; }
-  // Room for a request twice the size of the last, so that many streams of moderate ones can pause.
+  // Reserves enough of a slot for twice the last request's size. A whole slot each would let a few
+  // idle streams of mid-sized requests block the rest.
   double Share() const override {
     return has_read_ ? std::min(1.0, 2.0 * latest_bytes_ / state_.settings.limits.request_bytes)
                      : 1;
@@ -77,7 +79,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     AdvanceAndUnlock();
   }
 
-  // For the request in `body_`. Null if it has come too late.
+  // Adds the request in `body_` to the window. Null if the stream has already finished.
   Pending* AddPending() {
     absl::MutexLock lock(mutex_);
     if (finished_) return nullptr;
@@ -126,7 +128,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     window_.pop_front();
   }
 
-  // Starts whatever has become possible.
+  // Starts the next write, the next read or Finish(), as the state allows.
   void AdvanceAndUnlock() ABSL_UNLOCK_FUNCTION(mutex_) {
     const bool cancelled = cancelled_;
     while (!writing_ && !window_.empty() && window_.front()->answered) {
@@ -156,7 +158,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
 
   Router& router_;
   ServerState& state_;
-  // It holds the admission of the stream itself.
+  // Holds the admission ticket of the stream itself.
   Call whole_;
   absl::Time deadline_;
   std::shared_ptr<StreamCall> self_;
@@ -169,7 +171,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   absl::Mutex mutex_;
   std::deque<std::unique_ptr<Pending>> window_ ABSL_GUARDED_BY(mutex_);
   size_t window_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  // A stream of small requests reads without a slot, which it would hold while idle.
+  // A stream of small requests reads without a slot, so that it holds none while idle.
   bool expect_large_ ABSL_GUARDED_BY(mutex_) = true;
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;

@@ -119,7 +119,7 @@ class UnaryCall final : public grpc::ServerGenericBidiReactor,
   grpc::CallbackServerContext& context_;
   std::shared_ptr<UnaryCall> self_;
   std::optional<OpenCalls::Entry> open_;
-  // Whichever of the first read and its time limit comes first sets it, and answers.
+  // Set when the first read ends or times out. Whichever happens first answers the call.
   std::atomic<bool> read_over_ = false;
   std::atomic<bool> cancelled_ = false;
   grpc::ByteBuffer buffer_;

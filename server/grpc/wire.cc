@@ -23,7 +23,7 @@ grpc::ByteBuffer TakeByteBuffer(absl::Cord& bytes) {
   grpc::ByteBuffer buffer;
   grpc::ProtoBufferWriter writer(&buffer, grpc::kProtoBufferWriterMaxBufferLength,
                                  static_cast<int>(bytes.size()));
-  (void)writer.WriteCord(std::exchange(bytes, {}));  // It has room for them.
+  (void)writer.WriteCord(std::exchange(bytes, {}));  // The writer was sized to fit.
   return buffer;
 }
 

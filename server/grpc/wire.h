@@ -1,4 +1,4 @@
-// Bodies, statuses, headers and deadlines, between gRPC's types and Abseil's.
+// Converts bodies, statuses, headers and deadlines between gRPC's types and Abseil's.
 
 #pragma once
 

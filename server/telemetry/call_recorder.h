@@ -1,4 +1,4 @@
-// Where every answered call is counted and, if it should be, logged.
+// Counts every answered call in the metrics, and logs it as --log-requests says.
 
 #pragma once
 
@@ -19,7 +19,7 @@ class CallRecorder {
   explicit CallRecorder(LogRequests log) : log_(log) {}
 
   void Record(const Metrics::Call& call, const Job& job);
-  // For a call that is no job.
+  // For a call that has no Job.
   void Record(const Metrics::Call& call, const absl::Status& status);
 
   const std::shared_ptr<Metrics>& metrics() const { return metrics_; }

@@ -13,12 +13,12 @@
 
 namespace kiln {
 
-// Chooses the format, and brings in whatever Kiln and its libraries log through Abseil. Call it
-// once, before there is a second thread.
+// Chooses the format, and redirects Abseil's logging, by Kiln and its libraries, to this log. Call
+// it once, before there is a second thread.
 void StartLogging(LogFormat format);
 
-// A string literal, and a value that may be a caller's: it is quoted so that it cannot pass for
-// anything else.
+// A name, which is a string literal, and a value. The value may come from a caller, so it is quoted
+// and cannot forge a field or a line.
 using LogField = std::pair<std::string_view, std::variant<std::string_view, double>>;
 
 void Log(absl::LogSeverity severity, std::string_view message,

@@ -1,4 +1,4 @@
-// What the server tells Prometheus of the calls that it has answered.
+// Prometheus metrics of the calls that the server has answered.
 
 #pragma once
 
@@ -37,7 +37,7 @@ class Metrics final : public prometheus::Collectable {
   Metrics();
 
   void Record(const Call& call, const Job& job);
-  // For a call that is no job.
+  // For a call that has no Job.
   void Record(const Call& call, const absl::Status& status);
 
   std::vector<prometheus::MetricFamily> Collect() const override;
@@ -52,7 +52,7 @@ class Metrics final : public prometheus::Collectable {
     prometheus::Histogram& compute_time;
     prometheus::Counter& received_bytes;
     prometheus::Counter& sent_bytes;
-    // Null unless it counts the requests to a graph.
+    // Null unless the series is for requests that run a graph.
     prometheus::Histogram* batch_size = nullptr;
     // By status code; null until there is such a call.
     std::array<prometheus::Counter*, 17> requests = {};

@@ -22,7 +22,7 @@ using google::protobuf::io::CodedInputStream;
 
 static_assert(std::endian::native == std::endian::little);
 
-// 0 for a type that has none.
+// The field of InferTensorContents that holds `dtype`, or 0 if there is none.
 int FieldOf(DType dtype) {
   switch (dtype) {
     case DType::kBool:
@@ -58,7 +58,7 @@ absl::Status ReadInteger(CodedInputStream& input, DType dtype, std::string& raw)
   const bool is_signed = FieldOf(dtype) == Contents::kIntContentsFieldNumber;
   const int64_t number = is_signed ? static_cast<int32_t>(value) : static_cast<int64_t>(value);
   const size_t size = ElementSize(dtype);
-  // Adding half the range moves a signed type's values to where an unsigned one has them.
+  // Adding half the range maps a signed type's values onto the unsigned range.
   if (size < 8 && (number + (is_signed ? int64_t{1} << (8 * size - 1) : 0)) >> (8 * size) != 0) {
     return absl::InvalidArgumentError(absl::StrCat(number, " does not fit in ", dtype));
   }

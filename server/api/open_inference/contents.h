@@ -1,4 +1,4 @@
-// Slots a tensor's typed contents into its raw ones.
+// Converts a tensor's typed contents to raw bytes.
 
 #pragma once
 

@@ -29,7 +29,7 @@ absl::Status ParseApart(google::protobuf::io::ZeroCopyInputStream& stream,
   std::string rest;
   size_t spent = 0;
   while (const uint32_t tag = input.ReadTag()) {
-    // By the way that the value is written: a varint, 8 bytes, a length and its bytes, or 4 bytes.
+    // The wire type: a varint, 8 bytes, a length and its bytes, or 4 bytes.
     const uint32_t way = tag & 7;
     uint64_t varint = 0;
     if ((way == 0 || way == 2) ? !input.ReadVarint64(&varint) : way != 1 && way != 5) {

@@ -1,4 +1,5 @@
-// Reads and writes some of a message's fields as Cords, which protobuf does only for singular ones.
+// Reads and writes some of a message's fields as Cords, which protobuf supports only for singular
+// fields.
 
 #pragma once
 
@@ -24,8 +25,9 @@ struct ApartField {
   std::vector<absl::Cord>& values;
 };
 
-// Parses `stream` into `message`, except for the fields in `apart`, whose values share its memory.
-// All else is taken from `description_left`, and refused if that is not enough.
+// Parses `stream` into `message`, except for the fields in `apart`, whose values share the stream's
+// memory. The sizes of all other fields are subtracted from `description_left`, and parsing fails
+// if they exceed it.
 absl::Status ParseApart(google::protobuf::io::ZeroCopyInputStream& stream,
                         google::protobuf::Message& message, std::initializer_list<ApartField> apart,
                         size_t& description_left);

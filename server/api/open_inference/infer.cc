@@ -31,7 +31,7 @@ absl::StatusOr<DType> ParseDatatype(std::string_view name) {
   return absl::InvalidArgumentError(absl::StrCat("Kiln has no datatype ", Quoted(name)));
 }
 
-// To ignore one would give an answer other than the one that was asked for.
+// Refuses unsupported parameters, since ignoring them would give a different answer than requested.
 template <typename Parameters>
 absl::Status CheckTensorParameters(const Parameters& parameters) {
   for (const char* name : {"shared_memory_region", "classification"}) {
@@ -94,7 +94,7 @@ absl::Cord EncodeResponse(const Request& request, const Response& response,
 absl::Status DecodeModelInfer(const absl::Cord& body, const Limits& limits,
                               Route::Decoded decoded) {
   Request& request = decoded.request;
-  // Protobuf would copy repeated bytes, so the fields that hold data are kept from it.
+  // Protobuf would copy repeated bytes, so the fields that hold data are parsed separately.
   std::vector<absl::Cord> tensors;
   std::vector<absl::Cord> raw;
   size_t description_left = kMaxDescriptionBytes;

@@ -70,7 +70,7 @@ void Describe(std::string_view name, const TensorSpec& spec,
 template <typename Tensor>
 void Describe(std::string_view name, const TensorSpec& spec, Tensor& tensor) {
   oip::DataType type = oip::TYPE_INVALID;
-  (void)oip::DataType_Parse(absl::StrCat("TYPE_", spec.dtype), &type);  // Each of ours is there.
+  (void)oip::DataType_Parse(absl::StrCat("TYPE_", spec.dtype), &type);  // Every DType has one.
   tensor.set_name(name);
   tensor.set_data_type(type);
   tensor.mutable_dims()->Assign(spec.shape.begin(), spec.shape.end());
