@@ -1,5 +1,6 @@
 #include "server/access/policy.h"
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "core/errors/quote.h"
@@ -13,13 +14,16 @@ absl::Status Policy::Refresh() {
   return status;
 }
 
-absl::Status Policy::Check(Role role, std::string_view authorization) const {
+absl::Status Policy::CheckPhase(Role role) const {
   const Phase phase = phase_;
   if (phase == Phase::kStarting) return absl::UnavailableError("the server is starting");
+  if (phase == Phase::kOpen || role == Role::kAnyone) return absl::OkStatus();
+  return Refusal("stopping", absl::UnavailableError("the server is stopping"));
+}
+
+absl::Status Policy::Check(Role role, std::string_view authorization) const {
+  ABSL_RETURN_IF_ERROR(CheckPhase(role));
   if (role == Role::kAnyone) return absl::OkStatus();
-  if (phase == Phase::kClosing) {
-    return Refusal("stopping", absl::UnavailableError("the server is stopping"));
-  }
   if (role == Role::kCaller && !caller_tokens_.enabled()) return absl::OkStatus();
 
   const auto denied = [](std::string_view why) {

@@ -31,7 +31,11 @@ class Policy {
   absl::Status Refresh();
   void Set(Phase phase) { phase_ = phase; }
 
-  // Whether a call that needs `role` may be made with this value of the header `authorization`.
+  // Whether the server takes calls that need `role` at all just now.
+  absl::Status CheckPhase(Role role) const;
+
+  // CheckPhase(), and then whether such a call may be made with this value of the header
+  // `authorization`.
   absl::Status Check(Role role, std::string_view authorization) const;
 
  private:

@@ -21,7 +21,7 @@ bool Call::Open(const Caller& caller) {
 absl::Status Call::Admit(const Caller& caller) {
   Admission& admission = state_.engine.admission();
   if (!route_.carries_tensors()) {
-    ABSL_ASSIGN_OR_RETURN(allowance_, state_.allowance.Admit(route_.role));
+    ABSL_ASSIGN_OR_RETURN(allowance_, state_.allowance.Admit(route_.role, caller.cancel));
   } else if (route_.messages == Route::Messages::kStream) {
     ABSL_ASSIGN_OR_RETURN(job.ticket, admission.Admit(0));
   } else {
@@ -40,6 +40,9 @@ bool Call::Decode(const absl::Cord& body) {
 absl::Status Call::ReadRequest(const absl::Cord& body) {
   const Limits& limits = state_.settings.limits;
   received_bytes_ = body.size();
+  if (allowance_ != nullptr && !allowance_->MarkRead()) {
+    return absl::CancelledError("the call ended before its request had arrived");
+  }
   const bool too_large = route_.carries_tensors() && received_bytes_ > limits.request_bytes;
   absl::Status status;
   // Decode an engine request even if it is too large: its tensors are not copied, and an error
@@ -128,6 +131,7 @@ void Call::Answer() {
   // Free the request now: the reply owns its data, and may be slow to send. Release the model's
   // handle last, so that its weights are never freed on this thread.
   action_ = nullptr;
+  allowance_ = nullptr;
   job.module = nullptr;
   job.request = {};
   job.response = {.status = status()};

@@ -5,6 +5,8 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
+#include <memory>
 #include <string_view>
 
 #include "absl/functional/any_invocable.h"
@@ -20,6 +22,8 @@ struct Caller {
   std::string_view authorization;
   // A hash of the connection. Needed only for a route that carries tensors.
   size_t connection = 0;
+  // Ends the call at once, from any thread. It is not called once the call has been answered.
+  std::function<void()> cancel;
 };
 
 // Not thread-safe. A Call holds the request's admission ticket, so keep it alive until the reply
@@ -67,7 +71,7 @@ class Call final : private MessageStream {
   const Route& route_;
   ServerState& state_;
   const std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
-  Allowance::Ticket allowance_;
+  std::unique_ptr<Allowance::Ticket> allowance_;
   Action action_;
   MessageStream* stream_ = nullptr;
   bool decoded_ = false;

@@ -47,10 +47,9 @@ struct ServerState {
   Policy policy;
   Allowance allowance;
   OpenCalls open_calls;
-  // Separate from `open_calls`, so that the drain does not wait for health calls, which anyone may
-  // make even while draining.
-  OpenCalls health_calls;
-  std::atomic<bool> ready = false;
+  // The calls without tensors that the drain does not wait for: those whose request has not
+  // arrived, and health calls, which anyone may make even while draining.
+  OpenCalls unawaited_calls;
 };
 
 }  // namespace kiln

@@ -52,8 +52,13 @@ std::shared_ptr<grpc::AuthMetadataProcessor> AuthForCalls(ServerState& state,
                                                           const Router& router) {
   return std::make_shared<CheckingProcessor>(
       [&](std::string_view path, std::string_view authorization) {
-        return router.Find(path) != nullptr ? absl::OkStatus()
-                                            : CheckBuiltIn(state, path, authorization);
+        const Route* route = router.Find(path);
+        if (route == nullptr) return CheckBuiltIn(state, path, authorization);
+        // A call that has passed here may still be queued in gRPC when the server stops, and would
+        // then end as CANCELLED, which callers do not retry.
+        absl::Status status = state.policy.CheckPhase(route->role);
+        if (!status.ok()) state.recorder.Record({route->name()}, status);
+        return status;
       });
 }
 

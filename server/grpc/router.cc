@@ -65,7 +65,8 @@ grpc::ServerGenericBidiReactor* Router::CreateReactor(grpc::GenericCallbackServe
   // AuthForCalls() has already refused methods that have no route.
   if (route == nullptr) return CallbackGenericService::CreateReactor(context);
   const Caller caller{Header(context->client_metadata(), "authorization"),
-                      route->carries_tensors() ? ConnectionOf(*context) : 0};
+                      route->carries_tensors() ? ConnectionOf(*context) : 0,
+                      [context] { context->TryCancel(); }};
   const bool streams = route->messages == Route::Messages::kStream;
   return (streams ? StartStreamCall : StartUnaryCall)(*this, *route, *context, caller);
 }

@@ -28,16 +28,21 @@ class UnaryCall final : public grpc::ServerGenericBidiReactor,
   void Start(const std::shared_ptr<UnaryCall>& self, const Caller& caller) {
     self_ = self;
     if (!call_.Open(caller)) return Finish(ToGrpc(call_.status()));
-    ServerState& state = router_.state;
-    open_.emplace(call_.route().role == Role::kAnyone ? state.health_calls : state.open_calls,
-                  [this] { context_.TryCancel(); });
-    if (call_.route().carries_tensors()) return router_.slots.Wait(self);
+    if (call_.route().carries_tensors()) {
+      ListIn(router_.state.open_calls);
+      return router_.slots.Wait(self);
+    }
+    ListIn(router_.state.unawaited_calls);
     open_->StartWaiting(settings().read_timeout);
     StartRead(&buffer_);
   }
 
  private:
   const Settings& settings() const { return router_.state.settings; }
+
+  void ListIn(OpenCalls& calls) {
+    open_.emplace(calls, [this] { context_.TryCancel(); });
+  }
 
   void OnSlot() override { StartRead(&buffer_); }
 
@@ -54,8 +59,10 @@ class UnaryCall final : public grpc::ServerGenericBidiReactor,
     if (transferring_) return EndWait(ok);
     if (call_.route().carries_tensors()) {
       router_.slots.Done(*this);
-    } else {
+    } else if (call_.route().role == Role::kAnyone) {
       open_->StopWaiting();
+    } else {
+      ListIn(router_.state.open_calls);
     }
     if (read_over_.exchange(true)) return;
     const Route::Messages messages = call_.route().messages;
