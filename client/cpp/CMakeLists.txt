@@ -14,7 +14,7 @@ if(NOT TARGET kiln_services)
   add_compile_definitions(NDEBUG)
 endif()
 
-file(GLOB sources CONFIGURE_DEPENDS kiln/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS kiln/*.cc)
 add_library(kiln_client STATIC ${sources})
 add_library(kiln::client ALIAS kiln_client)
 target_compile_features(kiln_client PUBLIC cxx_std_20)
@@ -39,7 +39,7 @@ if(KILN_INSTALL)
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   get_target_property(generated kiln_messages BINARY_DIR)
   install(DIRECTORY kiln ${generated}/kiln TYPE INCLUDE FILES_MATCHING PATTERN *.h
-    REGEX "/(connection|endpoint|requests)\\.h$" EXCLUDE)
+    PATTERN internal EXCLUDE)
   install(EXPORT kiln-targets NAMESPACE kiln:: DESTINATION ${package})
   write_basic_package_version_file(kiln-config-version.cmake
     VERSION ${kiln_VERSION} COMPATIBILITY SameMinorVersion)

@@ -17,7 +17,7 @@ kiln_fuzzer(record record_fuzzer.cc kiln_record)
 
 if(KILN_FUZZ)
   # The rest of the command line needs gRPC, which this build does without.
-  target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/npy.cc)
+  target_sources(fuzz_npy PRIVATE ${PROJECT_SOURCE_DIR}/client/cli/values/npy.cc)
   # The name that fuzz_record is called by chooses its reader.
   file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   foreach(reader msgpack json bincode burnpack safetensors gzip)

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "client/cli/npy.h"
+#include "client/cli/values/npy.h"
 #include "core/record/input.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

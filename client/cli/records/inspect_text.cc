@@ -8,9 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/print.h"
 #include "client/cli/records/inspect.h"
 #include "client/cli/records/listing.h"
+#include "client/cli/terminal/print.h"
 #include "core/errors/quote.h"
 #include "core/tensor/statistics.h"
 

@@ -3,8 +3,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "kiln/connection.h"
-#include "kiln/requests.h"
+#include "kiln/internal/connection.h"
+#include "kiln/internal/requests.h"
 
 namespace kiln {
 namespace {

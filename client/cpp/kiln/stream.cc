@@ -5,8 +5,8 @@
 
 #include <deque>
 
-#include "kiln/connection.h"
-#include "kiln/requests.h"
+#include "kiln/internal/connection.h"
+#include "kiln/internal/requests.h"
 
 namespace kiln {
 namespace client_internal {

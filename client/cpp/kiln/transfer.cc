@@ -16,7 +16,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "kiln/connection.h"
+#include "kiln/internal/connection.h"
 #include "kiln/v1/models.grpc.pb.h"
 
 namespace kiln {

@@ -1,4 +1,4 @@
-#include "client/cli/train.h"
+#include "client/cli/commands/train.h"
 
 #include <iostream>
 #include <map>
@@ -9,10 +9,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/inputs.h"
-#include "client/cli/op_argument.h"
-#include "client/cli/outputs.h"
-#include "client/cli/print.h"
+#include "client/cli/terminal/print.h"
+#include "client/cli/values/inputs.h"
+#include "client/cli/values/op_argument.h"
+#include "client/cli/values/outputs.h"
 #include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
 #include "kiln/training.h"

@@ -1,4 +1,4 @@
-#include "client/cli/outputs.h"
+#include "client/cli/values/outputs.h"
 
 #include <unistd.h>
 
@@ -14,9 +14,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "client/cli/elements.h"
-#include "client/cli/npy.h"
-#include "client/cli/print.h"
+#include "client/cli/terminal/print.h"
+#include "client/cli/values/elements.h"
+#include "client/cli/values/npy.h"
 #include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
 #include "core/tensor/convert.h"

@@ -1,4 +1,4 @@
-#include "client/cli/inputs.h"
+#include "client/cli/values/inputs.h"
 
 #include <array>
 #include <cerrno>
@@ -15,9 +15,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "client/cli/elements.h"
-#include "client/cli/npy.h"
-#include "client/cli/paths.h"
+#include "client/cli/terminal/paths.h"
+#include "client/cli/values/elements.h"
+#include "client/cli/values/npy.h"
 #include "core/errors/quote.h"
 #include "kiln/tensors.h"
 #include "kiln/v1/models.pb.h"

@@ -14,7 +14,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "kiln/client.h"
-#include "kiln/endpoint.h"
+#include "kiln/internal/endpoint.h"
 
 namespace kiln::client_internal {
 

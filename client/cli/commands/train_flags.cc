@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <memory>
 
-#include "client/cli/train.h"
+#include "client/cli/commands/train.h"
 
 namespace kiln {
 namespace {

@@ -1,4 +1,4 @@
-#include "kiln/connection.h"
+#include "kiln/internal/connection.h"
 
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/impl/proto_utils.h>

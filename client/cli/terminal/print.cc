@@ -1,4 +1,4 @@
-#include "client/cli/print.h"
+#include "client/cli/terminal/print.h"
 
 #include <algorithm>
 #include <iostream>

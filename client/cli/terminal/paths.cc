@@ -1,4 +1,4 @@
-#include "client/cli/paths.h"
+#include "client/cli/terminal/paths.h"
 
 #include <string>
 #include <string_view>

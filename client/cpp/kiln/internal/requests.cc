@@ -1,9 +1,9 @@
-#include "kiln/requests.h"
+#include "kiln/internal/requests.h"
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "kiln/connection.h"
+#include "kiln/internal/connection.h"
 
 namespace kiln::client_internal {
 namespace {

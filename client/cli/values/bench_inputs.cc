@@ -1,4 +1,4 @@
-#include "client/cli/bench_inputs.h"
+#include "client/cli/values/bench_inputs.h"
 
 #include <algorithm>
 #include <map>
@@ -10,7 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/elements.h"
+#include "client/cli/values/elements.h"
 #include "core/errors/quote.h"
 #include "core/errors/suggest.h"
 #include "core/tensor/convert.h"

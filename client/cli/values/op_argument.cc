@@ -1,4 +1,4 @@
-#include "client/cli/op_argument.h"
+#include "client/cli/values/op_argument.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "client/cli/inputs.h"
+#include "client/cli/values/inputs.h"
 #include "core/errors/quote.h"
 #include "core/errors/suggest.h"
 #include "google/protobuf/io/tokenizer.h"

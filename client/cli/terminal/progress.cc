@@ -1,4 +1,4 @@
-#include "client/cli/progress.h"
+#include "client/cli/terminal/progress.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "client/cli/print.h"
+#include "client/cli/terminal/print.h"
 
 namespace kiln {
 

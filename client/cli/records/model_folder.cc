@@ -1,4 +1,4 @@
-#include "client/cli/init_files.h"
+#include "client/cli/records/model_folder.h"
 
 #include <algorithm>
 #include <array>

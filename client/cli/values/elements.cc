@@ -1,4 +1,4 @@
-#include "client/cli/elements.h"
+#include "client/cli/values/elements.h"
 
 #include <array>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "client/cli/npy.h"
+#include "client/cli/values/npy.h"
 
 #include <algorithm>
 #include <array>

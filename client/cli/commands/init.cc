@@ -1,4 +1,4 @@
-#include "client/cli/init.h"
+#include "client/cli/commands/init.h"
 
 #include <CLI/CLI.hpp>
 #include <filesystem>
@@ -8,7 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/init_files.h"
+#include "client/cli/records/model_folder.h"
 #include "core/errors/quote.h"
 #include "core/importer/importer.h"
 

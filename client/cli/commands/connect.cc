@@ -1,11 +1,11 @@
-#include "client/cli/connect.h"
+#include "client/cli/commands/connect.h"
 
 #include <string_view>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/inputs.h"
+#include "client/cli/values/inputs.h"
 #include "core/errors/quote.h"
 #include "kiln/client.h"
 

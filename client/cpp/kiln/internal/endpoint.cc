@@ -1,4 +1,4 @@
-#include "kiln/endpoint.h"
+#include "kiln/internal/endpoint.h"
 
 #include <arpa/inet.h>
 #include <grpcpp/create_channel.h>
