@@ -34,12 +34,13 @@ kiln_precompile(kiln_errors HEADERS ${base_headers}
 kiln_precompile(kiln_messages HEADERS ${message_headers}
   SHARERS kiln_resources kiln_plan kiln_store kiln_optimizer kiln_graph kiln_passes kiln_model
     kiln_repository kiln_engine kiln_training kiln_open_inference kiln_health kiln_server_config
-    kiln_server_telemetry kiln_server_access kiln_server_call kiln_server_api)
+    kiln_server_telemetry kiln_server_access kiln_server_call kiln_server_api
+    kiln_cli_terminal kiln_cli_values kiln_cli_records kiln_cli_commands)
 # OpenMP changes the language.
 kiln_precompile(kiln_ops HEADERS ${message_headers} <oneapi/dnnl/dnnl.hpp>)
 kiln_precompile(kiln_services
   HEADERS ${message_headers} <grpcpp/grpcpp.h> <grpcpp/impl/proto_utils.h>
-  SHARERS kiln_client kiln_cli kiln kiln_server_grpc kiln_server kiln-server)
+  SHARERS kiln_client kiln_server_grpc kiln_server kiln-server)
 get_property(op_tests GLOBAL PROPERTY KILN_OP_TESTS)
 kiln_precompile(kiln_op_testing
   HEADERS ${message_headers} <random> <gmock/gmock.h> <gtest/gtest.h>

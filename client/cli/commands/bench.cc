@@ -12,17 +12,41 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
-#include "client/cli/remote.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connect.h"
+#include "client/cli/commands/flags.h"
 #include "client/cli/terminal/print.h"
 #include "client/cli/terminal/progress.h"
 #include "client/cli/values/bench_inputs.h"
 #include "client/cli/values/inputs.h"
 #include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
-#include "kiln/client.h"
 
 namespace kiln {
 namespace {
+
+constexpr std::string_view kBenchHelp = R"(
+Each caller sends a request when its last has been answered. The times include
+the network. Inputs that are not given as NAME=VALUE are made up, with a batch of
+1 and other open sizes of 128, or of what the model takes. Ctrl-C ends it
+early, with the figures so far.
+
+Examples:
+  kiln bench layer_norm
+  kiln bench encoder --size batch=8 --size length=64 --concurrency 1,4,16
+  kiln bench classifier --size image=1,3,224,224 --seconds 10 --json
+  kiln bench encoder input_ids=ids.npy)";
+
+struct BenchArguments {
+  std::string model;
+  std::optional<int64_t> version;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<std::string> sizes;
+  std::vector<int> concurrency = {1, 8};
+  double seconds = 3;
+  bool json = false;
+};
 
 std::atomic<bool> interrupted = false;
 
@@ -67,9 +91,9 @@ std::string DescribeInputs(const std::vector<v1::Tensor>& inputs) {
 
 // Tries lengths for the model's open sizes until it takes one: it may have few positions, or need a
 // large image.
-absl::StatusOr<Workload> FindWorkload(const Client& client, const RemoteArguments& arguments,
+absl::StatusOr<Workload> FindWorkload(const Client& client, const BenchArguments& arguments,
                                       std::vector<std::string>& warnings) {
-  Workload work{arguments.target, {.version = arguments.version, .outputs = arguments.outputs}};
+  Workload work{arguments.model, {.version = arguments.version, .outputs = arguments.outputs}};
   ABSL_ASSIGN_OR_RETURN(const v1::DescribeResponse model,
                         client.Describe(work.model, work.options));
   const auto declared = [&](std::string_view name) { return DeclaredInputType(model, name); };
@@ -168,9 +192,7 @@ void PrintMeasurementsAsJson(const Workload& work, const std::vector<Measurement
             << absl::StrJoin(measurements, ", ", result) << "]}\n";
 }
 
-}  // namespace
-
-absl::Status RunBenchCommand(const Client& client, const RemoteArguments& arguments) {
+absl::Status RunBench(const Client& client, const BenchArguments& arguments) {
   if (!std::isfinite(arguments.seconds) || arguments.seconds <= 0) {
     return absl::InvalidArgumentError(
         absl::StrCat("--seconds must be finite and above 0, not ", arguments.seconds));
@@ -195,6 +217,27 @@ absl::Status RunBenchCommand(const Client& client, const RemoteArguments& argume
   std::cout.flush();
   for (const std::string& warning : warnings) Warn(warning);
   return absl::OkStatus();
+}
+
+}  // namespace
+
+void AddBenchCommand(CommandLine& line) {
+  const auto [bench, arguments] = AddServerCommand(
+      line, {"bench", "Measure a model's throughput and latency", kBenchHelp}, RunBench);
+  AddModelName(bench, arguments.model);
+  AddVersionFlag(bench, arguments.version);
+  AddTensorFlags(bench, arguments.inputs, arguments.outputs);
+  AddJsonFlag(bench, arguments.json);
+  bench.add_option("--size", arguments.sizes, "An open axis's size, or an input's shape")
+      ->type_name("AXIS=N|INPUT=N,...")
+      ->allow_extra_args(false);
+  bench.add_option("--concurrency", arguments.concurrency, "The numbers of callers. Default: 1,8")
+      ->type_name("N,...")
+      ->delimiter(',')
+      ->check(CLI::Range(1, 1024).description(""))
+      ->allow_extra_args(false);
+  bench.add_option("--seconds", arguments.seconds, "How long to measure each. Default: 3")
+      ->type_name("N");
 }
 
 }  // namespace kiln

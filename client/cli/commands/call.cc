@@ -1,4 +1,4 @@
-// kiln op, kiln infer and kiln health.
+// kiln op and kiln infer.
 
 #include <iostream>
 #include <span>
@@ -6,19 +6,56 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/remote.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connect.h"
+#include "client/cli/commands/flags.h"
+#include "client/cli/terminal/paths.h"
 #include "client/cli/terminal/print.h"
 #include "client/cli/values/inputs.h"
 #include "client/cli/values/op_argument.h"
 #include "client/cli/values/outputs.h"
 #include "core/errors/quote.h"
-#include "kiln/client.h"
 
 namespace kiln {
 namespace {
 
+constexpr std::string_view kValuesHelp = R"(
+VALUE is a .npy file, or a JSON number or array, or a .json file that holds one.
+JSON is FP32 unless the op or the model fixes another type. A .npy file keeps
+its type, but float64 is rounded. NAME:TYPE=VALUE chooses the type.
+)";
+
+constexpr std::string_view kOpExamples = R"(
+Examples:
+  kiln op 'layer_norm { epsilon: 1e-6 }' 'x=[[1, 2, 3, 4]]'
+  kiln op 'layer_norm {}' --weights encoder:layers.0.norm x=x.npy --out results
+  kiln op 'layer_norm {}' 'x:BF16=[1, 2, 3, 4]'
+  kiln op 'conv_transpose1d {"stride": [2], "groups": 1}' x=x.npy weight=w.npy)";
+
+constexpr std::string_view kInferExamples = R"(
+Examples:
+  kiln infer layer_norm 'x=[[1, 2, 3, 4, 5, 6, 7, 8]]'
+  kiln infer encoder --model-version 2 x=x.npy --outputs y --out results)";
+
+struct CallArguments {
+  std::optional<int64_t> version;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::optional<std::string> out;
+  bool json = false;
+};
+
+struct OpArguments : CallArguments {
+  std::string op;
+  std::optional<std::string> weights;
+};
+
+struct InferArguments : CallArguments {
+  std::string model;
+};
+
 absl::Status Deliver(const CallResult& result, std::vector<std::string> warnings,
-                     const RemoteArguments& arguments) {
+                     const CallArguments& arguments) {
   warnings.insert(warnings.end(), result.warnings.begin(), result.warnings.end());
   if (arguments.out) {
     ABSL_RETURN_IF_ERROR(SaveOutputs(result.outputs, *arguments.out));
@@ -60,10 +97,8 @@ absl::StatusOr<CallOptions::Weights> ParseWeights(const std::string& text) {
   return CallOptions::Weights{text.substr(0, colon), text.substr(colon + 1)};
 }
 
-}  // namespace
-
-absl::Status RunOpCommand(const Client& client, const RemoteArguments& arguments) {
-  std::vector<std::string> pieces = {arguments.target};
+absl::Status RunOp(const Client& client, const OpArguments& arguments) {
+  std::vector<std::string> pieces = {arguments.op};
   std::span<const std::string> texts = arguments.inputs;
   if (!texts.empty() && (texts.front().starts_with('{') || NamesJsonFile(texts.front()))) {
     // The attributes, as an argument of their own.
@@ -82,12 +117,12 @@ absl::Status RunOpCommand(const Client& client, const RemoteArguments& arguments
   return Deliver(result, std::move(warnings), arguments);
 }
 
-absl::Status RunInferCommand(const Client& client, const RemoteArguments& arguments) {
+absl::Status RunInfer(const Client& client, const InferArguments& arguments) {
   const CallOptions options{.version = arguments.version, .outputs = arguments.outputs};
   std::optional<v1::DescribeResponse> model;
   const auto declared_type = [&](std::string_view name) -> absl::StatusOr<DType> {
     if (!model) {
-      ABSL_ASSIGN_OR_RETURN(model, client.Describe(arguments.target, options));
+      ABSL_ASSIGN_OR_RETURN(model, client.Describe(arguments.model, options));
     }
     return DeclaredInputType(*model, name);
   };
@@ -95,14 +130,37 @@ absl::Status RunInferCommand(const Client& client, const RemoteArguments& argume
   ABSL_ASSIGN_OR_RETURN(std::vector<v1::Tensor> inputs,
                         LoadInputs(arguments.inputs, declared_type, warnings));
   ABSL_ASSIGN_OR_RETURN(const CallResult result,
-                        client.Infer(arguments.target, std::move(inputs), options));
+                        client.Infer(arguments.model, std::move(inputs), options));
   return Deliver(result, std::move(warnings), arguments);
 }
 
-absl::Status RunHealthCommand(const Client& client, const RemoteArguments& arguments) {
-  ABSL_RETURN_IF_ERROR(client.Health({.wait_for_ready = arguments.wait}));
-  std::cout << (arguments.json ? R"({"ready": true})" : "ready") << '\n';
-  return absl::OkStatus();
+void AddCallFlags(CLI::App& command, CallArguments& arguments) {
+  AddTensorFlags(command, arguments.inputs, arguments.outputs);
+  AddJsonFlag(command, arguments.json);
+  command.add_option("--out", arguments.out, "Write each output to DIR/NAME.npy, not as text")
+      ->type_name("DIR");
+}
+
+}  // namespace
+
+void AddOpCommand(CommandLine& line) {
+  const auto [op, arguments] =
+      AddServerCommand(line, {"op", "Run one op", absl::StrCat(kValuesHelp, kOpExamples)}, RunOp);
+  op.add_option("op", arguments.op, "'OP { ATTRS }', in protobuf's text format or as JSON")
+      ->required();
+  CLI::Option* weights =
+      op.add_option("--weights", arguments.weights, "Take the op's weights from a hosted record")
+          ->type_name("MODEL:PATH");
+  AddVersionFlag(op, arguments.version)->needs(weights);
+  AddCallFlags(op, arguments);
+}
+
+void AddInferCommand(CommandLine& line) {
+  const auto [infer, arguments] = AddServerCommand(
+      line, {"infer", "Run a model", absl::StrCat(kValuesHelp, kInferExamples)}, RunInfer);
+  AddModelName(infer, arguments.model);
+  AddVersionFlag(infer, arguments.version);
+  AddCallFlags(infer, arguments);
 }
 
 }  // namespace kiln

@@ -1,13 +1,13 @@
 #include "client/cli/commands/connect.h"
 
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "client/cli/values/inputs.h"
+#include "client/cli/terminal/paths.h"
 #include "core/errors/quote.h"
-#include "kiln/client.h"
 
 namespace kiln {
 namespace {
@@ -87,10 +87,35 @@ absl::Status Explain(const absl::Status& status, const ServerArguments& argument
 
 }  // namespace
 
-absl::Status WithClient(const ServerArguments& arguments,
-                        absl::FunctionRef<absl::Status(const Client&)> command) {
-  ABSL_ASSIGN_OR_RETURN(const Client client, Connect(arguments));
-  return Explain(command(client), arguments);
+void AddServerFlags(CLI::App& command, ServerArguments& arguments, const std::string& timeout) {
+  const auto add = [&](const char* name, const char* type, auto& value, const std::string& help) {
+    command.add_option(name, value, help)->type_name(type)->group("SERVER");
+  };
+  add("--address", "ADDRESS", arguments.address,
+      "HOST:PORT or unix:PATH. Default: $KILN_ADDRESS, or else " + ServerArguments().address);
+  add("--token-file", "FILE", arguments.token_file,
+      "Holds a bearer token. Default: $KILN_TOKEN_FILE");
+  add("--timeout", "TIME", arguments.timeout,
+      "Seconds to wait, a time such as 250ms, or inf. Default: " + timeout);
+  command.add_flag("--tls", arguments.tls, "Use TLS, as each flag below also does")
+      ->group("SERVER");
+  add("--tls-ca", "FILE", arguments.tls_ca, "The authorities to trust. Default: the system's");
+  add("--tls-cert", "FILE", arguments.tls_cert, "This client's certificate, for mutual TLS");
+  add("--tls-key", "FILE", arguments.tls_key, "Its private key");
+  add("--tls-server-name", "NAME", arguments.tls_server_name,
+      "The name in the server's certificate. Default: the address's host");
+}
+
+CLI::App& AddServerCommand(CommandLine& line, const CommandInfo& info,
+                           std::function<absl::Status(const Client&)> run, const char* timeout) {
+  CLI::App& command = AddCommand(
+      line, info, [&server = line.server, run = std::move(run), timeout]() -> absl::Status {
+        if (!server.timeout) server.timeout = timeout;
+        ABSL_ASSIGN_OR_RETURN(const Client client, Connect(server));
+        return Explain(run(client), server);
+      });
+  AddServerFlags(command, line.server, timeout);
+  return command;
 }
 
 }  // namespace kiln

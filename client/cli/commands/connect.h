@@ -1,33 +1,37 @@
-// How the kiln command reaches a server.
+// The commands that call a server: their flags for reaching it, and their client.
 
 #pragma once
 
-#include <optional>
+#include <functional>
+#include <memory>
 #include <string>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "client/cli/commands/command_line.h"
+#include "kiln/client.h"
 
 namespace kiln {
 
-class Client;
+// Defaults for --timeout. A command that takes as long as a model is large has no time limit.
+inline constexpr const char* kUsualTimeout = "60";
+inline constexpr const char* kNoTimeout = "inf";
 
-// The flags, as typed.
-struct ServerArguments {
-  std::string address = "127.0.0.1:9000";
-  std::optional<std::string> token_file;
-  std::optional<std::string> timeout;
-  // Any of the others implies it.
-  bool tls = false;
-  std::optional<std::string> tls_ca;
-  std::optional<std::string> tls_cert;
-  std::optional<std::string> tls_key;
-  std::optional<std::string> tls_server_name;
-};
+// `timeout` is the default that the help states.
+void AddServerFlags(CLI::App& command, ServerArguments& arguments,
+                    const std::string& timeout = "the command's");
 
-// Runs `command` with a client of that server. Adds to a failure what gRPC's own message leaves
-// out: which server it was, and which flag may help.
-absl::Status WithClient(const ServerArguments& arguments,
-                        absl::FunctionRef<absl::Status(const Client&)> command);
+// Adds a command that has those flags, and calls `run` with a client of that server. A failure
+// gains what gRPC's own message leaves out: which server it was, and which flag may help.
+CLI::App& AddServerCommand(CommandLine& line, const CommandInfo& info,
+                           std::function<absl::Status(const Client&)> run, const char* timeout);
+
+template <typename Arguments>
+Command<Arguments> AddServerCommand(CommandLine& line, const CommandInfo& info,
+                                    absl::Status (*run)(const Client&, const Arguments&),
+                                    const char* timeout = kUsualTimeout) {
+  const auto arguments = std::make_shared<Arguments>();
+  const auto bound = [run, arguments](const Client& client) { return run(client, *arguments); };
+  return {AddServerCommand(line, info, bound, timeout), *arguments};
+}
 
 }  // namespace kiln

@@ -1,13 +1,13 @@
-#include "client/cli/commands/init.h"
+// kiln init, which writes a manifest.
 
-#include <CLI/CLI.hpp>
 #include <filesystem>
 #include <iostream>
-#include <memory>
 #include <string>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "client/cli/commands/command_line.h"
+#include "client/cli/commands/commands.h"
 #include "client/cli/records/model_folder.h"
 #include "core/errors/quote.h"
 #include "core/importer/importer.h"
@@ -24,7 +24,7 @@ struct InitArguments {
   bool force = false;
 };
 
-constexpr const char* kInitHelp = R"(
+constexpr std::string_view kInitHelp = R"(
 It writes model.pbtxt beside the record. From a Burn record that is a draft, in
 which every guess is marked ASSUMED, and which loads only once an example proves
 it or you delete `draft: true`. From a Hugging Face folder of BERT, DistilBERT,
@@ -70,29 +70,26 @@ absl::Status RunInit(const InitArguments& arguments) {
 
 }  // namespace
 
-void AddInitCommand(CLI::App& app, absl::Status& outcome) {
-  const auto arguments = std::make_shared<InitArguments>();  // The callback keeps it alive.
-  CLI::App& init =
-      *app.add_subcommand("init", "Write a manifest for a Burn record or a Hugging Face folder")
-           ->footer(kInitHelp)
-           ->callback([&outcome, arguments] { outcome = RunInit(*arguments); });
-  init.add_option("PATH", arguments->path, "A record, or the folder that holds it")
+void AddInitCommand(CommandLine& line) {
+  const auto [init, arguments] = AddCommand(
+      line, {"init", "Write a manifest for a Burn record or a Hugging Face folder", kInitHelp},
+      RunInit);
+  init.add_option("PATH", arguments.path, "A record, or the folder that holds it")
       ->type_name("")
       ->required();
   CLI::Option* out =
       init.add_option(
-              "--out", arguments->out,
+              "--out", arguments.out,
               "Write into this folder, with the record, configuration, tokenizer and labels")
           ->type_name("DIR");
-  init.add_flag("--print", arguments->print, "Print the manifest, and write nothing")
-      ->excludes(out);
-  init.add_option("--example", arguments->example,
+  init.add_flag("--print", arguments.print, "Print the manifest, and write nothing")->excludes(out);
+  init.add_option("--example", arguments.example,
                   "Inputs and their expected outputs, as safetensors, to prove the model with")
       ->type_name("FILE");
-  init.add_option("--precision", arguments->precision, "The type in which the model multiplies")
+  init.add_option("--precision", arguments.precision, "The type in which the model multiplies")
       ->check(CLI::IsMember({"f32", "bf16", "int8"}))
       ->capture_default_str();
-  init.add_flag("--force", arguments->force, "Replace files that exist");
+  init.add_flag("--force", arguments.force, "Replace files that exist");
 }
 
 }  // namespace kiln

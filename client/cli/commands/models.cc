@@ -1,7 +1,6 @@
-// kiln models, and the commands that change or copy them.
+// kiln models, kiln load and kiln unload.
 
 #include <algorithm>
-#include <filesystem>
 #include <iostream>
 #include <span>
 
@@ -11,18 +10,50 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "client/cli/remote.h"
-#include "client/cli/terminal/paths.h"
+#include "client/cli/commands/commands.h"
+#include "client/cli/commands/connect.h"
+#include "client/cli/commands/flags.h"
 #include "client/cli/terminal/print.h"
 #include "client/cli/terminal/progress.h"
 #include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
-#include "kiln/client.h"
 
 namespace kiln {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr std::string_view kModelsExamples = R"(
+Examples:
+  kiln models
+  kiln models layer_norm
+  kiln models layer_norm --plan)";
+
+constexpr std::string_view kLoadExamples = R"(
+Examples:
+  kiln load encoder --token-file admin.token
+  kiln load encoder --pin 3 --token-file admin.token)";
+
+constexpr std::string_view kUnloadExamples = R"(
+Example:
+  kiln unload encoder --token-file admin.token)";
+
+struct ModelsArguments {
+  // Empty to list them all.
+  std::string model;
+  std::optional<int64_t> version;
+  bool plan = false;
+  bool json = false;
+};
+
+struct LoadArguments {
+  std::string model;
+  std::optional<std::string> pin;
+  bool json = false;
+};
+
+struct UnloadArguments {
+  std::string model;
+  bool json = false;
+};
 
 void PrintTensors(const char* heading,
                   const google::protobuf::RepeatedPtrField<v1::TensorInfo>& tensors) {
@@ -106,19 +137,17 @@ absl::StatusOr<v1::Pin> ParsePin(std::string_view text) {
   return pin;
 }
 
-}  // namespace
-
-absl::Status RunModelsCommand(const Client& client, const RemoteArguments& arguments) {
-  if (arguments.target.empty()) {
+absl::Status RunModels(const Client& client, const ModelsArguments& arguments) {
+  if (arguments.model.empty()) {
     ABSL_ASSIGN_OR_RETURN(const auto models, client.List());
     return PrintModels(models, arguments.json);
   }
   ABSL_ASSIGN_OR_RETURN(
       const v1::DescribeResponse model,
-      client.Describe(arguments.target, {.version = arguments.version, .plan = arguments.plan}));
+      client.Describe(arguments.model, {.version = arguments.version, .plan = arguments.plan}));
   if (arguments.plan && !model.summary().has_graph()) {
     return absl::FailedPreconditionError(
-        absl::StrCat(Quoted(arguments.target), " has no manifest, and so no plan"));
+        absl::StrCat(Quoted(arguments.model), " has no manifest, and so no plan"));
   }
   if (arguments.json) return PrintJson(model);
   PrintSummaries({&model.summary(), 1});
@@ -138,62 +167,51 @@ absl::Status RunModelsCommand(const Client& client, const RemoteArguments& argum
   return absl::OkStatus();
 }
 
-absl::Status RunLoadCommand(const Client& client, const RemoteArguments& arguments) {
+absl::Status RunLoad(const Client& client, const LoadArguments& arguments) {
   std::optional<v1::Pin> pin;
   if (arguments.pin) {
     ABSL_ASSIGN_OR_RETURN(pin, ParsePin(*arguments.pin));
   }
   std::optional<Progress> progress(std::in_place, "loading");
-  ABSL_ASSIGN_OR_RETURN(const auto models, client.Load(arguments.target, pin));
+  ABSL_ASSIGN_OR_RETURN(const auto models, client.Load(arguments.model, pin));
   progress.reset();
   return PrintModels(models, arguments.json);
 }
 
-absl::Status RunUnloadCommand(const Client& client, const RemoteArguments& arguments) {
-  ABSL_RETURN_IF_ERROR(client.Unload(arguments.target));
-  std::cout << (arguments.json ? absl::StrCat(R"({"unloaded": )", JsonString(arguments.target), "}")
-                               : "unloaded " + Printable(arguments.target))
+absl::Status RunUnload(const Client& client, const UnloadArguments& arguments) {
+  ABSL_RETURN_IF_ERROR(client.Unload(arguments.model));
+  std::cout << (arguments.json ? absl::StrCat(R"({"unloaded": )", JsonString(arguments.model), "}")
+                               : "unloaded " + Printable(arguments.model))
             << '\n';
   return absl::OkStatus();
 }
 
-absl::Status RunUploadCommand(const Client& client, const RemoteArguments& arguments) {
-  const std::vector<fs::path> files(arguments.paths.begin(), arguments.paths.end());
-  for (const fs::path& path : files) ABSL_RETURN_IF_ERROR(CheckExists(path));
-  std::optional<Progress> progress(std::in_place, "uploading");
-  const auto show = [&](uint64_t done, uint64_t total) {
-    progress->Show(done < total ? "uploading" : "the server is checking it", done, total);
-  };
-  const CallOptions options{.version = arguments.version, .progress = show};
-  ABSL_ASSIGN_OR_RETURN(const v1::UploadResponse response,
-                        client.Upload(arguments.target, files, options));
-  progress.reset();
-  if (!response.serving()) {
-    Warn("a pin or a newer version keeps it from serving; see kiln load --pin");
-  }
-  if (arguments.json) return PrintJson(response);
-  std::cout << "uploaded " << Printable(arguments.target) << " version " << response.version()
-            << '\n';
-  return absl::OkStatus();
+}  // namespace
+
+void AddModelsCommand(CommandLine& line) {
+  const auto [models, arguments] = AddServerCommand(
+      line, {"models", "List the server's models, or describe one", kModelsExamples}, RunModels);
+  CLI::Option* name = models.add_option("model", arguments.model, "The model to describe");
+  AddVersionFlag(models, arguments.version)->needs(name);
+  models.add_flag("--plan", arguments.plan, "Show the steps of its graph, and where the time goes")
+      ->needs(name);
+  AddJsonFlag(models, arguments.json);
 }
 
-absl::Status RunExportCommand(const Client& client, const RemoteArguments& arguments) {
-  const fs::path folder = arguments.out.value_or("");
-  std::optional<Progress> progress(std::in_place, "exporting");
-  const auto show = [&](uint64_t done, uint64_t total) {
-    progress->Show("exporting", done, total);
-  };
-  const CallOptions options{.version = arguments.version, .progress = show};
-  ABSL_ASSIGN_OR_RETURN(const v1::VersionFiles exported,
-                        client.Export(arguments.target, folder, options));
-  progress.reset();
-  if (arguments.json) return PrintJson(exported);
-  std::cout << "exported " << Printable(arguments.target) << " version " << exported.version()
-            << '\n';
-  for (const v1::VersionFiles::File& file : exported.files()) {
-    std::cout << Printable((folder / file.name()).native()) << '\n';
-  }
-  return absl::OkStatus();
+void AddLoadCommand(CommandLine& line) {
+  const auto [load, arguments] = AddServerCommand(
+      line, {"load", "Serve what is now in a model's folder", kLoadExamples}, RunLoad, kNoTimeout);
+  AddModelName(load, arguments.model);
+  load.add_option("--pin", arguments.pin, "From now on, serve newest, all, or versions such as 3,5")
+      ->type_name("VERSIONS");
+  AddJsonFlag(load, arguments.json);
+}
+
+void AddUnloadCommand(CommandLine& line) {
+  const auto [unload, arguments] = AddServerCommand(
+      line, {"unload", "Stop serving a model; its files stay", kUnloadExamples}, RunUnload);
+  AddModelName(unload, arguments.model);
+  AddJsonFlag(unload, arguments.json);
 }
 
 }  // namespace kiln

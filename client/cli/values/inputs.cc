@@ -1,20 +1,16 @@
 #include "client/cli/values/inputs.h"
 
 #include <array>
-#include <cerrno>
 #include <cmath>
-#include <cstdio>
 #include <cstring>
 #include <filesystem>
 #include <limits>
-#include <memory>
 #include <nlohmann/json.hpp>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "client/cli/terminal/paths.h"
 #include "client/cli/values/elements.h"
 #include "client/cli/values/npy.h"
@@ -27,7 +23,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr size_t kMaxFileBytes = std::numeric_limits<int32_t>::max();
 constexpr size_t kMaxJsonRank = 64;
 
 absl::StatusOr<DType> ParseDType(std::string_view text) {
@@ -211,35 +206,6 @@ DType DeclaredInputType(const v1::DescribeResponse& model, std::string_view name
   }
   // The server will say which inputs there are.
   return DType::kFp32;
-}
-
-absl::StatusOr<std::string> ReadArgumentFile(const std::string& path) {
-  ABSL_RETURN_IF_ERROR(CheckExists(path));
-  absl::Status too_large = absl::ResourceExhaustedError(
-      absl::StrCat(path, " is larger than the ", kMaxFileBytes, " bytes that a request can hold"));
-  std::string content;
-  std::error_code not_regular;
-  if (const uintmax_t size = std::filesystem::file_size(path, not_regular); !not_regular) {
-    if (size > kMaxFileBytes) return too_large;
-    content.reserve(size);
-  }
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (file == nullptr) return absl::ErrnoToStatus(errno, "cannot read " + path);
-  std::array<char, 1 << 16> block;
-  while (const size_t count = std::fread(block.data(), 1, block.size(), file.get())) {
-    if (content.size() + count > kMaxFileBytes) return too_large;
-    content.append(block.data(), count);
-  }
-  if (std::ferror(file.get()) != 0) return absl::ErrnoToStatus(errno, "cannot read " + path);
-  return content;
-}
-
-absl::StatusOr<std::string> ReadArgumentText(const std::string& path) {
-  ABSL_ASSIGN_OR_RETURN(const std::string file, ReadArgumentFile(path));
-  if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) {
-    return absl::InvalidArgumentError(absl::StrCat(path, " is UTF-16; save it as UTF-8"));
-  }
-  return std::string(absl::StripAsciiWhitespace(absl::StripPrefix(file, "\xef\xbb\xbf")));
 }
 
 std::string JsonErrorMessage(std::string_view what) {

@@ -51,10 +51,4 @@ DType DeclaredInputType(const v1::DescribeResponse& model, std::string_view name
 // What a nlohmann::json exception says, without its identifier.
 std::string JsonErrorMessage(std::string_view what);
 
-// The content of a file or a pipe, which must fit in a request.
-absl::StatusOr<std::string> ReadArgumentFile(const std::string& path);
-
-// The same without a byte order mark, or the white space around it.
-absl::StatusOr<std::string> ReadArgumentText(const std::string& path);
-
 }  // namespace kiln
