@@ -4,6 +4,8 @@
 #include <future>
 #include <map>
 #include <new>
+#include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -52,11 +54,10 @@ std::vector<Tensor> TakeInputs(Request& request, BufferPool& buffers) {
   std::vector<Tensor> tensors;
   tensors.reserve(request.inputs.size());
   for (Request::Input& input : request.inputs) {
-    auto* end = reinterpret_cast<char*>(
-        tensors.emplace_back(buffers.Allocate(input.spec)).mutable_bytes().data());
-    for (const std::string_view piece : input.data.Chunks()) {
-      end = std::copy(piece.begin(), piece.end(), end);
-    }
+    const std::span<std::byte> bytes =
+        tensors.emplace_back(buffers.Allocate(input.spec)).mutable_bytes();
+    std::ignore =
+        absl::CopyCordToSpan(input.data, {reinterpret_cast<char*>(bytes.data()), bytes.size()});
     input.data.Clear();
   }
   return tensors;

@@ -1,6 +1,5 @@
 #include "core/importer/importer.h"
 
-#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <system_error>
@@ -14,6 +13,7 @@
 #include "core/importer/hugging_face/folder.h"
 #include "core/importer/json_config.h"
 #include "core/importer/manifest_writer.h"
+#include "core/os/files.h"
 #include "core/record/read.h"
 
 namespace kiln {
@@ -23,27 +23,13 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kConfigFile = "config.json";
 
-// In the order of their names.
-absl::StatusOr<std::vector<fs::path>> RecordsIn(const fs::path& folder, const fs::path& example) {
-  std::vector<fs::path> records;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const fs::path& file = entry->path();
-    std::error_code absent;
-    if (!file.filename().native().starts_with('.') && LooksLikeRecord(file) &&
-        !fs::equivalent(file, example, absent)) {
-      records.push_back(file);
-    }
-  }
-  if (error) return absl::ErrnoToStatus(error.value(), Printable(folder.native()));
-  std::ranges::sort(records);
-  return records;
-}
-
 absl::StatusOr<fs::path> ChooseRecord(const fs::path& folder, const Config& config,
                                       const fs::path& example) {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<fs::path> records, RecordsIn(folder, example));
+  ABSL_ASSIGN_OR_RETURN(const FolderListing listing, ListFolder(folder));
+  std::vector<fs::path> records = RecordsAmong(listing.files);
+  std::error_code absent;
+  std::erase_if(records,
+                [&](const fs::path& file) { return fs::equivalent(file, example, absent); });
   if (IsHuggingFaceFolder(folder, config)) {
     ABSL_ASSIGN_OR_RETURN(const std::optional<fs::path> record,
                           ChooseHuggingFaceRecord(folder, config, records));
@@ -75,7 +61,7 @@ absl::StatusOr<Draft> DraftManifest(const fs::path& path, DType precision,
                                     const fs::path& example_file) {
   std::error_code error;
   const bool is_folder = fs::is_directory(path, error);
-  if (error) return absl::ErrnoToStatus(error.value(), Printable(path.native()));
+  if (error) return FileError(error.value(), path);
   const fs::path folder = is_folder ? path : path.has_parent_path() ? path.parent_path() : ".";
   const absl::StatusOr<Config> read = Config::ReadIfThere(folder / kConfigFile);
   const Config config = read.value_or(Config());

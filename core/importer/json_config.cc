@@ -1,17 +1,14 @@
 #include "core/importer/json_config.h"
 
 #include <algorithm>
-#include <cerrno>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <sstream>
-#include <system_error>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/errors/quote.h"
+#include "core/os/files.h"
 
 namespace kiln {
 namespace {
@@ -58,20 +55,9 @@ absl::StatusOr<Config> Config::Read(const std::filesystem::path& file) {
   constexpr size_t kMaxBytes = 16 << 20;
   Config config;
   const std::string& name = config.file_->name = Printable(file.native());
-  // This also refuses a pipe, which opening would wait for.
-  std::error_code error;
-  const size_t size = std::filesystem::file_size(file, error);
-  if (error) return absl::ErrnoToStatus(error.value(), name);
-  if (size > kMaxBytes) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(name, ": it may have at most ", kMaxBytes, " bytes"));
-  }
-  const std::ifstream stream(file);
-  if (!stream) return absl::ErrnoToStatus(errno, name);
-  std::ostringstream text;
-  text << stream.rdbuf();
+  ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(file, kMaxBytes));
   try {
-    config.file_->root = nlohmann::json::parse(TagNonFinite(text.view()));
+    config.file_->root = nlohmann::json::parse(TagNonFinite(text));
   } catch (const nlohmann::json::exception& fault) {
     const std::string_view what = fault.what();
     return absl::InvalidArgumentError(
@@ -87,8 +73,7 @@ absl::StatusOr<Config> Config::Read(const std::filesystem::path& file) {
 }
 
 absl::StatusOr<Config> Config::ReadIfThere(const std::filesystem::path& file) {
-  std::error_code unreadable;
-  return exists(symlink_status(file, unreadable)) ? Read(file) : Config();
+  return IsThere(file) ? Read(file) : Config();
 }
 
 Config Config::Part(const nlohmann::json* value) const {

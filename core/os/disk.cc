@@ -12,6 +12,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "core/os/files.h"
 
 namespace kiln {
 namespace {
@@ -27,14 +28,6 @@ absl::Status WriteAll(Disk& disk, int descriptor, std::string_view bytes) {
     bytes.remove_prefix(count);
   }
   return absl::OkStatus();
-}
-
-// Makes a rename outlast a power cut. The file is whole either way, so a failure is no error.
-void SyncFolder(const std::filesystem::path& folder) {
-  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  fsync(descriptor);
-  close(descriptor);
 }
 
 }  // namespace
@@ -86,7 +79,9 @@ absl::Status WriteAtomically(const std::filesystem::path& file, bool force, Byte
     return errno == EEXIST ? AlreadyExists() : absl::ErrnoToStatus(errno, "cannot put it in place");
   }
   std::move(remove_draft).Cancel();
-  SyncFolder(folder);
+  // This makes the rename outlast a power cut. The file is whole either way, so a failure is no
+  // error.
+  SyncFolder(folder, Disk::Real()).IgnoreError();
   return absl::OkStatus();
 }
 

@@ -25,6 +25,28 @@ absl::Status FileError(int error, const fs::path& path) {
   return absl::ErrnoToStatus(error, Printable(path.native()));
 }
 
+bool IsThere(const fs::path& path) {
+  std::error_code unreadable;
+  return fs::exists(fs::symlink_status(path, unreadable));
+}
+
+bool IsHiddenName(std::string_view name) { return name.starts_with('.') || name == "lost+found"; }
+
+absl::StatusOr<FolderListing> ListFolder(const fs::path& folder) {
+  FolderListing listing;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (IsHiddenName(entry->path().filename().native())) continue;
+    std::error_code dangling;
+    (entry->is_directory(dangling) ? listing.folders : listing.files).push_back(entry->path());
+  }
+  if (error) return FileError(error.value(), folder);
+  std::ranges::sort(listing.files);
+  std::ranges::sort(listing.folders);
+  return listing;
+}
+
 absl::Status ReadPieces(const fs::path& path, ByteSink take) {
   // This also refuses a pipe, which opening would wait for.
   std::error_code error;

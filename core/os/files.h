@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/os/disk.h"
@@ -15,6 +16,22 @@ namespace kiln {
 
 // An error of the operating system's, about `path`.
 absl::Status FileError(int error, const std::filesystem::path& path);
+
+// Whether anything has this path. A link that leads nowhere counts, so that reading it says what is
+// wrong.
+bool IsThere(const std::filesystem::path& path);
+
+// Whether listings pass over a file or folder of this name.
+bool IsHiddenName(std::string_view name);
+
+// What a folder holds, less its hidden names. Each list is in the order of the names.
+struct FolderListing {
+  // Everything that is not a folder or a link to one.
+  std::vector<std::filesystem::path> files;
+  std::vector<std::filesystem::path> folders;
+};
+
+absl::StatusOr<FolderListing> ListFolder(const std::filesystem::path& folder);
 
 // Calls `take` with each piece of a regular file, until it fails.
 absl::Status ReadPieces(const std::filesystem::path& path, ByteSink take);

@@ -152,4 +152,9 @@ bool LooksLikeRecord(const std::filesystem::path& file) {
   return head.ok() && StartsAsRecord(std::string_view(*head).substr(0, kHeadBytes));
 }
 
+std::vector<std::filesystem::path> RecordsAmong(std::vector<std::filesystem::path> files) {
+  std::erase_if(files, [](const std::filesystem::path& file) { return !LooksLikeRecord(file); });
+  return files;
+}
+
 }  // namespace kiln

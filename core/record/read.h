@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/record/record.h"
@@ -25,5 +26,8 @@ absl::StatusOr<Record> ParseRecord(std::string_view content, const RecordLimits&
 // Whether the file starts as a record does, gzipped or not. Reads only a few KiB, so ReadRecord()
 // may still refuse it. False for other JSON, such as a config.json, and for what cannot be read.
 bool LooksLikeRecord(const std::filesystem::path& file);
+
+// Those of `files` that look like records, in the same order.
+std::vector<std::filesystem::path> RecordsAmong(std::vector<std::filesystem::path> files);
 
 }  // namespace kiln

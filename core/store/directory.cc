@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <functional>
 #include <string>
 #include <system_error>
 
@@ -25,29 +26,10 @@ namespace fs = std::filesystem;
 constexpr std::string_view kVersionRule =
     "a version's folder is named by a positive integer with no leading zero, such as 2";
 
-// Each in the order of their names.
-struct Listing {
-  std::vector<fs::path> files;
-  std::vector<fs::path> folders;
-};
-
-absl::StatusOr<Listing> List(const fs::path& folder) {
-  Listing listing;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
-    if (IsHiddenName(name)) continue;
-    std::error_code dangling;
-    if (entry->is_directory(dangling)) {
-      listing.folders.push_back(entry->path());
-    } else if (name != kPinName) {
-      listing.files.push_back(entry->path());
-    }
-  }
-  if (error) return FileError(error.value(), folder);
-  std::ranges::sort(listing.files);
-  std::ranges::sort(listing.folders);
+// A model's pin is none of a version's files.
+absl::StatusOr<FolderListing> List(const fs::path& folder) {
+  ABSL_ASSIGN_OR_RETURN(FolderListing listing, ListFolder(folder));
+  std::erase(listing.files, folder / kPinName);
   return listing;
 }
 
@@ -59,19 +41,16 @@ bool IsNamedAsRecord(const fs::path& file) {
   return std::ranges::count(kExtensions, absl::AsciiStrToLower(file.extension().native())) > 0;
 }
 
-std::vector<fs::path> Records(const Listing& listing) {
-  std::vector<fs::path> by_content;
-  std::vector<fs::path> by_name;
-  for (const fs::path& file : listing.files) {
-    if (file.filename() == "config.json") continue;
-    if (LooksLikeRecord(file)) by_content.push_back(file);
-    if (IsNamedAsRecord(file)) by_name.push_back(file);
-  }
-  return by_content.empty() ? by_name : by_content;
+std::vector<fs::path> Records(const FolderListing& listing) {
+  std::vector<fs::path> files = listing.files;
+  std::erase_if(files, [](const fs::path& file) { return file.filename() == "config.json"; });
+  if (std::vector<fs::path> records = RecordsAmong(files); !records.empty()) return records;
+  std::erase_if(files, std::not_fn(IsNamedAsRecord));
+  return files;
 }
 
 // Whether a folder is itself a version. Beside subfolders, a file's name is not evidence enough.
-bool IsVersion(const fs::path& folder, const Listing& listing) {
+bool IsVersion(const fs::path& folder, const FolderListing& listing) {
   if (HasManifest(folder)) return true;
   const std::vector<fs::path> records = Records(listing);
   return !records.empty() && (listing.folders.empty() || LooksLikeRecord(records.front()));
@@ -109,7 +88,7 @@ absl::StatusOr<ModelDirectory> ModelDirectory::Open(const fs::path& path) {
   directory.path_ = path;
   fs::path name;
   if (is_folder) {
-    ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path));
+    ABSL_ASSIGN_OR_RETURN(const FolderListing listing, List(path));
     if (!AreVersions(listing.folders) && !IsVersion(path, listing)) {
       const auto is_version = [](const fs::path& folder) { return VersionOf(folder).has_value(); };
       LOG_IF(WARNING, std::ranges::any_of(listing.folders, is_version))
@@ -131,7 +110,7 @@ absl::StatusOr<ModelDirectory> ModelDirectory::Open(const fs::path& path) {
 
 absl::StatusOr<std::vector<ModelName>> ModelDirectory::Names() const {
   if (only_) return std::vector{*only_};
-  ABSL_ASSIGN_OR_RETURN(const Listing listing, List(path_));
+  ABSL_ASSIGN_OR_RETURN(const FolderListing listing, List(path_));
   std::vector<ModelName> names;
   for (const fs::path& folder : listing.folders) {
     if (const auto name = ModelName::Parse(folder.filename().native()); name.ok()) {
@@ -160,7 +139,7 @@ absl::StatusOr<VersionPaths> FindVersions(const fs::path& place) {
   if (std::error_code unreadable; fs::is_regular_file(place, unreadable)) {
     return VersionPaths{{1, place}};
   }
-  ABSL_ASSIGN_OR_RETURN(const Listing listing, List(place));
+  ABSL_ASSIGN_OR_RETURN(const FolderListing listing, List(place));
   VersionPaths versions;
   for (const fs::path& folder : listing.folders) {
     if (const std::optional<int64_t> version = VersionOf(folder)) versions[*version] = folder;
@@ -170,7 +149,7 @@ absl::StatusOr<VersionPaths> FindVersions(const fs::path& place) {
 }
 
 std::string DescribeMisnamedVersions(const fs::path& place) {
-  const Listing listing = List(place).value_or(Listing());
+  const FolderListing listing = List(place).value_or(FolderListing());
   // A version that lies directly in the folder may have subfolders of its own.
   const bool loose = IsVersion(place, listing);
   std::vector<std::string> names;
@@ -185,13 +164,10 @@ std::string DescribeMisnamedVersions(const fs::path& place) {
                       " passed over: ", kVersionRule);
 }
 
-bool HasManifest(const fs::path& version) {
-  std::error_code unreadable;
-  return fs::exists(fs::symlink_status(version / kManifestName, unreadable));
-}
+bool HasManifest(const fs::path& version) { return IsThere(version / kManifestName); }
 
 absl::StatusOr<fs::path> FindRecord(const fs::path& folder) {
-  ABSL_ASSIGN_OR_RETURN(const Listing listing, List(folder));
+  ABSL_ASSIGN_OR_RETURN(const FolderListing listing, List(folder));
   const std::vector<fs::path> records = Records(listing);
   if (records.size() == 1) return records.front();
   std::vector<std::string> names;
@@ -205,7 +181,7 @@ absl::StatusOr<fs::path> FindRecord(const fs::path& folder) {
 }
 
 size_t Stamp(const fs::path& version) {
-  const absl::StatusOr<Listing> listing = List(version);
+  const absl::StatusOr<FolderListing> listing = List(version);
   if (!listing.ok()) return StampFile(version);
   size_t stamp = 0;
   for (const fs::path& file : listing->files) stamp = absl::HashOf(stamp, StampFile(file));

@@ -54,11 +54,6 @@ absl::StatusOr<VersionPaths> FindVersions(const std::filesystem::path& place);
 // that they break. Empty if there are none.
 std::string DescribeMisnamedVersions(const std::filesystem::path& place);
 
-// Whether listings pass over a file or folder of this name.
-inline bool IsHiddenName(std::string_view name) {
-  return name.starts_with('.') || name == "lost+found";
-}
-
 bool HasManifest(const std::filesystem::path& version);
 
 // The one record in a folder that has no manifest.

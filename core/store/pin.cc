@@ -28,7 +28,7 @@ absl::Status CheckPin(const v1::Pin& pin) {
 absl::StatusOr<v1::Pin> ReadPin(const fs::path& place) {
   const fs::path file = place / kPinName;
   v1::Pin pin;
-  if (std::error_code unreadable; !fs::exists(fs::symlink_status(file, unreadable))) return pin;
+  if (!IsThere(file)) return pin;
   ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(file, 64 << 10));
   const auto refuse = [&](std::string_view found) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -57,8 +57,8 @@ absl::Status WritePin(const v1::Pin& pin, const fs::path& place, Disk& disk) {
     const auto content = [&](ByteSink sink) { return sink(text); };
     return About(Printable(file.native()), WriteAtomically(file, /*force=*/true, content, disk));
   }
+  if (!IsThere(file)) return absl::OkStatus();
   std::error_code error;
-  if (!fs::exists(fs::symlink_status(file, error))) return absl::OkStatus();
   return fs::remove(file, error) ? SyncFolder(place, disk) : FileError(error.value(), file);
 }
 

@@ -2,18 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <fstream>
 #include <iterator>
 #include <string>
 #include <system_error>
-#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "core/errors/quote.h"
-#include "core/os/disk.h"
+#include "core/os/files.h"
 #include "core/record/read.h"
 
 namespace kiln {
@@ -46,19 +44,17 @@ bool IsPartOfModel(const fs::path& folder) {
 }
 
 absl::Status AddDescriptions(const fs::path& folder, const fs::path& within, Copies& copies) {
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    const fs::path name = entry->path().filename();
-    if (name.native().starts_with('.')) continue;
-    std::error_code dangling;
-    if (entry->is_directory(dangling) && within.empty() && IsPartOfModel(name)) {
-      ABSL_RETURN_IF_ERROR(AddDescriptions(entry->path(), name, copies));
-    } else if (entry->is_regular_file(dangling) && DescribesModel(entry->path())) {
-      copies[within / name] = entry->path();
+  ABSL_ASSIGN_OR_RETURN(const FolderListing listing, ListFolder(folder));
+  for (const fs::path& file : listing.files) {
+    if (std::error_code dangling; fs::is_regular_file(file, dangling) && DescribesModel(file)) {
+      copies[within / file.filename()] = file;
     }
   }
-  return error ? absl::ErrnoToStatus(error.value(), Printable(folder.native())) : absl::OkStatus();
+  for (const fs::path& inner : listing.folders) {
+    if (!within.empty() || !IsPartOfModel(inner)) continue;
+    ABSL_RETURN_IF_ERROR(AddDescriptions(inner, inner.filename(), copies));
+  }
+  return absl::OkStatus();
 }
 
 bool HaveSameBytes(const fs::path& a, const fs::path& b) {
@@ -72,25 +68,15 @@ bool HaveSameBytes(const fs::path& a, const fs::path& b) {
 }
 
 absl::Status CheckAbsent(const fs::path& file) {
-  if (std::error_code absent; !fs::exists(fs::symlink_status(file, absent)))
-    return absl::OkStatus();
+  if (!IsThere(file)) return absl::OkStatus();
   return absl::AlreadyExistsError(Printable(file.native()) + " exists; --force replaces it");
 }
 
 absl::Status WriteInFolder(const fs::path& file, bool force, ByteSource content) {
   std::error_code error;
   if (file.has_parent_path()) fs::create_directories(file.parent_path(), error);
-  if (error) return absl::ErrnoToStatus(error.value(), Printable(file.parent_path().native()));
+  if (error) return FileError(error.value(), file.parent_path());
   return About(Printable(file.native()), WriteAtomically(file, force, content));
-}
-
-absl::Status CopyBytes(const fs::path& from, ByteSink sink) {
-  std::ifstream source(from, std::ios::binary);
-  std::vector<char> piece(1 << 20);
-  while (source.read(piece.data(), std::ssize(piece)).gcount() > 0) {
-    ABSL_RETURN_IF_ERROR(sink({piece.data(), static_cast<size_t>(source.gcount())}));
-  }
-  return source.eof() ? absl::OkStatus() : absl::ErrnoToStatus(errno, Printable(from.native()));
 }
 
 }  // namespace
@@ -118,7 +104,7 @@ absl::Status WriteModelFolder(const fs::path& folder, const Copies& copies,
   }
   for (const auto& [name, source] : needed) {
     ABSL_RETURN_IF_ERROR(WriteInFolder(folder / name, force,
-                                       [&](ByteSink sink) { return CopyBytes(source, sink); }));
+                                       [&](ByteSink sink) { return ReadPieces(source, sink); }));
   }
   return WriteInFolder(manifest_file, force, [&](ByteSink sink) { return sink(manifest); });
 }

@@ -6,6 +6,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
+#include "core/os/files.h"
 
 namespace kiln {
 namespace {
@@ -14,7 +15,7 @@ constexpr std::string_view kAdapterFile = "adapter_config.json";
 constexpr std::string_view kUsualRecord = "model.safetensors";
 
 absl::Status RefuseAdapter(const std::filesystem::path& folder) {
-  if (!HasFile(folder, kAdapterFile)) return absl::OkStatus();
+  if (!IsThere(folder / kAdapterFile)) return absl::OkStatus();
   return absl::UnimplementedError(
       absl::StrCat(Printable((folder / kAdapterFile).native()),
                    ": Kiln does not implement adapters; save the model after PEFT's "
@@ -33,9 +34,9 @@ absl::StatusOr<std::string> NamedRecord(const Config& config) {
 
 absl::Status NoHuggingFaceRecord(const std::filesystem::path& folder) {
   std::string_view cause = "it has no model.safetensors";
-  if (HasFile(folder, "model.safetensors.index.json")) {
+  if (IsThere(folder / "model.safetensors.index.json")) {
     cause = "its weights are in shards; save them as one file, with a larger max_shard_size";
-  } else if (HasFile(folder, "pytorch_model.bin")) {
+  } else if (IsThere(folder / "pytorch_model.bin")) {
     cause = "its weights are a pickle, pytorch_model.bin; save them as model.safetensors";
   }
   return absl::InvalidArgumentError(absl::StrCat(Printable(folder.native()), ": ", cause));
@@ -45,7 +46,7 @@ absl::Status NoHuggingFaceRecord(const std::filesystem::path& folder) {
 
 bool IsHuggingFaceFolder(const std::filesystem::path& folder, const Config& config) {
   return config.Has("model_type") || config.Has("transformers_version") ||
-         config.Has("architectures") || IsTimmConfig(config) || HasFile(folder, kAdapterFile);
+         config.Has("architectures") || IsTimmConfig(config) || IsThere(folder / kAdapterFile);
 }
 
 absl::StatusOr<std::optional<std::filesystem::path>> ChooseHuggingFaceRecord(
@@ -54,7 +55,7 @@ absl::StatusOr<std::optional<std::filesystem::path>> ChooseHuggingFaceRecord(
   ABSL_RETURN_IF_ERROR(RefuseAdapter(folder));
   ABSL_ASSIGN_OR_RETURN(const std::string named, NamedRecord(config));
   if (!named.empty()) return folder / named;
-  if (HasFile(folder, kUsualRecord)) return folder / kUsualRecord;
+  if (IsThere(folder / kUsualRecord)) return folder / kUsualRecord;
   const auto is_safetensors = [](const auto& file) { return file.extension() == ".safetensors"; };
   if (records.size() == 1 || !std::ranges::all_of(records, is_safetensors)) return std::nullopt;
   ABSL_RETURN_IF_ERROR(FindArchitecture(config).status());

@@ -1,7 +1,6 @@
 #include "core/importer/hugging_face/registry.h"
 
 #include <algorithm>
-#include <system_error>
 #include <vector>
 
 #include "absl/base/no_destructor.h"
@@ -19,11 +18,6 @@ std::vector<Architecture>& Architectures() {
 }
 
 }  // namespace
-
-bool HasFile(const std::filesystem::path& folder, std::string_view name) {
-  std::error_code unreadable;
-  return exists(symlink_status(folder / name, unreadable));
-}
 
 bool Checkpoint::Holds(std::string_view path) const {
   return record.Find(path) != nullptr || !record.Under(path).empty();

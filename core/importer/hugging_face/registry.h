@@ -15,10 +15,6 @@
 
 namespace kiln {
 
-// Whether `folder` has this file. A link that leads nowhere counts, so that reading it says what is
-// wrong.
-bool HasFile(const std::filesystem::path& folder, std::string_view name);
-
 // A model's folder, its config.json and its weights.
 struct Checkpoint {
   // Whether the record has a tensor at `path` or under it.

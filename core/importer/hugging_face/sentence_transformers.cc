@@ -11,6 +11,7 @@
 #include "core/errors/quote.h"
 #include "core/importer/hugging_face/pooling.h"
 #include "core/importer/hugging_face/registry.h"
+#include "core/os/files.h"
 
 namespace kiln {
 namespace {
@@ -168,7 +169,7 @@ absl::Status ReadModelSettings(const std::filesystem::path& folder, SentenceMode
 
 absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(
     const std::filesystem::path& folder) {
-  if (!HasFile(folder, "modules.json")) return std::nullopt;
+  if (!IsThere(folder / "modules.json")) return std::nullopt;
   SentenceModel model;
   ABSL_RETURN_IF_ERROR(ReadModules(folder, model));
   ABSL_RETURN_IF_ERROR(ReadEncoderSettings(folder, model));

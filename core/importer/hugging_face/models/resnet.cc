@@ -15,6 +15,7 @@
 #include "core/errors/quote.h"
 #include "core/importer/hugging_face/registry.h"
 #include "core/importer/hugging_face/transformers.h"
+#include "core/os/files.h"
 
 namespace kiln {
 namespace {
@@ -175,7 +176,7 @@ absl::StatusOr<std::string> WriteResNet(const Checkpoint& checkpoint, ManifestWr
   ABSL_RETURN_IF_ERROR(CheckTransformersKeys(config));
   // The weights show the first. The others choose the outputs of a backbone, which is refused.
   config.Ignore({"num_channels", "out_features", "out_indices", "stage_names"});
-  if (HasFile(checkpoint.folder, "modules.json"))
+  if (IsThere(checkpoint.folder / "modules.json"))
     return config.Refuse("a ResNet with a modules.json");
   const std::string name = ClassName(config);
   const bool classifies = name == "ResNetForImageClassification";
