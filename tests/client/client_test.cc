@@ -13,8 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
-#include "kiln/v1/inference.grpc.pb.h"
-#include "kiln/v1/models.grpc.pb.h"
+#include "tests/client/fake_services.h"
 #include "tests/support/files.h"
 #include "tests/support/status.h"
 
@@ -30,106 +29,6 @@ using test::Must;
 using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Pair;
-
-// Answers with the inputs, and with the rest of the request as warnings.
-class Echo final : public v1::Inference::Service {
- public:
-  grpc::Status Execute(grpc::ServerContext* context, const v1::ExecuteRequest* request,
-                       v1::ExecuteResponse* response) override {
-    ++calls;
-    if (failures-- > 0) {
-      if (breaks_off) context->AddInitialMetadata("reply", "begun");
-      return {grpc::StatusCode::UNAVAILABLE, "not now"};
-    }
-    response->set_id(request->id());
-    response->set_version(request->weights().version());
-    *response->mutable_outputs() = request->inputs();
-    response->add_warnings(absl::StrCat("epsilon ", request->op().layer_norm().epsilon()));
-    response->add_warnings(request->weights().model() + ":" + request->weights().path());
-    for (const auto& [key, value] : context->client_metadata()) {
-      if (key == "authorization") response->add_warnings(std::string(value.begin(), value.end()));
-    }
-    return grpc::Status::OK;
-  }
-
-  grpc::Status Infer(grpc::ServerContext* /*context*/, const v1::InferRequest* request,
-                     v1::InferResponse* /*response*/) override {
-    if (request->model() == "slow") released.WaitForNotification();
-    return {grpc::StatusCode::NOT_FOUND, "no " + request->model()};
-  }
-
-  grpc::Status Stream(
-      grpc::ServerContext* context,
-      grpc::ServerReaderWriter<v1::StreamResponse, v1::StreamRequest>* stream) override {
-    for (v1::StreamRequest request; stream->Read(&request);) {
-      if (request.infer().model() == "stop") return {grpc::StatusCode::UNAVAILABLE, "stopping"};
-      v1::StreamResponse response;
-      const grpc::Status status =
-          request.has_execute() ? Execute(context, &request.execute(), response.mutable_execute())
-                                : Infer(context, &request.infer(), response.mutable_infer());
-      response.set_code(status.error_code());
-      response.set_message(status.error_message());
-      stream->Write(response);
-    }
-    return grpc::Status::OK;
-  }
-
-  std::atomic<int> calls = 0;
-  // Execute fails this many times, after starting its reply if `breaks_off`.
-  std::atomic<int> failures = 0;
-  std::atomic<bool> breaks_off = false;
-  absl::Notification released;
-};
-
-class Store final : public v1::Models::Service {
- public:
-  grpc::Status Upload(grpc::ServerContext* /*context*/,
-                      grpc::ServerReader<v1::UploadRequest>* reader,
-                      v1::UploadResponse* response) override {
-    v1::UploadRequest request;
-    reader->Read(&request);
-    header = request.header();
-    if (!ending.ok()) return ending;
-    while (reader->Read(&request)) pieces.emplace_back(request.data());
-    response->set_version(header.version());
-    return grpc::Status::OK;
-  }
-
-  grpc::Status Export(grpc::ServerContext* /*context*/, const v1::ExportRequest* /*request*/,
-                      grpc::ServerWriter<v1::ExportResponse>* writer) override {
-    v1::ExportResponse response;
-    *response.mutable_header() = header;
-    for (const std::string& piece : pieces) {
-      response.set_data(piece);
-      writer->Write(response);
-      response.Clear();
-    }
-    return ending;
-  }
-
-  grpc::Status Unload(grpc::ServerContext* /*context*/, const v1::UnloadRequest* request,
-                      v1::UnloadResponse* /*response*/) override {
-    ++unloads;
-    if (request->model() == "busy") return {grpc::StatusCode::UNAVAILABLE, "not now"};
-    return grpc::Status::OK;
-  }
-
-  void Offer(const std::vector<std::pair<std::string, uint64_t>>& files,
-             std::vector<std::string> data) {
-    header.Clear();
-    for (const auto& [name, size] : files) {
-      v1::VersionFiles::File& file = *header.add_files();
-      file.set_name(name);
-      file.set_size(size);
-    }
-    pieces = std::move(data);
-  }
-
-  v1::VersionFiles header;
-  std::vector<std::string> pieces;
-  grpc::Status ending;
-  std::atomic<int> unloads = 0;
-};
 
 // Everything under `folder`, by its path from there.
 std::map<std::string, std::string> Contents(const fs::path& folder) {
@@ -157,8 +56,8 @@ class ClientTest : public testing::Test {
   const test::TemporaryFolder sockets;
   const test::TemporaryFolder folder;
   const std::string address = "unix:" + (sockets.path() / "socket").native();
-  Echo echo;
-  Store store;
+  test::Echo echo;
+  test::Store store;
   std::unique_ptr<grpc::Server> server;
   const Client client = Must(Client::Create(address));
 };
@@ -384,8 +283,8 @@ struct Replica {
 
   void Stop() const { server->Shutdown(std::chrono::system_clock::now()); }
 
-  Echo echo;
-  Store store;
+  test::Echo echo;
+  test::Store store;
   std::unique_ptr<grpc::Server> server;
   std::string address;
 };
