@@ -13,6 +13,7 @@
 #include "client/cli/commands/flags.h"
 #include "client/cli/records/open.h"
 #include "client/cli/terminal/progress.h"
+#include "core/importer/burn/guess.h"
 #include "core/record/write.h"
 
 namespace kiln {

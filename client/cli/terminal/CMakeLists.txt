@@ -1,3 +1,3 @@
 kiln_library(kiln_cli_terminal
-  PUBLIC kiln_errors absl::synchronization
-  PRIVATE kiln_messages absl::str_format)
+  PUBLIC kiln_errors kiln_messages absl::synchronization
+  PRIVATE absl::str_format)
