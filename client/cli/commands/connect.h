@@ -1,0 +1,37 @@
+// The commands that call a server: their flags for reaching it, and their client.
+
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "absl/status/status.h"
+#include "client/cli/commands/command_line.h"
+#include "kiln/client.h"
+
+namespace kiln {
+
+// Defaults for --timeout. A command that takes as long as a model is large has no time limit.
+inline constexpr const char* kUsualTimeout = "60";
+inline constexpr const char* kNoTimeout = "inf";
+
+// `timeout` is the default that the help states.
+void AddServerFlags(CLI::App& command, ServerArguments& arguments,
+                    const std::string& timeout = "the command's");
+
+// Adds a command that has those flags, and calls `run` with a client of that server. A failure
+// gains what gRPC's own message leaves out: which server it was, and which flag may help.
+CLI::App& AddServerCommand(CommandLine& line, const CommandInfo& info,
+                           std::function<absl::Status(const Client&)> run, const char* timeout);
+
+template <typename Arguments>
+Command<Arguments> AddServerCommand(CommandLine& line, const CommandInfo& info,
+                                    absl::Status (*run)(const Client&, const Arguments&),
+                                    const char* timeout = kUsualTimeout) {
+  const auto arguments = std::make_shared<Arguments>();
+  const auto bound = [run, arguments](const Client& client) { return run(client, *arguments); };
+  return {AddServerCommand(line, info, bound, timeout), *arguments};
+}
+
+}  // namespace kiln
