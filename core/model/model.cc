@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
 #include "core/errors/quote.h"
 #include "core/graph/attributes.h"
 #include "core/graph/manifest.h"
@@ -60,17 +62,19 @@ class FolderReader {
         manifest_.node().empty() && manifest_.output().empty() && !example_) {
       return std::move(model_);
     }
-    if (wide_) {
-      const std::vector<Warning> warnings = context_.warnings;
-      ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const CompiledGraph> graph, Build(*wide_));
-      ABSL_RETURN_IF_ERROR(Prove(*graph));
-      context_.warnings = warnings;
+    // The errors of BF16 and INT8 are as large as a wrong guess's.
+    const bool narrow_draft = manifest_.draft() && wide_;
+    if (narrow_draft) {
+      ABSL_RETURN_IF_ERROR(ProveInFp32());
     }
     ABSL_ASSIGN_OR_RETURN(model_.graph, Build(manifest_));
+    if (example_ && !narrow_draft) {
+      ABSL_RETURN_IF_ERROR(ProveAsItRuns());
+    }
     if (!manifest_.expose_modules()) model_.record.reset();
-    ABSL_RETURN_IF_ERROR(
-        example_ && !wide_ ? Prove(*model_.graph)
-                           : About(subject_, WarmUp(*model_.graph, options_.op_limits, context_)));
+    if (!example_ || narrow_draft) {
+      ABSL_RETURN_IF_ERROR(About(subject_, WarmUp(*model_.graph, options_.op_limits, context_)));
+    }
     model_.warnings = std::move(context_.warnings);
     return std::move(model_);
   }
@@ -79,7 +83,7 @@ class FolderReader {
     ABSL_RETURN_IF_ERROR(ReadFiles());
     if (!example_) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const CompiledGraph> graph,
-                          Build(wide_.value_or(manifest_)));
+                          Build(manifest_.draft() && wide_ ? *wide_ : manifest_));
     model_.record.reset();
     ABSL_ASSIGN_OR_RETURN(const NamedTensors outputs, RunExample(*graph, *example_));
     ABSL_ASSIGN_OR_RETURN(const Record remade, WithExampleOutputs(*example_, manifest_, outputs));
@@ -105,8 +109,8 @@ class FolderReader {
                        ": it is a draft. Correct its guesses, then give an example (`example: "
                        "\"FILE.safetensors\"`) or delete `draft: true`")));
     }
-    if (manifest_.draft()) wide_ = InFp32(manifest_);
     if (!manifest_.example().empty()) {
+      wide_ = InFp32(manifest_);
       const fs::path example = folder_ / manifest_.example();
       ABSL_ASSIGN_OR_RETURN(example_, ReadRecord(example, options_.record_limits));
       ABSL_ASSIGN_OR_RETURN(model_.files[manifest_.example()], Digest::Of(example));
@@ -141,6 +145,24 @@ class FolderReader {
     return WithGuesses(AboutExample(CheckExampleOutputs(*example_, graph.manifest(), *outputs)));
   }
 
+  absl::Status ProveInFp32() {
+    const std::vector<Warning> warnings = context_.warnings;
+    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const CompiledGraph> graph, Build(*wide_));
+    context_.warnings = warnings;
+    return Prove(*graph);
+  }
+
+  // No bound on the error of BF16 or INT8 holds for every output: a lone logit may be near 0. So a
+  // miss is no proof of a mistake if the same graph passes in FP32.
+  absl::Status ProveAsItRuns() {
+    absl::Status status = Prove(*model_.graph);
+    if (!absl::IsFailedPrecondition(status) || !wide_ || !ProveInFp32().ok()) return status;
+    context_.warnings.push_back(
+        {"precision", absl::StrCat(absl::StripPrefix(status.message(), subject_ + ": "),
+                                   "; in FP32 it passes, so this is the error of its precision")});
+    return absl::OkStatus();
+  }
+
   absl::Status WithGuesses(const absl::Status& status) const {
     const std::string guesses = manifest_.draft() && !status.ok() ? ListGuesses(text_) : "";
     if (guesses.empty()) return status;
@@ -157,8 +179,7 @@ class FolderReader {
   std::string text_;
   ManifestLines lines_;
   v1::Manifest manifest_;
-  // What a draft in BF16 or INT8 is proved with, since their errors are as large as a wrong
-  // guess's.
+  // The manifest in FP32, if it has an example and asks for BF16 or INT8.
   std::optional<v1::Manifest> wide_;
   std::optional<Record> example_;
   Model model_{.has_manifest = true};

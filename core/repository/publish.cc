@@ -144,6 +144,9 @@ absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int6
     }
     ABSL_RETURN_IF_ERROR(bin->Retire(files.path));
     removed.push_back(number);
+    Repository::Versions listed = repository_.List(name.text());
+    listed.erase(number);
+    repository_.Publish(name, std::move(listed));
     LOG(INFO) << "model " << absl::StrCat(name) << " version " << number << " is removed";
   }
   return absl::OkStatus();

@@ -34,8 +34,11 @@ absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
 Repository::Versions Choose(const Scan& scan, const Repository::Versions& before,
                             absl::FunctionRef<absl::StatusOr<ModelHandle>(int64_t)> load) {
   Repository::Versions serving;
+  // Under the pin `all`, deleting a version is how to stop serving it.
+  const bool all = scan.error.ok() && scan.pin.ok() && scan.pin->all();
   for (const auto& [number, entry] : before) {
-    if (entry.model != nullptr) serving[number].model = entry.model;
+    if (entry.model == nullptr || (all && !scan.versions.contains(number))) continue;
+    serving[number].model = entry.model;
   }
   absl::Status unusable = scan.error;
   unusable.Update(scan.pin.status());
@@ -57,7 +60,7 @@ Repository::Versions Choose(const Scan& scan, const Repository::Versions& before
       return old->second.model;
     }
     if (!files->second.has_manifest) {
-      ABSL_RETURN_IF_ERROR(CheckMayLackManifest(number, scan, serving));
+      ABSL_RETURN_IF_ERROR(CheckMayLackManifest(number, scan, before));
     }
     return load(number);
   };
@@ -81,13 +84,7 @@ Repository::Versions Choose(const Scan& scan, const Repository::Versions& before
     if (newest_only && model.ok()) return after;
   }
   if (!failed) return after;
-  // Under the pin `all`, deleting a version is how to stop serving it, unless it was swapped for a
-  // new one that fails and nothing else would serve.
-  const bool swapped =
-      std::ranges::none_of(after, [](const auto& each) { return each.second.model != nullptr; }) &&
-      std::ranges::any_of(after, [&](const auto& each) { return !before.contains(each.first); });
   for (const auto& [number, entry] : serving) {
-    if (pin.all() && !scan.versions.contains(number) && !swapped) continue;
     if (after[number].model == nullptr) after[number].model = entry.model;
   }
   return after;

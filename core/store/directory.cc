@@ -148,6 +148,12 @@ absl::StatusOr<VersionPaths> FindVersions(const fs::path& place) {
   return versions;
 }
 
+bool ResemblesVersion(const fs::path& name) {
+  const std::string stem = name.stem();
+  return stem.find_first_not_of("vV0123456789.") == std::string::npos &&
+         std::ranges::any_of(stem, absl::ascii_isdigit);
+}
+
 std::string DescribeMisnamedVersions(const fs::path& place) {
   const FolderListing listing = List(place).value_or(FolderListing());
   // A version that lies directly in the folder may have subfolders of its own.
@@ -155,8 +161,7 @@ std::string DescribeMisnamedVersions(const fs::path& place) {
   std::vector<std::string> names;
   for (const fs::path& folder : listing.folders) {
     const std::string name = folder.filename();
-    const bool numbered = name.find_first_not_of("vV0123456789.-_") == std::string::npos;
-    if (!VersionOf(folder) && (numbered || !loose)) names.push_back(name);
+    if (!VersionOf(folder) && (ResemblesVersion(name) || !loose)) names.push_back(name);
   }
   if (names.empty()) return "";
   return absl::StrCat(names.size() == 1 ? "the folder " : "the folders ",

@@ -50,6 +50,9 @@ using VersionPaths = std::map<int64_t, std::filesystem::path, std::greater<>>;
 // unless there is a folder of that name.
 absl::StatusOr<VersionPaths> FindVersions(const std::filesystem::path& place);
 
+// Whether a folder's name is a version's or a near miss, such as "002", "v3" or "2.tmp".
+bool ResemblesVersion(const std::filesystem::path& name);
+
 // Names the subfolders at a model's place that may have been meant as versions, and gives the rule
 // that they break. Empty if there are none.
 std::string DescribeMisnamedVersions(const std::filesystem::path& place);

@@ -60,7 +60,7 @@ absl::StatusOr<std::vector<std::string>> ListVersionFiles(const fs::path& place,
     const bool is_folder = entry->is_directory(dangling);
     // A version that lies directly in its model's folder shares it with the pin and the others.
     const bool models_own = folder == place && entry.depth() == 0 &&
-                            (is_folder ? ParseVersion(name).has_value() : name == kPinName);
+                            (is_folder ? ResemblesVersion(name) : name == kPinName);
     if (IsHiddenName(name) || models_own ||
         (is_folder && !(subfolders && LeadsOn(*entry, folder)))) {
       entry.disable_recursion_pending();

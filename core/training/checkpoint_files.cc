@@ -61,7 +61,7 @@ absl::StatusOr<fs::path> LocateRecord(const fs::path& version, Lineage& lineage)
   ABSL_ASSIGN_OR_RETURN(lineage.manifest, ReadText(version / kManifestName, kMaxManifestBytes));
   const absl::StatusOr<v1::Manifest> parsed = ParseManifest(lineage.manifest);
   ABSL_RETURN_IF_ERROR(About(kManifestName, parsed.status()));
-  lineage.has_example = !parsed->example().empty();
+  lineage.example_name = parsed->example();
   lineage.draft = parsed->draft();
   const std::string& name = parsed->record();
   if (name.empty()) return absl::FailedPreconditionError("it has no record, and so no parameters");
@@ -122,6 +122,13 @@ absl::StatusOr<Base> ReadBase(const fs::path& version, const v1::StartRequest& r
   ABSL_ASSIGN_OR_RETURN(const fs::path file, LocateRecord(version, lineage));
   const bool has_manifest = !lineage.manifest.empty();
   lineage.record_name = file.filename();
+  if (!lineage.example_name.empty()) {
+    ABSL_RETURN_IF_ERROR(ReadPieces(version / lineage.example_name, [&](std::string_view piece) {
+      lineage.example += piece;
+      if (lineage.example.size() <= limits.bytes) return absl::OkStatus();
+      return absl::ResourceExhaustedError("its example does not fit in --max-model-bytes");
+    }));
+  }
   ABSL_ASSIGN_OR_RETURN(Record record, ReadRecord(file, limits));
   limits.bytes -= std::min(limits.bytes, record.bytes());
   Base base{std::move(lineage), {std::move(record)}, file.filename()};
@@ -178,6 +185,9 @@ absl::Status WriteCheckpoint(const train::Run& run, const Lineage& lineage, Prec
                                    disk));
   ABSL_RETURN_IF_ERROR(WriteText(folder / kConfigName, train::ConfigJson(run.config()), disk));
   ABSL_RETURN_IF_ERROR(WriteText(folder / kStepName, absl::StrCat(run.step(), "\n"), disk));
+  if (!lineage.example_name.empty()) {
+    ABSL_RETURN_IF_ERROR(WriteText(folder / lineage.example_name, lineage.example, disk));
+  }
   return WriteText(folder / kManifestName, lineage.manifest, disk);
 }
 
@@ -185,7 +195,7 @@ absl::Status CopyOtherFiles(const fs::path& place, const fs::path& base, std::st
                             const fs::path& folder, Disk& disk) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListVersionFiles(place, base));
   for (const std::string& file : files) {
-    if (file == record || file == kManifestName || IsTrainingFile(file)) continue;
+    if (file == record || IsTrainingFile(file) || IsThere(folder / file)) continue;
     const auto content = [&](ByteSink sink) { return ReadPieces(base / file, sink); };
     ABSL_RETURN_IF_ERROR(WriteVersionFile(folder, file, content, disk));
   }

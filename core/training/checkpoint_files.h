@@ -26,7 +26,10 @@ namespace kiln {
 struct Lineage {
   std::string manifest;
   std::string record_name;
-  bool has_example = false;
+  // Both are empty if the manifest has no example. The file's bytes are kept, since no version
+  // loads without it.
+  std::string example_name;
+  std::string example;
   bool draft = false;
 };
 

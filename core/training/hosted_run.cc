@@ -113,7 +113,7 @@ absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& r
   base_record_ = base->record_name;
   if (!served.ok()) {
     // Publishing recomputes the example, which would then pass whatever the graph is.
-    if (base->lineage.has_example || base->lineage.draft) {
+    if (!base->lineage.example_name.empty() || base->lineage.draft) {
       ABSL_RETURN_IF_ERROR(loader_.TryVersion(name_, files));
     }
     warnings_.push_back(absl::StrCat("the base, version ", base_version_, ", is not serving"));
@@ -217,13 +217,16 @@ absl::Status HostedRun::Store(Precision precision, const train::Budget& budget) 
   const auto write = [&](const fs::path& folder, Disk& disk) -> absl::Status {
     ABSL_RETURN_IF_ERROR(WriteCheckpoint(*run_, lineage_, precision, folder, disk));
     // An old version that the run began from may have been deleted, which must not end the run.
-    if (std::error_code absent; !fs::exists(base_path_, absent)) return absl::OkStatus();
+    if (!IsThere(base_path_)) {
+      deleted_base_ = base_version_;
+      return absl::OkStatus();
+    }
     return About(absl::StrCat("the other files of version ", base_version_),
                  CopyOtherFiles(place, base_path_, base_record_, folder, disk));
   };
   const auto check = [this](const Scan& scan) { return CheckStillNewest(scan); };
   ABSL_ASSIGN_OR_RETURN(const ModelHandle stored,
-                        loader_.Append(name_, lineage_.has_example, check, write));
+                        loader_.Append(name_, !lineage_.example_name.empty(), check, write));
   newest_ = base_version_ = stored->version;
   base_path_ = stored->folder;
   base_record_ = lineage_.record_name;
@@ -270,7 +273,12 @@ absl::StatusOr<v1::PublishResponse> HostedRun::Publish(const v1::PublishRequest&
   response.set_version(base_version_);
   response.set_step(base_step_);
   response.set_serving(repository_.Find(name_.text(), base_version_).ok());
-  if (request.has_keep()) {
+  if (deleted_base_ > 0) {
+    response.add_warnings(absl::StrCat(
+        "version ", deleted_base_,
+        " was deleted during the run, so its other files were not copied",
+        request.has_keep() ? "; old versions stay, since they may hold the only copies" : ""));
+  } else if (request.has_keep()) {
     std::vector<int64_t> removed;
     const absl::Status status = loader_.Prune(name_, request.keep(), removed);
     response.mutable_removed_versions()->Assign(removed.begin(), removed.end());

@@ -67,6 +67,8 @@ class HostedRun {
   // Where the base's files are, and the name of its record.
   std::filesystem::path base_path_;
   std::string base_record_;
+  // The number of a base that was deleted before its other files could be copied, or 0.
+  int64_t deleted_base_ = 0;
   int64_t base_step_ = 0;
   // Whether the base holds all that the run had at `base_step_`.
   bool base_is_published_ = false;

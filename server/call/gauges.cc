@@ -28,8 +28,9 @@ void Set(prometheus::Registry& registry, const std::string& name, const std::str
 
 void AddModels(const Repository& repository, prometheus::Registry& now) {
   auto& states = Family(now, "kiln_model_state", "1 for the state that a version is in.");
-  auto& errors = Family(now, "kiln_model_load_failed", "1 if its latest load failed.");
-  auto& times = Family(now, "kiln_model_load_duration_seconds", "What loading and warming took.");
+  auto& errors = Family(now, "kiln_model_load_failed", "1 if a version's latest load failed.");
+  auto& times = Family(now, "kiln_model_load_duration_seconds",
+                       "The time that loading and warming up a version took.");
   auto& sizes = Family(now, "kiln_model_bytes", "An estimate of the memory that a version holds.");
   for (const auto& [name, versions] : repository.List()) {
     for (const auto& [number, entry] : versions) {
@@ -47,9 +48,11 @@ void AddModels(const Repository& repository, prometheus::Registry& now) {
 
 void AddRuns(const Trainer& trainer, prometheus::Registry& now) {
   auto& steps = Family(now, "kiln_training_step", "The latest step of a model's run.");
-  auto& unsaved = Family(now, "kiln_training_unpublished_steps", "Its steps in memory only.");
-  auto& losses = Family(now, "kiln_training_loss", "Of its latest step that had a target.");
-  auto& sizes = Family(now, "kiln_training_bytes", "An estimate of the memory that it holds.");
+  auto& unsaved = Family(now, "kiln_training_unpublished_steps",
+                         "The steps of a run that have not been published.");
+  auto& losses =
+      Family(now, "kiln_training_loss", "The loss of a run's latest step that had a target.");
+  auto& sizes = Family(now, "kiln_training_bytes", "An estimate of the memory that a run holds.");
   for (const auto& [model, run] : trainer.List()) {
     const prometheus::Labels labels = {{"model", model}};
     steps.Add(labels).Set(run.step);

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <iostream>
 #include <string>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
@@ -11,6 +12,7 @@
 #include "client/cli/records/model_folder.h"
 #include "core/errors/quote.h"
 #include "core/importer/importer.h"
+#include "core/os/files.h"
 
 namespace kiln {
 namespace {
@@ -35,6 +37,19 @@ Examples:
   kiln init all-MiniLM-L6-v2 --precision int8 --out models/embedder/1
   kiln init model.bpk --print)";
 
+void ReportFilesLeft(const std::filesystem::path& record, const Copies& copies,
+                     const std::filesystem::path& out) {
+  const std::filesystem::path source = record.has_parent_path() ? record.parent_path() : ".";
+  std::vector<std::string> names;
+  for (const auto& file : ListFolder(source).value_or(FolderListing()).files) {
+    if (!copies.contains(file.filename()) && !IsThere(out / file.filename())) {
+      names.push_back(file.filename());
+    }
+  }
+  if (!names.empty())
+    std::cout << "not copied: " << ListNames({names.begin(), names.end()}) << '\n';
+}
+
 absl::Status RunInit(const InitArguments& arguments) {
   const DType precision = arguments.precision == "bf16"   ? DType::kBf16
                           : arguments.precision == "int8" ? DType::kInt8
@@ -57,6 +72,7 @@ absl::Status RunInit(const InitArguments& arguments) {
   ABSL_RETURN_IF_ERROR(WriteModelFolder(folder, copies, draft.manifest, arguments.force));
   const std::filesystem::path manifest = folder / "model.pbtxt";
   std::cout << Printable(absl::StrCat("wrote ", manifest.native(), ": ", draft.summary)) << '\n';
+  if (!arguments.out.empty()) ReportFilesLeft(draft.record, copies, folder);
   if (draft.assumed > 0) {
     std::cout << "It is a draft. Check the " << draft.assumed << " marked ASSUMED";
     if (draft.left_out > 0) std::cout << ", and wire in the " << draft.left_out << " LEFT OUT";

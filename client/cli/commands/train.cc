@@ -244,7 +244,7 @@ absl::Status RunTrainPublish(const Client& client, const TrainPublishArguments& 
   ABSL_ASSIGN_OR_RETURN(const v1::PublishResponse response, training.Publish(std::move(request)));
   WarnOfAll(response.warnings());
   if (!response.serving()) {
-    Warn("a pin or a newer version keeps it from serving; see kiln load --pin");
+    Warn("the model is unloaded, or a pin or a newer version keeps it from serving; see kiln load");
   }
   if (arguments.json) return PrintJson(response);
   std::cout << (response.created() ? "published" : "already published") << " step "

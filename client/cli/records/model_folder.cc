@@ -1,7 +1,6 @@
 #include "client/cli/records/model_folder.h"
 
 #include <algorithm>
-#include <array>
 #include <fstream>
 #include <iterator>
 #include <string>
@@ -22,16 +21,17 @@ namespace fs = std::filesystem;
 // Other files, such as the same weights in another format, may be many times the record's size.
 bool DescribesModel(const fs::path& file) {
   // A SentencePiece tokenizer is a .model or an .spm.
-  constexpr std::array<std::string_view, 3> kTokenizers = {".model", ".spm", ".tiktoken"};
-  constexpr std::array<std::string_view, 6> kTexts = {".json", ".txt",   ".csv",
-                                                      ".tsv",  ".codes", ""};
-  constexpr std::array<std::string_view, 12> kWords = {"config", "modules", "token",   "vocab",
-                                                       "merges", "bpe",     "label",   "class",
-                                                       "dict",   "synset",  "categor", "tags"};
+  constexpr std::string_view kOwnKinds[] = {".model", ".spm",   ".tiktoken", ".bpe",
+                                            ".vocab", ".names", ".labels"};
+  constexpr std::string_view kTexts[] = {".json", ".jsonl", ".txt",   ".csv",   ".tsv", ".yaml",
+                                         ".yml",  ".toml",  ".pbtxt", ".codes", ""};
+  constexpr std::string_view kWords[] = {"config", "modules", "token", "vocab",  "merges",  "bpe",
+                                         "label",  "class",   "dict",  "synset", "categor", "tags",
+                                         "word",   "char",    "param", "setting"};
   const std::string extension = file.extension();
   const std::string stem = absl::AsciiStrToLower(file.stem().native());
   const auto in_stem = [&](std::string_view word) { return absl::StrContains(stem, word); };
-  return std::ranges::count(kTokenizers, extension) > 0 ||
+  return std::ranges::count(kOwnKinds, extension) > 0 ||
          (std::ranges::count(kTexts, extension) > 0 && std::ranges::any_of(kWords, in_stem) &&
           !LooksLikeRecord(file));
 }

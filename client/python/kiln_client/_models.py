@@ -62,7 +62,7 @@ def tensor_infos(messages: Any) -> dict[str, TensorInfo]:
 
 @dataclass(frozen=True)
 class PlanStep:
-    """One step of a graph, as the planner has left it."""
+    """One step of a graph, as the passes have left it."""
 
     op: str
     # The manifest's nodes that it stands for.

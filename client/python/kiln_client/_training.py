@@ -48,7 +48,7 @@ class Published:
     step: int
     # False if that step had been published already.
     created: bool
-    # False if the pin, or a newer version, keeps it from serving.
+    # False if the model is unloaded, or if the pin or a newer version keeps it from serving.
     serving: bool
     removed_versions: tuple[int, ...]
 
