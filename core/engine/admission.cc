@@ -21,13 +21,13 @@ absl::Status Full(std::string_view reason, std::string_view what, std::string_vi
 Admission::Admission(const Limits& limits, absl::Duration calm) : limits_(limits), calm_(calm) {}
 
 absl::StatusOr<Admission::Ticket> Admission::AdmitUnread(size_t connection) {
-  // The transport holds what the caller sends ahead.
+  // Counts the bytes that the transport buffers before the request is read.
   Claim claim{.bytes = std::min(limits_.look_ahead_bytes, limits_.admitted_bytes / 64),
               .connection = connection};
   absl::MutexLock lock(mutex_);
-  const Habit& habit = habits_[connection % habits_.size()];
-  if (habit.connection == connection && habit.latest.received_bytes > limits_.look_ahead_bytes) {
-    const Claim guess{habit.latest.bytes, habit.latest.queue, connection};
+  const LastRequest& last = last_requests_[connection % last_requests_.size()];
+  if (last.connection == connection && last.latest.received_bytes > limits_.look_ahead_bytes) {
+    const Claim guess{last.latest.bytes, last.latest.queue, connection};
     if (absl::Now() < overloaded_until_ || Check(guess).ok()) claim = guess;
   }
   return Issue(claim);
@@ -110,11 +110,12 @@ absl::Status Admission::Ticket::Reserve(const Need& need) {
   Claim& held = claim_.get_deleter();
   const Claim wanted{need.bytes, need.queue};
   absl::MutexLock lock(admission.mutex_);
-  // A habit that could never be admitted would shut the connection out for good.
+  // Remembering a request that can never be admitted would lock its connection out for good.
   if (held.connection && need.bytes <= admission.limits_.admitted_bytes) {
-    admission.habits_[*held.connection % admission.habits_.size()] = {*held.connection, need};
+    admission.last_requests_[*held.connection % admission.last_requests_.size()] = {
+        *held.connection, need};
   }
-  // What was rightly foreseen has been admitted already.
+  // If AdmitUnread() guessed right, the ticket already holds what is needed.
   if (held.queue == wanted.queue && held.bytes == wanted.bytes) return absl::OkStatus();
   admission.Count(held, -1);
   absl::Status status = admission.Judge(wanted);

@@ -18,14 +18,15 @@ namespace kiln {
 
 // Thread-safe. Its refusals are RESOURCE_EXHAUSTED. It must outlive its tickets.
 //
-// A queue may hold only a share of what the other queues leave, so a flood on one leaves room for
-// the rest. A request's queue and size show only once it has been read, which for a large one is
-// most of its cost. So after a large request, the next on that connection is judged as if it were
-// the same, and a flood of them is refused unread. A small one has arrived whether it is read or
-// not. That is a guess, so it refuses nobody until an overload has shown itself in earnest.
+// A queue may hold only a share of the capacity that the other queues are not using, so a flood on
+// one leaves room for the rest. A request's queue and size are known only once it has been read,
+// and reading is most of a large request's cost. So after a large request, the next on that
+// connection is assumed to be the same, and a flood of them is refused unread. A small request has
+// already arrived, so refusing it unread would save nothing. The assumption may be wrong, so it
+// causes a refusal only during an overload, which starts when a request is refused without it.
 class Admission {
  public:
-  // What a request has turned out to be.
+  // What a request needs, which is known once it has been read.
   struct Need {
     size_t queue = 0;
     size_t received_bytes = 0;
@@ -33,7 +34,7 @@ class Admission {
     size_t bytes = 0;
   };
 
-  // One request's place, given back when the ticket is destroyed. Not thread-safe.
+  // One request's slot and memory, released when the ticket is destroyed. Not thread-safe.
   class Ticket {
    public:
     // After a failure, the ticket holds what it held before.
@@ -59,7 +60,7 @@ class Admission {
   // An overload is over once nothing has been refused for `calm`.
   explicit Admission(const Limits& limits, absl::Duration calm = absl::Seconds(1));
 
-  // For a request that has not been read. `connection` is a hash of the one that it comes on.
+  // For a request that has not been read. `connection` is a hash that identifies its connection.
   absl::StatusOr<Ticket> AdmitUnread(size_t connection);
 
   // For a request that has been read, or an open stream.
@@ -70,7 +71,7 @@ class Admission {
  private:
   using Claim = Ticket::Claim;
 
-  struct Habit {
+  struct LastRequest {
     size_t connection = 0;
     Need latest;
   };
@@ -86,12 +87,12 @@ class Admission {
   const absl::Duration calm_;
   mutable absl::Mutex mutex_;
   Load load_ ABSL_GUARDED_BY(mutex_);
-  // The part of it that is in queues, and each queue's.
+  // The part of `load_` that is assigned to queues: in total, and by queue.
   Load queued_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<size_t, Load> queues_ ABSL_GUARDED_BY(mutex_);
   absl::Time overloaded_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  // A connection may push out another.
-  std::array<Habit, 4096> habits_ ABSL_GUARDED_BY(mutex_);
+  // Indexed by the connection's hash. On a collision, the later request overwrites the earlier.
+  std::array<LastRequest, 4096> last_requests_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace kiln

@@ -47,7 +47,7 @@ std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
       } else if (axis != axes.length) {
         fit.other_sizes.push_back(shape[axis]);
       } else if (std::exchange(length, shape[axis]).value_or(shape[axis]) != shape[axis]) {
-        // One of them broadcasts, which padding would end.
+        // The inputs differ in length, so one is broadcast, and padding it would break that.
         return std::nullopt;
       }
     }
@@ -57,7 +57,8 @@ std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
     received += input.data.size();
   }
   fit.length = length.value_or(1);
-  // A large request gains nothing from company, and must not be refused for the sake of it.
+  // A large request gains nothing from batching, and the extra memory that a batch reserves could
+  // get it refused.
   if (std::max(footprint.peak, footprint.outputs) > limits.admitted_bytes / 256)
     return std::nullopt;
   fit.bytes = received + BatchBytes(footprint) * (length ? kMostPadding : 1);

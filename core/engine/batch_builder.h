@@ -12,18 +12,19 @@
 
 namespace kiln {
 
-// For a job that has been planned, and that needs `footprint` alone. None if it is to run alone.
+// What decides which jobs `job` can be batched with, or nothing if it must run alone. The job has
+// its plan, and `footprint` is the memory that the plan needs.
 std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
                               const Limits& limits);
 
-// A batch as it grows. Any part of it is a batch too. Not thread-safe.
+// A batch as it grows. Any subset of its jobs is a valid batch too. Not thread-safe.
 class BatchBuilder {
  public:
-  // `first` has a fit.
+  // `first.fit` must be set.
   BatchBuilder(const Job& first, const Limits& limits);
 
-  // Counts `job` in, if it can join the jobs so far and is expected to cost none of them a
-  // deadline.
+  // Adds `job` and returns true, if it is compatible with the jobs so far and the larger batch is
+  // expected to meet every job's deadline.
   bool Add(const Job& job);
 
  private:
@@ -33,7 +34,7 @@ class BatchBuilder {
   const double seconds_per_element_;
   // Of the jobs together: their longest length, and the sums of their rows and elements.
   Job::Fit fit_;
-  // Their rows times their own lengths.
+  // The sum of each job's rows times its unpadded length.
   int64_t tokens_;
   absl::Time deadline_;
 };

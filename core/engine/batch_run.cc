@@ -12,7 +12,8 @@ namespace kiln {
 namespace {
 
 // Where a request's tensor lies in the batch's: from `row` on along the batch axis, and at the
-// start of every other. Offsets are in bytes, with the part as a and the whole as b.
+// start of every other. Offsets are in bytes: `a` is in the request's tensor, and `b` in the
+// batch's.
 struct Place {
   Place(const TensorSpec& part, const TensorSpec& whole, int batch_axis, int64_t row) {
     const auto element = static_cast<int64_t>(ElementSize(part.dtype));
@@ -24,7 +25,7 @@ struct Place {
     start = row * axes[batch_axis].b;
     axes.push_back({element, 1, 1});
     axes = array::Simplified(axes);
-    // Elements of one byte that have no neighbours are runs of their own.
+    // If one-byte elements are not contiguous, each is a run of its own.
     if (axes.back().b != 1) axes.push_back({1, 1, 1});
   }
 
@@ -91,7 +92,7 @@ Tensor Cut(const Tensor& whole, const TensorSpec& spec, int batch_axis, int64_t 
   return part;
 }
 
-// Every output that any of them wants; none, for all.
+// Every output that any of the jobs wants. Empty means all outputs.
 std::vector<std::string> WantedByAny(std::span<Job* const> jobs) {
   std::vector<std::string> wanted;
   for (const Job* job : jobs) {
@@ -103,7 +104,7 @@ std::vector<std::string> WantedByAny(std::span<Job* const> jobs) {
   return wanted;
 }
 
-// What the jobs have reserved and do not hold already.
+// The memory that the jobs have reserved and are not using yet.
 size_t SpareBytes(std::span<Job* const> jobs) {
   size_t bytes = 0;
   for (const Job* job : jobs) {
@@ -120,7 +121,7 @@ const Request::Input& InputOf(const Job& job, std::string_view name) {
 }
 
 size_t BatchBytes(const Plan::Footprint& footprint) {
-  // The outputs exist twice while they are cut.
+  // The outputs exist twice while they are split among the jobs.
   return std::max(footprint.peak, 2 * footprint.outputs);
 }
 

@@ -12,15 +12,15 @@
 
 namespace kiln {
 
-// The input of this name, which a job that has been planned is known to have.
+// The job's input of this name, which must exist. Making the job's plan has checked that.
 const Request::Input& InputOf(const Job& job, std::string_view name);
 
 // The most memory that running a plan as a batch takes, besides the requests.
 size_t BatchBytes(const Plan::Footprint& footprint);
 
-// Each job's outputs, in memory of its own. `jobs` are some of those that a BatchBuilder has
-// accepted. They keep their inputs, so that they can run again after a failure, which may be due to
-// any one of them or to their having reserved too little memory between them. Throws
+// Each job's outputs, in memory of its own. `jobs` is a subset of those that one BatchBuilder
+// accepted. The jobs keep their inputs, so that they can run again after a failure. Any one job may
+// cause a failure, and so may their having reserved too little memory in total. Throws
 // std::bad_alloc.
 //
 // If their lengths differ, the outputs are right only if `context.padding_counts` is left unset.

@@ -24,8 +24,9 @@
 namespace kiln {
 namespace {
 
-// A hand-off costs two thread switches, and takes the data to another core's cache. Running in
-// place holds up the thread's other calls instead.
+// A job that takes less than this may run on the calling thread, though that holds up the thread's
+// other calls. Handing it to a worker costs two thread switches, and moves the data to another
+// core's cache.
 constexpr std::chrono::microseconds kCheap(500);
 
 // What a cached module takes besides its packed weights.
@@ -42,14 +43,14 @@ absl::Status CheckInput(const Request::Input& input, const Limits& limits) {
       absl::StrCat(input.spec, " takes ", bytes, " bytes, but its data has ", input.data.size()));
 }
 
-// Each model has a queue, and so has each op that is sent its weights. A model may be named as an
-// op is.
+// Each model has a queue, and so has each kind of op whose weights come in the request. An op's
+// queue is keyed by its number, since a model may have an op's name.
 size_t QueueOf(const Job& job) {
   if (job.response.model != nullptr) return absl::HashOf(job.response.model->name);
   return absl::HashOf(job.request.op->kind_case());
 }
 
-// The one copy that an input gets. Its pieces go back to the transport at once.
+// Makes the only copy of each input, and releases the transport's buffers at once.
 std::vector<Tensor> TakeInputs(Request& request, BufferPool& buffers) {
   std::vector<Tensor> tensors;
   tensors.reserve(request.inputs.size());
@@ -126,9 +127,10 @@ absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
   ABSL_RETURN_IF_ERROR(
       About(job.module->name(), job.plan.SetOutputs(outputs, job.request.outputs)));
   if (!cached) {
-    // Weights that are sent are packed for their call alone, so they must not push out hosted ones.
+    // Weights that come in a request are packed for that call alone, so they are not charged to the
+    // cache, where they would evict hosted weights.
     if (model != nullptr) job.unpacked_bytes = job.plan.prepared_bytes();
-    // Only what is known to be valid is worth keeping.
+    // A module is cached only once it has given a valid plan.
     const size_t bytes = kModuleOverhead + std::get<2>(key).size() + job.unpacked_bytes;
     caches_.modules.Insert(key, job.module, bytes);
   }
@@ -188,7 +190,7 @@ void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
   job.response.status = Prepare(job);
   if (!job.response.status.ok()) return Finish(job);
   job.submitted = Clock::now();
-  // Here it would have one thread, whereas the time may be that of several.
+  // On this thread the job gets one thread, whereas its recorded time may be that of several.
   if (run_times_.Latest(job.fingerprint).value_or(kCheap) * threads_per_request_ < kCheap &&
       scheduler_.TryRunHere([&] { Run(job, 1); })) {
     return Finish(job);
@@ -215,8 +217,8 @@ void Engine::RunOnWorker(size_t queue, Response& response, absl::FunctionRef<voi
 absl::Status Engine::CheckTimely(const Job& job) const {
   ABSL_RETURN_IF_ERROR(CheckWanted(job));
   if (job.deadline == absl::InfiniteFuture()) return absl::OkStatus();
-  // Under overload every job reaches a worker just before its deadline. To run them all would be to
-  // answer none in time.
+  // Under overload every job reaches a worker just before its deadline. If all of them ran, none
+  // would be answered in time.
   const auto left = absl::ToChronoMicroseconds(job.deadline - absl::Now());
   const auto expected = run_times_.Latest(job.fingerprint);
   if (!expected || left >= 2 * *expected || left >= *job.response.queue_time || queued() == 0) {
@@ -312,7 +314,7 @@ Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs) {
   } catch (const std::bad_alloc&) {
     return Outcome::kRunInHalves;
   }
-  // A warning may well be due to every one of them.
+  // Every job may have caused the warning, so halving the batch may not help.
   if (!context.warnings.empty()) return Outcome::kRunSingly;
   // Halving finds a bad request in a few runs, and leaves most of the others in batches.
   if (!answers.ok()) return Outcome::kRunInHalves;

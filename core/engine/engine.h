@@ -21,7 +21,7 @@
 namespace kiln {
 
 struct Threads {
-  // Workers times `per_request` stays within it.
+  // The number of workers times `per_request` is at most this.
   int total = 1;
   int per_request = 1;
 };
@@ -38,8 +38,9 @@ class Engine {
   // a ticket from admission().
   void Submit(Job& job, absl::AnyInvocable<void() &&> done);
 
-  // For work that is no plan: runs it in the turn of `queue`, waits for it, and adds its times to
-  // `response`. Rethrows what it throws. Not to be called on a worker.
+  // Runs `work`, which is not a Plan, as a task of the scheduler's `queue`, and waits for it. Adds
+  // its queue and compute times to `response`, and rethrows its exceptions. Must not be called on a
+  // worker.
   void RunOnWorker(size_t queue, Response& response, absl::FunctionRef<void(Context&)> work);
 
   int threads_per_request() const { return threads_per_request_; }
@@ -54,21 +55,21 @@ class Engine {
   // What is left to do for the jobs of a batch.
   enum class Outcome : uint8_t { kAnswered, kRunInHalves, kRunByLength, kRunSingly };
 
-  // Both return a hash of what is to be run, less its inputs.
+  // Both return a hash that identifies the op or the graph, whatever its inputs.
   absl::StatusOr<size_t> PlanOp(Job& job, const NamedSpecs& inputs);
   absl::StatusOr<size_t> PlanGraph(Job& job, const NamedSpecs& inputs);
   absl::Status Prepare(Job& job);
   // Fails for a job that has waited so long that its answer would come too late.
   absl::Status CheckTimely(const Job& job) const;
-  // Ends the job's wait. False if it is not to run, in which case it has its status.
+  // Records the job's queue time. Returns false, with the job's status set, if it should not run.
   bool Begin(Job& job, Clock::time_point now) const;
   void Run(Job& job, int threads);
   // These two also finish the jobs that they run.
   void RunWithOthersWaiting(Job& job);
   void RunTogether(std::vector<Job*> jobs);
-  // Runs the jobs as one batch, and fills in their responses. It leaves them all unanswered after
-  // an error, a warning, or weight on the padding that it added, since none can be traced to one
-  // job.
+  // Runs the jobs as one batch, and fills in their responses. Answers none of them after an error
+  // or a warning, or if the padding that it added may have affected a result, since none of these
+  // can be traced to one job.
   Outcome TryAsOne(std::span<Job* const> jobs);
 
   const Repository& repository_;

@@ -21,7 +21,7 @@
 
 namespace kiln {
 
-// Nothing in it has been checked.
+// A request as it arrived, not yet validated.
 struct Request {
   struct Input {
     std::string name;
@@ -47,15 +47,16 @@ struct Response {
   ModelHandle model;
   NamedTensors outputs;
   std::vector<Warning> warnings;
-  // Set if the request reached a worker, and if it then ran.
+  // The first is set if the request reached a worker, and the second if it then ran.
   std::optional<std::chrono::nanoseconds> queue_time;
   std::optional<std::chrono::nanoseconds> compute_time;
-  // How many requests its run answered. Only the first of them has it; the rest have 0.
+  // How many requests the batch answered. Set in the batch's first successful response, and 0 in
+  // the rest.
   int batch_size = 0;
 };
 
-// Its owner keeps it from Engine::Submit() until the response has left the process, since the
-// ticket stands for the response's memory too.
+// A job's owner keeps it alive from Engine::Submit() until the response has left the process, since
+// the ticket also accounts for the response's memory.
 struct Job {
   // What decides which other requests it can run with.
   struct Fit {
@@ -65,7 +66,7 @@ struct Job {
     Shape other_sizes;
     // Whether padding would leave its answer as it is.
     bool extensible = true;
-    // Of its inputs, as a measure of its work.
+    // The number of input elements, as a measure of the job's work.
     int64_t elements = 0;
     // The memory that it reserves.
     size_t bytes = 0;
@@ -78,10 +79,10 @@ struct Job {
   Request request;
   Response response;
 
-  // The engine's.
+  // Only the engine sets the fields below.
   std::shared_ptr<const Module> module;
   Plan plan;
-  // What packing the module will take, if this job is the first to run it.
+  // The memory that packing the module's weights will take, if this job is the first to run it.
   size_t unpacked_bytes = 0;
   // None if it runs alone.
   std::optional<Fit> fit;

@@ -11,7 +11,8 @@
 
 namespace kiln {
 
-// Thread-safe, and of a fixed size: a kind of job may push out another. Kinds are told by a hash.
+// Thread-safe. A kind is identified by a hash. The table has a fixed size, so one kind may evict
+// another.
 class RunTimes {
  public:
   void Note(uint64_t kind, std::chrono::nanoseconds time) {

@@ -26,7 +26,7 @@ void Scheduler::Submit(uint64_t queue, Task task, Job* job) {
 }
 
 std::vector<Job*> Scheduler::Withdraw(uint64_t queue, absl::FunctionRef<bool(const Job&)> accept) {
-  // Bounds the time under the lock when few of a long queue fit.
+  // Bounds the time under the lock when `accept` rejects most of a long queue.
   constexpr size_t kMostPassedOver = 128;
   std::vector<Job*> jobs;
   absl::MutexLock lock(mutex_);

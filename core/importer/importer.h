@@ -16,7 +16,7 @@ struct Draft {
   std::string manifest;
   // What the model is, in a few words.
   std::string summary;
-  // The comments in the manifest that begin with ASSUMED, and with LEFT OUT.
+  // How many of the manifest's comments begin with ASSUMED, and how many with LEFT OUT.
   int assumed = 0;
   int left_out = 0;
 };

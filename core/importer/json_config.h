@@ -18,8 +18,9 @@ namespace kiln {
 
 // An object or an array in the file.
 //
-// Asking for a value of the wrong type, which null is, gives the fallback. The first such mistake
-// in the file is kept in status(), so that a reader may take all that it needs and then check once.
+// Asking for a value that has the wrong type, or is null, gives the fallback. The first such
+// mistake in the file is kept in status(), so that a reader may take all that it needs and then
+// check once.
 //
 // A key becomes known when it is asked for or ignored, and RefuseUnknown() refuses the others.
 class Config {
@@ -58,7 +59,7 @@ class Config {
   // The objects and arrays directly in this one.
   std::vector<Config> Children() const;
 
-  // Makes known the keys that have no bearing on the result.
+  // Marks as known the keys that do not affect the result.
   void Ignore(std::initializer_list<std::string_view> keys) const;
 
   absl::Status status() const;

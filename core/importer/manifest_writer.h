@@ -49,11 +49,11 @@ class ManifestWriter {
   void Add(Node node);
   // Adds `node`, if it has an op, as a comment.
   void LeaveOut(std::string_view reason, const Node& node);
-  // Returns the latest node's value as `name`.
+  // Makes the latest node's value the model's output `name`.
   void Output(std::string_view name);
 
-  // The name of the latest node, which becomes `name` if it has none. Before the first node, that
-  // of the first input.
+  // Returns the name of the latest node, first naming it `name` if it has none. Before the first
+  // node, returns the name of the first input.
   std::string Latest(std::string_view name);
 
   // The weights of every node.
@@ -76,7 +76,7 @@ class ManifestWriter {
   std::string first_input_;
   std::string outputs_;
   std::vector<Entry> entries_;
-  std::string pending_;  // Comments that wait for what they are about.
+  std::string pending_;  // Comments for the next input, output or node.
   int assumed_ = 0;
   int left_out_ = 0;
 };

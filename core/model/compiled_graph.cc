@@ -30,7 +30,7 @@ struct CompiledGraph::Parts {
   NamedSpecs outputs = {};
   std::optional<Batching> batching = std::nullopt;
   DType precision = DType::kFp32;
-  // The nodes as they are written, and as they run.
+  // The steps before the passes, and after them.
   Steps written = {};
   Steps steps = {};
   std::unique_ptr<Profile> profile = nullptr;
@@ -77,7 +77,8 @@ absl::StatusOr<Plan> CompiledGraph::MakePlan(const NamedSpecs& inputs,
   absl::StatusOr<Plan> plan =
       parts_->steps.MakePlan(inputs, positions, wanted, limits, parts_->profile.get());
   if (plan.ok()) return plan;
-  // The caller knows the nodes and the shapes that the manifest has, and not what became of them.
+  // Report the error in terms of the manifest's nodes and shapes, which the caller knows, and not
+  // of what the passes made of them.
   ABSL_RETURN_IF_ERROR(
       parts_->written.MakePlan(inputs, positions, wanted, limits, nullptr).status());
   return plan;

@@ -1,4 +1,5 @@
-// A manifest that has been checked against its record and planned, with its weights packed.
+// A manifest's Graph, rewritten by the passes and compiled, with its weights packed. It makes a
+// Plan for each request.
 
 #pragma once
 
@@ -34,18 +35,18 @@ class CompiledGraph {
   // With kUnknownSize where a size depends on the request.
   const NamedSpecs& inputs() const;
   const NamedSpecs& outputs() const;
-  // Nothing if its requests must run apart.
+  // Nothing if its requests cannot be batched.
   const std::optional<Batching>& batching() const;
   // The type in which it multiplies on this CPU.
   DType precision() const;
   // An estimate of the memory that it holds.
   size_t bytes() const;
 
-  // The plan for a request with these inputs, which it takes in the order given.
+  // The plan for a request with these inputs. The plan takes them in the same order.
   absl::StatusOr<Plan> MakePlan(const NamedSpecs& inputs, std::span<const std::string> wanted,
                                 const OpLimits& limits) const;
 
-  // The runs so far no longer count, and their times stand only until the next.
+  // Resets the count of timed runs. The times so far are still reported until the next run.
   void RestartProfile() const;
 
   // Fills in `steps` and `timed_runs`.

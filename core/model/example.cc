@@ -26,7 +26,8 @@ bool IsExpected(const RecordTensor& tensor, const v1::Manifest& manifest) {
   return !HasNamed(manifest.input(), tensor.path);
 }
 
-// The largest error that computing in this type explains, as a part of the largest expected value.
+// The largest error that rounding in this type explains, as a fraction of the largest expected
+// value.
 double ToleranceOf(DType dtype) {
   if (dtype == DType::kFp16) return 1e-2;
   if (dtype == DType::kBf16) return 5e-2;
@@ -113,7 +114,7 @@ absl::Status CheckExampleNames(const Record& example, const v1::Manifest& manife
                                                    ", but the model's inputs and outputs are ",
                                                    ListNames(names)));
   }
-  // A draft's guesses are proved only as far as its outputs are.
+  // A draft needs every output, since an output that is not compared could hide a wrong guess.
   for (size_t i = 0; i < (manifest.draft() ? names.size() : manifest.input_size()); ++i) {
     if (example.Find(names[i]) != nullptr) continue;
     return absl::InvalidArgumentError(absl::StrCat(

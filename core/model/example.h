@@ -9,12 +9,12 @@
 
 namespace kiln {
 
-// The names are the manifest's. Fails unless `example` has every input, at least one output (all of
-// them, for a draft) and nothing else.
+// The example's inputs, under the manifest's names. Fails unless `example` has every input, at
+// least one output (all of them, for a draft) and nothing else.
 absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Manifest& manifest);
 
-// Compares what the graph of `manifest` made of those inputs with what `example` expects. The
-// tolerance follows the coarsest type that the graph computes in.
+// Compares `outputs`, which the manifest's graph gave for those inputs, with the ones in `example`.
+// The tolerance follows the coarsest type that the graph computes in.
 absl::Status CheckExampleOutputs(const Record& example, const v1::Manifest& manifest,
                                  const NamedTensors& outputs);
 

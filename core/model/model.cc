@@ -33,7 +33,7 @@ absl::Status LoadRecord(const fs::path& file, const LoadOptions& options, Model&
   return absl::OkStatus();
 }
 
-// Nothing if it multiplies in FP32 already.
+// `manifest` with its precision set to FP32, or nothing if it multiplies in FP32 already.
 std::optional<v1::Manifest> InFp32(v1::Manifest manifest) {
   const auto narrow = [](v1::DataType type) { return type == v1::BF16 || type == v1::INT8; };
   bool changed = narrow(manifest.precision());
@@ -62,7 +62,7 @@ class FolderReader {
         manifest_.node().empty() && manifest_.output().empty() && !example_) {
       return std::move(model_);
     }
-    // The errors of BF16 and INT8 are as large as a wrong guess's.
+    // Rounding in BF16 or INT8 could hide a wrong guess, so a draft is checked in FP32.
     const bool narrow_draft = manifest_.draft() && wide_;
     if (narrow_draft) {
       ABSL_RETURN_IF_ERROR(ProveInFp32());
@@ -153,7 +153,7 @@ class FolderReader {
   }
 
   // No bound on the error of BF16 or INT8 holds for every output: a lone logit may be near 0. So a
-  // miss is no proof of a mistake if the same graph passes in FP32.
+  // mismatch with the example does not prove a mistake if the same graph passes in FP32.
   absl::Status ProveAsItRuns() {
     absl::Status status = Prove(*model_.graph);
     if (!absl::IsFailedPrecondition(status) || !wide_ || !ProveInFp32().ok()) return status;
@@ -172,7 +172,8 @@ class FolderReader {
   const fs::path folder_;
   const std::string subject_;
   LoadOptions options_;
-  // Buffers of the sizes that packing and warming need would lie idle in the requests' pool.
+  // A separate pool, since the buffers for packing and warm-up would lie idle in the requests'
+  // pool.
   BufferPool buffers_{kIdleWhileLoading};
   Context context_;
 
@@ -191,7 +192,8 @@ absl::StatusOr<Model> Model::Load(const fs::path& path, const LoadOptions& optio
                                   Context& context) {
   if (HasManifest(path)) {
     absl::StatusOr<Model> model = FolderReader(path, options, context).Load();
-    // The record, and the copies that were packed, have left holes between the weights that stay.
+    // Freeing the record and the unpacked copies has left holes in the heap between the weights
+    // that stay.
     malloc_trim(0);
     return model;
   }

@@ -85,7 +85,7 @@ absl::StatusOr<std::shared_ptr<const Module>> Steps::Load(const Node& node, size
   for (const auto& [name, tensor] : weights) {
     if (tensor.buffer().use_count() > 1) kept += tensor.spec().bytes();
   }
-  // The kernel holds either the weights or what it made of them.
+  // The kernel holds either the weights or their packed form.
   bytes_ += std::max(kept, prepared_bytes);
   return module;
 }

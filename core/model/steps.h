@@ -25,16 +25,16 @@ class Steps {
     Plan::Values inputs;
   };
 
-  // The memory that the weights may take is `limit`, less what is `held` besides them.
+  // The weights may take `limit` bytes, less the `held` bytes that are already in use.
   struct Budget {
     size_t limit;
     size_t held;
   };
 
-  // One without weights, whose plans check a request but must never run.
+  // Steps without weights. Their plans validate a request, but must never run.
   static absl::StatusOr<Steps> Outline(const Graph& graph);
 
-  // Nodes that do the same with the same weights share one module.
+  // Nodes that have the same op and the same weights share one module.
   static absl::StatusOr<Steps> Compile(const Graph& graph, const OpLimits& limits, Budget budget,
                                        Context& context);
 

@@ -31,7 +31,7 @@ absl::Status RunOnZeros(const Plan& plan, const NamedSpecs& specs, const Context
 }  // namespace
 
 absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context& context) {
-  // Whether it ran. The sizes are a guess, which the nodes may refuse; so may they refuse zeros.
+  // Returns whether the graph ran. The nodes may refuse the guessed sizes, or inputs of zeros.
   const auto attempt = [&](const NamedSpecs& specs, size_t max_bytes) -> absl::StatusOr<bool> {
     if (!std::ranges::all_of(specs, [](auto& in) { return in.value.CheckedBytes().ok(); })) {
       return false;
@@ -42,8 +42,8 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context&
     if (absl::IsInternal(status)) return status;
     return status.ok();
   };
-  // Ops work in blocks whose sizes are powers of two, and 255 is made of many of those. But an
-  // image's kernels serve only its own size, so that is the most usual one.
+  // Ops split their work into blocks whose sizes are powers of two, so a size of 255 compiles many
+  // block sizes. An image's kernels serve only one size, so images get the most common one, 224.
   const bool images =
       std::ranges::any_of(graph.inputs(), [](auto& in) { return in.value.rank() == 4; });
   const int64_t size = images ? 224 : 255;
@@ -55,7 +55,7 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context&
     sample = Guessed(graph.inputs(), 1, 1);
     ABSL_ASSIGN_OR_RETURN(ran, attempt(sample, 4 * kMostBytes));
   }
-  // If a sample has no size to choose, it takes a batch to make all those blocks.
+  // If the batch is the only open axis, a large batch is needed to compile all those block sizes.
   const auto same = [](const NamedSpecs& a, const NamedSpecs& b) {
     return std::ranges::equal(a, b, {}, &NamedSpecs::Entry::value, &NamedSpecs::Entry::value);
   };
@@ -63,7 +63,7 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context&
   if (same(batch, Guessed(graph.inputs(), size, 1)) && !same(batch, sample)) {
     ABSL_RETURN_IF_ERROR(attempt(batch, kMostBytes).status());
   }
-  // The times to show until a request comes are of one sample, with nothing left to compile.
+  // Until the first request, the profile shows this run: one sample, with its kernels compiled.
   graph.RestartProfile();
   if (ran) RunOnZeros(*graph.MakePlan(sample, {}, limits), sample, context).IgnoreError();
   graph.RestartProfile();
@@ -91,7 +91,7 @@ absl::StatusOr<NamedTensors> WarmUpOn(const CompiledGraph& graph, const NamedTen
     graph.RestartProfile();
     return outputs;
   };
-  // The times to show until a request comes are the second run's, with nothing left to compile.
+  // Until the first request, the profile shows the second run, whose kernels are already compiled.
   ABSL_RETURN_IF_ERROR(run().status());
   return run();
 }

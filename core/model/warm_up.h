@@ -7,10 +7,10 @@
 
 namespace kiln {
 
-// On zeros, of sizes that it guesses. A guess that the graph refuses is no failure.
+// Runs the graph on zeros, with guessed sizes. It is not an error if the graph refuses those sizes.
 absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context& context);
 
-// On these inputs, which may be misaligned. Returns the outputs.
+// Runs the graph on `inputs`, which may be misaligned. Returns the outputs.
 absl::StatusOr<NamedTensors> WarmUpOn(const CompiledGraph& graph, const NamedTensors& inputs,
                                       const LoadOptions& options, Context& context);
 

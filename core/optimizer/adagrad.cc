@@ -14,7 +14,7 @@
 namespace kiln::train {
 namespace {
 
-// In elements: what is worth waking a thread for.
+// The fewest elements that are worth waking a thread for.
 constexpr int64_t kShare = 1 << 16;
 
 // One parameter's part in a step.
@@ -52,7 +52,7 @@ bool IsSurelyFinite(const Move& move) {
          move.gradient->parameter->peaks.sum + gradient * gradient < kSafe;
 }
 
-// Adds the peaks of each move's results to it.
+// Computes each move, and records in it the peaks of its results.
 void Pass(std::span<Move> moves, std::span<const int64_t> sizes, bool store, const Budget& budget) {
   budget.ForEachPiece(sizes, [&](size_t item, int64_t begin, int64_t end, int threads) {
     Move& move = moves[item];

@@ -1,8 +1,9 @@
 // One step of AdaGrad over several parameters: in place, in one pass, and all or nothing.
 //
-// Second buffers, swapped in on success, would double a run's memory and take half as long again.
-// Instead nothing is written until the step is known to succeed. The peaks of the gradient, the
-// weight and the sum nearly always prove that; where they do not, it is first run without storing.
+// Writing to second buffers, swapped in on success, would double a run's memory and take 50%
+// longer. Instead nothing is written until the step is known to succeed. The largest magnitudes of
+// the gradient, the weight and the sum nearly always prove that. Otherwise the step is first
+// computed without storing its results.
 
 #pragma once
 
@@ -18,9 +19,9 @@
 namespace kiln::train {
 
 struct Gradient {
-  // A tuned one, of the gradient's shape.
+  // A tuned parameter, of the gradient's shape.
   Parameter* parameter;
-  // With its squares, if the config clips by norm.
+  // `received.squares` must be set if the config clips by norm.
   Received received;
 };
 

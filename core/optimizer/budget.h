@@ -20,7 +20,7 @@ struct Budget {
   absl::Status CheckOutput(size_t bytes) const;
 
   // Calls `work` on [0, size) of each item in order, in pieces that start at multiples of kPiece.
-  // It gives up its worker every few milliseconds, so that no request waits for a whole step.
+  // Releases the worker every few milliseconds, so that no request waits for a whole step.
   void ForEachPiece(
       std::span<const int64_t> sizes,
       absl::FunctionRef<void(size_t item, int64_t begin, int64_t end, int threads)> work) const;
@@ -32,8 +32,8 @@ struct Budget {
   std::function<void(absl::FunctionRef<void(Context&)>)> compute;
   // The most threads that `compute` gives.
   int threads = 1;
-  // Each fails unless there is room for that many bytes in all: for the call, besides its request,
-  // until it is answered; and for the run, from now on.
+  // Each sets a total of reserved bytes, and fails if there is no room. `reserve` is for this call,
+  // not counting its request, until it is answered. `hold` is for the run, from now on.
   std::function<absl::Status(size_t)> reserve = [](size_t) { return absl::OkStatus(); };
   std::function<absl::Status(size_t)> hold = [](size_t) { return absl::OkStatus(); };
   // Fails once nobody wants the answer.

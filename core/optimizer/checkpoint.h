@@ -14,11 +14,13 @@
 
 namespace kiln::train {
 
-// Gives `parameters` the states in `optimizer`, whose tensors they then share. It goes by id, or by
-// path for a parameter that has none. Shapes and values are left for the caller to check.
+// Gives `parameters` the states in `optimizer`, whose tensors they then share. States are matched
+// by id, or by path for a parameter that has no id. Shapes and values are left for the caller to
+// check.
 absl::Status ReadStates(const Record& optimizer, std::span<Parameter> parameters);
 
-// The states of `parameters`, laid out for the Burn that reads `model`, whose they are.
+// The states of `parameters`, which belong to `model`, in the layout of the Burn version that reads
+// `model`.
 absl::StatusOr<Record> MakeOptimizerRecord(const Record& model,
                                            std::span<const Parameter> parameters);
 

@@ -16,7 +16,7 @@ absl::StatusOr<v1::AdaGradConfig> CompleteConfig(v1::AdaGradConfig config);
 // The result is complete.
 absl::StatusOr<v1::AdaGradConfig> ParseConfig(std::string_view json);
 
-// Of a complete one. Burn loads it, and so needs every field.
+// `config` must be complete, since Burn needs every field to load the JSON.
 std::string ConfigJson(const v1::AdaGradConfig& config);
 
 }  // namespace kiln::train

@@ -19,7 +19,7 @@ class NormPass {
   struct Result {
     std::optional<double> loss;
     Tensor diff_x;
-    // Both are FP32, and named by the op's ports. The statistics are what the running ones become.
+    // Both are FP32, and named by the op's ports. `statistics` holds the new running statistics.
     NamedTensors gradients;
     NamedTensors statistics;
   };
@@ -34,8 +34,8 @@ class NormPass {
   // The most that Run() allocates.
   size_t bytes() const { return bytes_; }
 
-  // `objective` is the step's diff_y or target. Fails if anything in the result is not finite, the
-  // gradients apart.
+  // `objective` is the step's diff_y or target. Fails if any result other than `gradients` is not
+  // finite.
   absl::StatusOr<Result> Run(const Tensor& x, const Tensor& objective, Context& context) const;
 
  private:
@@ -52,7 +52,7 @@ class NormPass {
 
   NamedTensors weights_;
   bool has_target_ = false;
-  // Set if the running statistics move.
+  // Set if the step updates the running statistics.
   std::optional<double> momentum_;
   // Without a module if only the backward pass is needed.
   Direction forward_;

@@ -12,7 +12,7 @@
 namespace kiln::train {
 namespace {
 
-// `pieces` are what lies around a pattern's stars.
+// `pieces` is a pattern, split at its stars.
 bool Matches(std::span<const std::string_view> pieces, std::string_view path) {
   if (pieces.size() == 1) return path == pieces.front();
   if (!absl::ConsumePrefix(&path, pieces.front()) || !absl::ConsumeSuffix(&path, pieces.back())) {
@@ -26,7 +26,7 @@ bool Matches(std::span<const std::string_view> pieces, std::string_view path) {
   return true;
 }
 
-// Where every parameter has an id, a tensor without one is something else.
+// In a format that gives every parameter an id, a tensor without one is not a parameter.
 bool LacksItsId(const RecordTensor& entry, const Record& record) {
   return entry.id.empty() && HasTree(record);
 }

@@ -1,4 +1,4 @@
-// The tensors of a record that an optimizer may move, and what AdaGrad keeps for each.
+// The tensors of a record that an optimizer may update, and what AdaGrad keeps for each.
 
 #pragma once
 
@@ -20,17 +20,17 @@ struct LrDecayState {
   Tensor sum;
 };
 
-// A double holds every time up to it, and counting on cannot overflow.
+// The largest `time`. A double holds every integer up to this, and further steps cannot overflow.
 inline constexpr int64_t kMaxTime = int64_t{1} << 53;
 
 struct Parameter {
   std::string path;
-  // The record's; or else empty, unless a checkpoint has given it one.
+  // The id in the record, or else the one that a checkpoint gave it, or else empty.
   std::string id;
-  // If it is tuned, this and the sum are FP32 and nobody else's.
+  // If the parameter is tuned, this and `state.sum` are FP32 and share no buffer.
   Tensor weight;
   bool tuned = false;
-  // Whether a checkpoint holds `state`. Until then a tuned parameter's is all zero.
+  // Whether a checkpoint holds `state`. If not, a tuned parameter's state is all zero.
   bool has_state = false;
   LrDecayState state = {};
   // Of the weight and the sum, if it is tuned.
@@ -40,8 +40,8 @@ struct Parameter {
 // Whether the tensor at `path` is a batch norm's running_mean or running_var.
 bool IsRunningStatistic(std::string_view path);
 
-// In the record's order, sharing its tensors. Of those that have one id, only the first is a
-// parameter, as only the first is stepped in Burn.
+// In the record's order, sharing its tensors. Of tensors that share an id, only the first is a
+// parameter, since Burn updates only the first.
 std::vector<Parameter> ListParameters(const Record& record);
 
 // Why the tensor at `path`, if there is one, is not among `parameters`, which are the record's.

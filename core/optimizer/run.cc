@@ -1,4 +1,4 @@
-// What a run tells of itself.
+// The methods of Run that report its state.
 
 #include "core/optimizer/run.h"
 

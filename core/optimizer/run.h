@@ -1,4 +1,4 @@
-// A private copy of a model's weights, AdaGrad's state for them, and the steps that move both.
+// A private copy of a model's weights, AdaGrad's state for them, and the steps that update both.
 
 #pragma once
 
@@ -29,11 +29,11 @@ class Run {
   struct Origin {
     Record record;
     std::optional<Record> optimizer = {};
-    // What messages call `optimizer`.
+    // The name of `optimizer` in errors and warnings.
     std::string optimizer_name = "the optimizer record";
-    // The one that `optimizer` was saved at, if that is known.
+    // The step at which `optimizer` was saved, if that is known.
     int64_t step = 0;
-    // For a request that has none.
+    // Used if the StartRequest has no config.
     v1::AdaGradConfig config = {};
   };
 
@@ -42,7 +42,8 @@ class Run {
   using Binder = absl::FunctionRef<absl::StatusOr<NamedTensors>(v1::Op&, const Record&,
                                                                 std::string_view path)>;
 
-  // It holds memory for `origin` too, which the caller gives back once that is gone.
+  // The memory that it reserves with `budget.hold` includes `origin`. The caller releases that part
+  // once `origin` is destroyed.
   static absl::StatusOr<std::unique_ptr<Run>> Start(Origin origin, v1::StartRequest& request,
                                                     const Budget& budget,
                                                     std::vector<std::string>& warnings);
@@ -66,7 +67,7 @@ class Run {
   absl::StatusOr<Record> OptimizerRecord() const;
 
  private:
-  // A step that has been checked and received, and so can be told from another.
+  // A step whose tensors have been checked, copied and hashed, so that a repeat can be recognized.
   struct Intake;
 
   struct Taken {
@@ -91,7 +92,7 @@ class Run {
   absl::StatusOr<Parameter*> Find(std::string_view path, const Record& record);
 
   v1::AdaGradConfig config_;
-  // Every one of the record's, since those that are not tuned keep their state too.
+  // All the record's parameters, since those that are not tuned keep their state too.
   std::vector<Parameter> parameters_;
   absl::flat_hash_map<std::string_view, Parameter*> by_path_;
   // Its tuned parameters and its running statistics are FP32, and change in place.

@@ -19,7 +19,7 @@
 namespace kiln::train {
 namespace {
 
-// The pool's buffers have huge pages, which a step's pass is the faster for.
+// The pool's buffers have huge pages, which make a step faster.
 Tensor PrivateCopy(const Tensor& tensor, DType dtype, BufferPool& buffers) {
   Tensor copy = buffers.Allocate({dtype, tensor.shape()});
   if (tensor.dtype() == dtype) {
@@ -161,7 +161,8 @@ absl::Status Run::CopyTensors(const Record& base, size_t origin_bytes, const Bud
   for (const Parameter& parameter : parameters_) {
     if (parameter.tuned || parameter.has_state) copied += Fp32Bytes(parameter.weight);
   }
-  // To share any tensor is to keep the whole file in memory, so a few are better copied.
+  // Sharing any tensor keeps the whole file in memory, so if at least half of the file is being
+  // copied anyway, copy the rest too.
   const bool shares = replaced < base.bytes() / 2;
   if (!shares) copied += base.bytes() - replaced;
   bytes_ = copied + (shares ? base.bytes() : 0);

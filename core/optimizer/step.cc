@@ -58,7 +58,7 @@ absl::StatusOr<Run::Intake> Run::TakeGradients(v1::StepRequest::Gradients& step,
   ABSL_RETURN_IF_ERROR(budget.reserve(bytes));
   std::vector<Received> received = Receive(tensors, config_.grad_clipping().has_norm(), budget);
   for (size_t i = 0; i < received.size(); ++i) {
-    // A sum, since their order makes no difference to the step.
+    // The hashes are added, since the order of the gradients makes no difference to the step.
     intake.fingerprint += absl::HashOf(tensors[i]->name(), received[i].fingerprint);
     intake.gradients[i].received = std::move(received[i]);
   }
@@ -151,7 +151,7 @@ absl::StatusOr<v1::StepResponse> Run::Apply(Intake& intake, double learning_rate
       intake.gradients.push_back({parameter, Received::Of(result->gradients.at(port))});
     }
     statistics = std::move(result->statistics);
-    // The response is kept for a repeat.
+    // The response is kept in case the caller repeats the step.
     ABSL_RETURN_IF_ERROR(budget.hold(std::max(bytes(), bytes_ + result->diff_x.spec().bytes())));
   }
   ABSL_RETURN_IF_ERROR(Descend(config_, learning_rate, intake.gradients, budget));

@@ -65,7 +65,7 @@ absl::Status WriteAtomically(const std::filesystem::path& file, bool force, Byte
   const std::filesystem::path folder = file.has_parent_path() ? file.parent_path() : ".";
   std::random_device random;
   const std::filesystem::path draft = folder / absl::StrCat(".kiln-", random(), random(), ".part");
-  // What replaces a private file is no less private.
+  // Replacing a file must not loosen its permissions.
   const int descriptor = open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                               exists ? old.st_mode & 0666 : 0666);
   if (descriptor < 0) return absl::ErrnoToStatus(errno, "cannot create a file in its folder");

@@ -1,4 +1,4 @@
-// Takes a writer's bytes to a file that appears whole or not at all.
+// Writes a file atomically: it appears whole or not at all.
 
 #pragma once
 
@@ -12,8 +12,8 @@
 
 namespace kiln {
 
-// The system calls that can fail in the middle of a write, for tests to make them do so. Each
-// returns what its POSIX namesake does and sets errno. Thread-safe.
+// The system calls that can fail in the middle of a write. Tests override them to inject failures.
+// Each returns what its POSIX namesake does and sets errno. Thread-safe.
 class Disk {
  public:
   static Disk& Real();
@@ -34,7 +34,7 @@ using ByteSink = absl::FunctionRef<absl::Status(std::string_view)>;
 using ByteSource = absl::FunctionRef<absl::Status(ByteSink)>;
 
 // Writes beside `file`, syncs, and renames. After a failure nothing new is left in the folder.
-// ALREADY_EXISTS if `file` does, unless `force` is set. Errors do not name the file.
+// ALREADY_EXISTS if `file` exists, unless `force` is set. Errors do not name the file.
 absl::Status WriteAtomically(const std::filesystem::path& file, bool force, ByteSource content,
                              Disk& disk = Disk::Real());
 

@@ -17,8 +17,8 @@ namespace kiln {
 // An error of the operating system's, about `path`.
 absl::Status FileError(int error, const std::filesystem::path& path);
 
-// Whether anything has this path. A link that leads nowhere counts, so that reading it says what is
-// wrong.
+// Whether anything has this path. A dangling link counts, so that the caller goes on to read it and
+// reports the error.
 bool IsThere(const std::filesystem::path& path);
 
 // Whether listings pass over a file or folder of this name.
@@ -36,13 +36,13 @@ absl::StatusOr<FolderListing> ListFolder(const std::filesystem::path& folder);
 // Calls `take` with each piece of a regular file, until it fails.
 absl::Status ReadPieces(const std::filesystem::path& path, ByteSink take);
 
-// A file of UTF-8, less the mark that Windows puts before it.
+// The content of a UTF-8 file, without its byte order mark.
 absl::StatusOr<std::string> ReadText(const std::filesystem::path& path, size_t max_bytes);
 
 // Makes a change to a folder's entries durable.
 absl::Status SyncFolder(const std::filesystem::path& folder, Disk& disk);
 
-// Tells whether a file has the content that it had.
+// A file's size and checksum, to detect a change in its content.
 struct Digest {
   static absl::StatusOr<Digest> Of(const std::filesystem::path& path);
 

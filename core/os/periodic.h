@@ -11,7 +11,8 @@
 
 namespace kiln {
 
-// Destroying it waits for a call in progress. As a member, it goes after whatever `task` uses.
+// Destroying it waits for a call in progress. Declare it after the members that `task` uses, so
+// that it stops first.
 class Periodic {
  public:
   Periodic(absl::Duration interval, absl::AnyInvocable<void()> task)

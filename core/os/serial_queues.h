@@ -1,4 +1,4 @@
-// Tasks that may wait for a long time, run one after another for each key.
+// Runs tasks that may block for a long time, one at a time for each key.
 
 #pragma once
 
@@ -17,10 +17,10 @@ class SerialQueues {
  public:
   using Task = absl::AnyInvocable<void() &&>;
 
-  // Runs what is queued first.
+  // Waits for the queued tasks to run.
   ~SerialQueues();
 
-  // False, leaving `task` as it was, if the system has no thread to give.
+  // Returns false, leaving `task` as it was, if a thread is needed and cannot be started.
   bool Submit(const std::string& key, Task& task);
 
  private:

@@ -23,7 +23,7 @@ size_t TreeBytes(const RecordNode& node) {
   return bytes;
 }
 
-// Grows a tree from dotted paths. Each Map stands where its first leaf came.
+// Grows a tree from dotted paths. A Map's position among its siblings is that of its first leaf.
 class PathTree {
  public:
   explicit PathTree(const RecordLimits& limits) : limits_(limits) {}

@@ -23,7 +23,7 @@ absl::Status CheckNesting(size_t depth, const RecordLimits& limits);
 absl::Status CheckNodeCount(size_t nodes, const RecordLimits& limits);
 absl::Status CheckPathLength(std::string_view path);
 
-// `status`, said of the tensor at `path`.
+// `status`, with the tensor at `path` named in its message.
 absl::Status AboutTensor(std::string_view path, const absl::Status& status);
 
 // Not thread-safe.

@@ -17,7 +17,7 @@
 
 namespace kiln {
 
-// Going past one is RESOURCE_EXHAUSTED, with the server's flag and its value in the message.
+// Exceeding a limit is RESOURCE_EXHAUSTED, with the server's flag and its value in the message.
 struct RecordLimits {
   size_t tensors = 100'000;                               // --max-record-tensors
   int nesting = 64;                                       // --max-record-nesting
@@ -30,7 +30,7 @@ enum class RecordFormat : uint8_t { kNamedMessagePack, kJson, kBincode, kBurnpac
 // The name that users see, such as "named MessagePack".
 std::string_view Name(RecordFormat format);
 
-// How a record lay in its file, which is what writing the same bytes again takes.
+// How a record was encoded in its file: what a writer needs to reproduce the same bytes.
 struct RecordEncoding {
   RecordFormat format = RecordFormat::kSafetensors;
   bool gzipped = false;

@@ -27,7 +27,7 @@ std::string Subject(const ModelName& name, int64_t version) {
   return absl::StrCat("model ", name, version > 0 ? absl::StrCat(" version ", version) : "");
 }
 
-// Why the newest version that failed did so.
+// The error of the newest version that failed.
 absl::Status FirstError(const ModelName& name, const Repository::Versions& versions) {
   for (const auto& [number, entry] : versions) {
     ABSL_RETURN_IF_ERROR(About(Subject(name, number) + " did not load", entry.error));
@@ -160,7 +160,7 @@ Repository::Versions Loader::Prepare(const ModelName& name, const Scan& scan,
 
 void Loader::Apply(const ModelName& name, const Scan& scan, Repository::Versions versions) {
   LogChanges(name, repository_.List(name.text()), versions);
-  // With no version at all, the error says it.
+  // If there is no version at all, the model's error already names the misnamed folders.
   if (!scan.versions.empty() && !scan.misnamed.empty()) {
     LOG(WARNING) << Subject(name, 0) << ": " << scan.misnamed;
     versions.begin()->second.warning = scan.misnamed;
@@ -246,13 +246,13 @@ absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& p
   Repository::Versions after = Prepare(name, scan);
   absl::Status status = FirstError(name, after);
   if (pin && status.ok()) status = About("cannot store the pin", WritePin(*pin, place, disk_));
-  // To a caller, that code would mean a wrong token.
+  // To a caller, PERMISSION_DENIED would mean a wrong token.
   if (absl::IsPermissionDenied(status)) status = absl::FailedPreconditionError(status.message());
   if (!pin || status.ok()) {
     Apply(name, scan, std::move(after));
     return status;
   }
-  // To serve by a pin that is not on disk would last only until the next restart.
+  // The new pin was not stored, and a restart would lose it, so keep serving the same versions.
   Repository::Versions unchanged = before;
   for (const auto& [number, entry] : after) {
     if (!entry.error.ok()) unchanged[number].error = entry.error;

@@ -29,8 +29,8 @@ namespace kiln {
 // Thread-safe. It loads one version at a time, on its caller's thread, and logs what it does.
 class Loader {
  public:
-  // Marks the models that are there as loading. `on_complete` is called when the last of them
-  // serves or has been taken away.
+  // Marks the models that are there as loading. `on_complete` is called when all of them are
+  // serving, unloaded or deleted.
   static absl::StatusOr<std::unique_ptr<Loader>> Open(const std::filesystem::path& path,
                                                       Repository& repository, Caches& caches,
                                                       const Limits& limits,
@@ -40,11 +40,11 @@ class Loader {
   // Loads the models that Open() found. A bad one does not stop the rest.
   void LoadAll();
 
-  // Takes up each change that has not changed further since the previous Poll(), and tries again
-  // what did not fit once the models hold less.
+  // Applies the changes to each model whose files have stayed the same since the previous Poll().
+  // Retries a version that was refused for lack of memory once the models hold less.
   void Poll();
 
-  // Makes LoadAll() and Poll() return after the model that they are at.
+  // Makes LoadAll() and Poll() return after their current model.
   void Stop() { stopping_ = true; }
 
   // These are the calls of kiln.v1.Models, which says what they do.
@@ -60,13 +60,14 @@ class Loader {
   // The models that are on disk now, whether or not they have been loaded.
   absl::StatusOr<std::vector<ModelName>> Names() const { return directory_.Names(); }
 
-  // Whether a version loads. What serves stays as it is.
+  // Loads a version and discards it, to see whether it loads. Does not change what is served.
   absl::Status TryVersion(const ModelName& name, const Scan::Version& files);
 
-  // Like Upload(), for the files that `write` puts in a folder, a manifest among them. They become
-  // the version after the highest of a scan that `check` has passed, or else nothing: ABORTED if
-  // another writer takes that number. A model that has been unloaded stays so. With `new_example`,
-  // the outputs of the manifest's example are recomputed first.
+  // Like Upload(), for the files that `write` puts in a folder, a manifest among them. `check` is
+  // given a scan of the model's folder, and if it passes, the files become the version after that
+  // scan's highest. Stores nothing, and is ABORTED, if another writer takes that number. An
+  // unloaded model stays unloaded. With `new_example`, the outputs of the manifest's example are
+  // recomputed first.
   absl::StatusOr<ModelHandle> Append(
       const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Scan&)> check,
       absl::FunctionRef<absl::Status(const std::filesystem::path&, Disk&)> write);
@@ -91,8 +92,8 @@ class Loader {
   // Where the files of a version have come from.
   enum class Source : uint8_t { kStored, kUploaded, kPublished };
 
-  // Runs `load` with the memory that the other models leave. `unpublished` is as for
-  // Repository::SettledBytes().
+  // Runs `load`, limited to the memory that the models in memory are not using. `unpublished` is as
+  // for Repository::SettledBytes().
   absl::Status WithinBudget(Source source, size_t unpublished,
                             absl::FunctionRef<absl::Status(const LoadOptions&, Context&)> load)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -100,12 +101,13 @@ class Loader {
                                                      const Scan::Version& files, Source source,
                                                      size_t unpublished = 0)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Loads a staged folder, has `store` publish it and say as which version, and serves it if the
-  // pin allows.
+  // Loads a staged folder, calls `store` to publish it and return its version number, and serves it
+  // if the pin allows.
   absl::StatusOr<ModelHandle> Install(
       const ModelName& name, const std::filesystem::path& folder, Source source,
       absl::FunctionRef<absl::StatusOr<int64_t>(const ModelVersion&)> store);
-  // What should serve. `fresh`, if there is one, saves reading that version.
+  // Loads and returns the versions that should serve. `fresh`, unless null, is a version that is
+  // already loaded and need not be read again.
   Repository::Versions Prepare(const ModelName& name, const Scan& scan,
                                const ModelHandle& fresh = nullptr)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -35,7 +35,7 @@ class Statistics {
     // Of those that succeeded.
     Tally queued;
     Tally computed;
-    // A batch of them counts once.
+    // The runs of the graph or op. A batch of requests counts once.
     uint64_t runs = 0;
     std::chrono::system_clock::time_point latest;
   };
@@ -59,10 +59,10 @@ class Statistics {
 struct ModelVersion : Model {
   std::string name;
   int64_t version = 0;
-  // No two loads have the same one, even of one name and version.
+  // Unique to this load, even among loads of the same name and version.
   uint64_t serial = 0;
-  // Its model's folder or lone record, where its own files are, and their Stamp() when it was
-  // loaded.
+  // The model's folder or lone record; the folder of this version's files; and the Stamp() of those
+  // files when they were loaded.
   std::filesystem::path place;
   std::filesystem::path folder;
   size_t stamp = 0;

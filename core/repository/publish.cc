@@ -47,7 +47,7 @@ absl::StatusOr<int64_t> Store(const v1::VersionFiles& header, const fs::path& pl
   }
 }
 
-// The caller knows a staged folder's files by their names alone.
+// Removes the staging folder's path from an error, since the caller knows only the files' names.
 absl::Status WithoutFolder(const fs::path& folder, const absl::Status& status) {
   if (status.ok()) return status;
   const std::string path = Printable(folder.native());
@@ -132,11 +132,11 @@ absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int6
   absl::MutexLock lock(mutex_);
   const Scan scan = Scan::Of(place);
   ABSL_RETURN_IF_ERROR(scan.pin.status());
-  // A writer whose own scan is older than this one may be about to claim one of these numbers,
-  // and only the folder that is in its way stops it.
+  // Another writer with an older scan may be about to claim one of these version numbers. Only the
+  // existing folder makes its rename fail, so that folder must stay.
   if (!bin->IsAlone()) return absl::UnavailableError("another version is being written");
   for (const auto& [number, files] : scan.versions | std::views::drop(keep)) {
-    // Files that lie directly in the model's folder are not a version's alone.
+    // A version whose files lie directly in the model's folder has no folder of its own to remove.
     if (files.path == place || scan.pin->all() ||
         std::ranges::count(scan.pin->versions(), number) > 0 ||
         repository_.Find(name.text(), number).ok()) {

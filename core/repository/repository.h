@@ -32,13 +32,13 @@ class Repository {
     v1::ModelSummary::State state() const;
 
     ModelHandle model;
-    // Why the latest try failed. A model that was there before it carries on.
+    // Why the latest load failed. A `model` that was loaded earlier keeps serving.
     absl::Status error;
     bool loading = false;
     // As in v1::ModelSummary.
     std::string warning;
   };
-  // The newest first. What is wrong with a model as a whole goes under version 0.
+  // The newest first. An error about the model as a whole is stored under version 0.
   using Versions = std::map<int64_t, Entry, std::greater<>>;
   using Table = std::map<std::string, Versions, std::less<>>;
 
@@ -58,15 +58,17 @@ class Repository {
   // Gives `model` its serial, and counts its memory until it has been destroyed.
   ModelHandle Adopt(std::unique_ptr<ModelVersion> model);
 
-  // Replaces all that is known of a model at once. With no versions, it is forgotten.
+  // Atomically replaces all of a model's entries. Empty `versions` remove the model.
   void Publish(const ModelName& name, Versions versions);
 
-  // Counts with the models' memory something else, which held `from` bytes and is to hold `to`.
-  // False, changing nothing, if it grows and the total would pass `limit`.
+  // Changes, from `from` bytes to `to`, the memory counted for something that shares the models'
+  // budget, such as a training run. Returns false, changing nothing, if that is an increase and the
+  // total would pass `limit`.
   bool Recount(size_t from, size_t to, size_t limit);
 
-  // The memory of the models, once those that no longer serve have had a moment to go. The caller
-  // holds `unpublished` more, which are yet to serve and so are not waited for.
+  // The memory that the models hold, after waiting up to `patience` for versions that no longer
+  // serve to be destroyed. `unpublished` is the number of versions that the caller has adopted but
+  // not yet published, which are not waited for.
   size_t SettledBytes(size_t unpublished = 0) const;
 
  private:

@@ -18,7 +18,7 @@
 
 namespace kiln {
 
-// The next bytes, valid until it is called again; none at the end.
+// Returns the next bytes, which are valid until the next call. Empty at the end.
 using NextBytes = absl::FunctionRef<absl::StatusOr<std::string_view>()>;
 
 // Checks the files' names, their number, and that together they have at most `max_bytes`.
@@ -35,7 +35,8 @@ class Export {
 
   const v1::VersionFiles& header() const { return header_; }
 
-  // Reads them. By the end it has failed if one that the version was loaded from has changed.
+  // Reads the files into `sink`. Fails, perhaps after sending some bytes, if a file that the
+  // version was loaded from has changed.
   absl::Status Send(ByteSink sink) const;
 
  private:

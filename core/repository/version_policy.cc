@@ -16,7 +16,8 @@ absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
     return absl::FailedPreconditionError(absl::StrCat(
         "it has no ", kManifestName, ", so it may not replace version ", other, ", which has one"));
   };
-  // The folder counts too, so that a restart decides as the running server did.
+  // Versions on disk count as well as those that serve, so that a restarted server decides the
+  // same.
   for (const auto& [other, files] : scan.versions) {
     if (other < version && files.has_manifest) return refuse(other);
   }
@@ -25,7 +26,8 @@ absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
     const bool stays_ahead = other > version && scan.pin.ok() &&
                              (all || std::ranges::count(scan.pin->versions(), other) > 0);
     if (entry.model == nullptr || !entry.model->has_manifest || stays_ahead) continue;
-    // Going back from a manifest with no graph, as publishing writes, loses and exposes nothing.
+    // Rolling back from a manifest that has no graph, such as one that training publishes, loses no
+    // graph and exposes no more weights.
     if (other <= version || entry.model->graph != nullptr) return refuse(other);
   }
   return absl::OkStatus();
@@ -76,7 +78,7 @@ Repository::Versions Choose(const Scan& scan, const Repository::Versions& before
   Repository::Versions after;
   bool failed = false;
   for (const int64_t number : wanted) {
-    // After a failure, nothing older than what serves is an improvement on it.
+    // After a failure, do not fall back to a version older than the one that is serving.
     if (newest_only && failed && !serving.empty() && number < serving.begin()->first) break;
     const absl::StatusOr<ModelHandle> model = obtain(number);
     after[number] = {model.value_or(nullptr), model.status()};

@@ -11,13 +11,14 @@
 
 namespace kiln {
 
-// Fails if `version`, which has no manifest, would take over from one that has. Its copying may
-// not have reached the manifest yet, and without one a model exposes its weights.
+// Fails if `version`, which has no manifest, would take over from one that has. The version may be
+// half copied, with its manifest yet to come, and a model without a manifest exposes its weights.
 absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
                                   const Repository::Versions& before);
 
-// What should follow `before`. It calls `load` for the versions that the pin asks for, unless they
-// serve already and have not changed. Where one fails, what served before stays.
+// The versions that should replace `before`. Calls `load` for each version that the pin asks for,
+// unless it is already serving and unchanged. If a load fails, the versions that served before
+// stay.
 Repository::Versions Choose(const Scan& scan, const Repository::Versions& before,
                             absl::FunctionRef<absl::StatusOr<ModelHandle>(int64_t)> load);
 

@@ -26,15 +26,15 @@ namespace fs = std::filesystem;
 constexpr std::string_view kVersionRule =
     "a version's folder is named by a positive integer with no leading zero, such as 2";
 
-// A model's pin is none of a version's files.
+// Leaves out the model's pin, which is not one of a version's files.
 absl::StatusOr<FolderListing> List(const fs::path& folder) {
   ABSL_ASSIGN_OR_RETURN(FolderListing listing, ListFolder(folder));
   std::erase(listing.files, folder / kPinName);
   return listing;
 }
 
-// A file that is cut short, or is a pointer to Git LFS, has only its name to show what it was meant
-// to be. Reading it then says what is wrong.
+// A truncated file or a Git LFS pointer can be recognized as a record only by its name. Reading it
+// then reports what is wrong.
 bool IsNamedAsRecord(const fs::path& file) {
   constexpr std::array<std::string_view, 10> kExtensions = {
       ".mpk", ".bpk", ".bin", ".json", ".gz", ".safetensors", ".pt", ".pth", ".pb", ".onnx"};
@@ -49,7 +49,8 @@ std::vector<fs::path> Records(const FolderListing& listing) {
   return files;
 }
 
-// Whether a folder is itself a version. Beside subfolders, a file's name is not evidence enough.
+// Whether a folder is itself a version. If it has subfolders, a file must have a record's content,
+// and not only a record's name.
 bool IsVersion(const fs::path& folder, const FolderListing& listing) {
   if (HasManifest(folder)) return true;
   const std::vector<fs::path> records = Records(listing);
@@ -73,7 +74,7 @@ bool AreVersions(const std::vector<fs::path>& folders) {
 
 size_t StampFile(const fs::path& file) {
   struct stat info = {};
-  stat(file.c_str(), &info);  // Having none is a state like any other.
+  stat(file.c_str(), &info);  // A file that is missing hashes as zeros.
   return absl::HashOf(file.filename().native(), info.st_ino, info.st_size, info.st_ctim.tv_sec,
                       info.st_ctim.tv_nsec);
 }
@@ -97,7 +98,7 @@ absl::StatusOr<ModelDirectory> ModelDirectory::Open(const fs::path& path) {
           << kVersionRule;
       return directory;
     }
-    // By the name that the user gave it, even if that is a link's.
+    // The model is named after the path that the user gave, without resolving links.
     name = (fs::absolute(path) / "").lexically_normal().parent_path().filename();
   } else if (path.filename() == kManifestName) {
     return Open(fs::absolute(path).parent_path());

@@ -20,8 +20,7 @@ namespace kiln {
 
 inline constexpr std::string_view kManifestName = "model.pbtxt";
 
-// A repository (NAME/VERSION/...), one model's folder, or one record. Which of them it is, is
-// decided once.
+// A repository (NAME/VERSION/...), one model's folder, or one record. Open() decides which, once.
 class ModelDirectory {
  public:
   static absl::StatusOr<ModelDirectory> Open(const std::filesystem::path& path);
@@ -46,15 +45,15 @@ std::optional<int64_t> ParseVersion(std::string_view text);
 // Each version's folder, or a lone record's file; the newest first.
 using VersionPaths = std::map<int64_t, std::filesystem::path, std::greater<>>;
 
-// The versions at a model's place. A manifest or record outside any version's folder is version 1,
-// unless there is a folder of that name.
+// The versions in `place`, which is a model's folder or lone record. A manifest or record outside
+// any version's folder is version 1, unless there is a folder named "1".
 absl::StatusOr<VersionPaths> FindVersions(const std::filesystem::path& place);
 
 // Whether a folder's name is a version's or a near miss, such as "002", "v3" or "2.tmp".
 bool ResemblesVersion(const std::filesystem::path& name);
 
-// Names the subfolders at a model's place that may have been meant as versions, and gives the rule
-// that they break. Empty if there are none.
+// Names the subfolders of `place` that may have been meant as versions, and gives the rule that
+// they break. Empty if there are none.
 std::string DescribeMisnamedVersions(const std::filesystem::path& place);
 
 bool HasManifest(const std::filesystem::path& version);

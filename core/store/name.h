@@ -12,7 +12,7 @@
 
 namespace kiln {
 
-// Fails unless `text` names something inside a folder, that is not hidden, in printable UTF-8.
+// Fails unless `text` is a plain name: one path component, not hidden, in printable UTF-8.
 absl::Status CheckPlainName(std::string_view text);
 
 // A plain name. It is the only form in which a caller's text becomes part of a path.

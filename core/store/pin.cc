@@ -44,7 +44,7 @@ absl::StatusOr<v1::Pin> ReadPin(const fs::path& place) {
       return refuse(Quoted(word));
     }
   }
-  // It may be half written, and to take it for no pin would undo a rollback.
+  // An empty file may be half written, and treating it as no pin would undo a rollback.
   if (!pin.all() && pin.versions().empty()) return refuse("an empty file");
   ABSL_RETURN_IF_ERROR(About(Printable(file.native()), CheckPin(pin)));
   return pin;

@@ -16,7 +16,7 @@ inline constexpr std::string_view kPinName = "pin";
 
 absl::Status CheckPin(const v1::Pin& pin);
 
-// The pin at a model's place. Without the file, it is the default one.
+// The pin of the model whose folder is `place`, or the default pin if there is no such file.
 absl::StatusOr<v1::Pin> ReadPin(const std::filesystem::path& place);
 
 // Atomically and durably. The default pin is written by removing the file.

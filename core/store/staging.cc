@@ -24,7 +24,8 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = ".upload-";
 
-// A descriptor, or -1 with errno set. It is a file's since NFS does not lock folders.
+// Returns the lock's descriptor, or -1 with errno set. It locks a file, since NFS does not lock
+// folders.
 int TryLock(const fs::path& top) {
   const int lock = open((top / "lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
   if (lock < 0 || flock(lock, LOCK_EX | LOCK_NB) == 0) return lock;
@@ -79,7 +80,8 @@ absl::Status Staging::Publish(int64_t version) {
   std::error_code error;
   if (fs::exists(place_, error)) return move(folder(), place_ / number);
 
-  // A new model's folder comes with its version in it: an empty one would be a model that fails.
+  // A new model's folder appears with its version already in it, since an empty folder would be a
+  // model that fails to load.
   const fs::path model = top_ / "model";
   fs::create_directory(model, error);
   ABSL_RETURN_IF_ERROR(move(folder(), model / number));

@@ -22,17 +22,18 @@ class Staging {
   // Where the files go. Whoever writes one makes it durable.
   std::filesystem::path folder() const;
 
-  // Makes the folder that version, durably. ALREADY_EXISTS if another writer has the number, in
-  // which case it may be tried with another.
+  // Renames the folder to `version`, durably. ALREADY_EXISTS if another writer has taken that
+  // number, in which case Publish() may be called again with another.
   absl::Status Publish(int64_t version);
 
-  // Takes a version's folder away in one step, durably. Its files go with this object.
+  // Moves a version's folder out of the model's, atomically and durably. Its files are deleted when
+  // this object is destroyed.
   absl::Status Retire(const std::filesystem::path& version);
 
   // Whether no other writer, in any process, is staging a version of this model.
   bool IsAlone() const;
 
-  // Removes from `parent` what processes that have died were staging.
+  // Removes the staging folders that dead processes have left in `parent`.
   static void RemoveAbandoned(const std::filesystem::path& parent);
 
  private:
@@ -41,7 +42,7 @@ class Staging {
   const std::filesystem::path place_;
   const std::filesystem::path top_;
   Disk& disk_;
-  // Held locked, which the system undoes if this process dies.
+  // A locked file's descriptor. The system releases the lock if this process dies.
   int lock_ = -1;
 };
 

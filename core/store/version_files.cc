@@ -21,7 +21,7 @@ bool IsWithin(const fs::path& path, const fs::path& folder) {
   return std::ranges::mismatch(path, folder).in2 == folder.end();
 }
 
-// Whether walking into `entry` stays within `top` and does not lead back to where it is.
+// Whether following `entry` stays within `top` and does not loop back to a folder that contains it.
 bool LeadsOn(const fs::directory_entry& entry, const fs::path& top) {
   std::error_code error;
   if (!entry.is_symlink(error)) return true;
@@ -58,7 +58,8 @@ absl::StatusOr<std::vector<std::string>> ListVersionFiles(const fs::path& place,
     const std::string name = entry->path().filename();
     std::error_code dangling;
     const bool is_folder = entry->is_directory(dangling);
-    // A version that lies directly in its model's folder shares it with the pin and the others.
+    // A version that lies directly in its model's folder shares that folder with the pin and the
+    // other versions.
     const bool models_own = folder == place && entry.depth() == 0 &&
                             (is_folder ? ResemblesVersion(name) : name == kPinName);
     if (IsHiddenName(name) || models_own ||

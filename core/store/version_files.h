@@ -13,7 +13,7 @@
 
 namespace kiln {
 
-// A version may have so many files and subfolders, nested so deep.
+// The most files and subfolders that a version may have, and their deepest nesting.
 inline constexpr size_t kMaxVersionFiles = 10'000;
 inline constexpr size_t kMaxVersionDepth = 16;
 

@@ -93,7 +93,7 @@ absl::Status ReadOwnState(const fs::path& version, const RecordLimits& limits, B
   return absl::OkStatus();
 }
 
-// Integers keep their type here, since no recorder's settings speak for them.
+// Converts only floats. Integers keep their type, since no Burn recorder's settings apply to them.
 absl::StatusOr<Record> WithFloatsAt(const Record& record, Precision precision) {
   RecordBuilder builder({.tensors = record.tensors().size()});
   builder.encoding() = record.encoding();
@@ -134,7 +134,8 @@ absl::StatusOr<Base> ReadBase(const fs::path& version, const v1::StartRequest& r
   Base base{std::move(lineage), {std::move(record)}, file.filename()};
   ABSL_ASSIGN_OR_RETURN(base.files[file], Digest::Of(file));
   if (!has_manifest) {
-    // Beside the optimizer's record, only a manifest can say which is the model's.
+    // A published folder also holds the optimizer's record, so it needs a manifest to name the
+    // model's.
     base.lineage.record_name = "model" + ExtensionOf(base.origin.record);
     base.lineage.manifest = absl::StrCat("format: 1\nrecord: \"", base.lineage.record_name,
                                          "\"\nexpose_modules: true\n");

@@ -22,7 +22,7 @@
 
 namespace kiln {
 
-// What every version of a run takes from the one that it started from.
+// What each version that a run publishes inherits from the version that the run started from.
 struct Lineage {
   std::string manifest;
   std::string record_name;
@@ -36,15 +36,17 @@ struct Lineage {
 struct Base {
   Lineage lineage;
   train::Run::Origin origin;
-  // Without a manifest, it may differ from the lineage's.
+  // The name of this version's record. Without a manifest, it may differ from
+  // `lineage.record_name`.
   std::string record_name;
   // The record and the manifest, by their paths.
   std::map<std::filesystem::path, Digest> files = {};
-  // Whether it has all that publishing writes, and `origin` has its state.
+  // Whether the version has every file that publishing writes, and `origin` has its optimizer
+  // state.
   bool published = false;
 };
 
-// `version` is a folder or a lone record. It reads no file that `request` stands in for.
+// `version` is a folder or a lone record. A file is not read if `request` supplies what it holds.
 absl::StatusOr<Base> ReadBase(const std::filesystem::path& version, const v1::StartRequest& request,
                               RecordLimits limits);
 

@@ -55,7 +55,8 @@ absl::StatusOr<Precision> PrecisionOf(const v1::PublishRequest& request) {
   }
 }
 
-// To a caller, NOT_FOUND would mean that there is no such run.
+// Missing weights are INVALID_ARGUMENT, since to a caller NOT_FOUND means that there is no such
+// run.
 absl::StatusOr<NamedTensors> BindWeights(const v1::Manifest& manifest, v1::Op& op,
                                          const Record& record, std::string_view path) {
   AdoptStatedFormula(manifest, path, op);
@@ -94,7 +95,8 @@ absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& r
   const auto found = scan.versions.find(base_version_);
   if (found == scan.versions.end()) return absl::NotFoundError("it is not in the model's folder");
   const Scan::Version& files = found->second;
-  // It may be half copied, and the manifest that publishing would make for it exposes the weights.
+  // A version without a manifest may be half copied, and the manifest that publishing would make
+  // for it exposes the weights.
   if (!files.has_manifest) {
     Repository::Versions private_versions = repository_.List(name_.text());
     std::erase_if(private_versions, [](const auto& each) {
@@ -112,7 +114,8 @@ absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& r
   base_path_ = files.path;
   base_record_ = base->record_name;
   if (!served.ok()) {
-    // Publishing recomputes the example, which would then pass whatever the graph is.
+    // Check now that the base loads. Publishing recomputes the example, which then passes even if
+    // the graph is wrong.
     if (!base->lineage.example_name.empty() || base->lineage.draft) {
       ABSL_RETURN_IF_ERROR(loader_.TryVersion(name_, files));
     }
@@ -128,7 +131,7 @@ absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& r
   return base;
 }
 
-// Said now, since it would be a pity to learn of them after the steps.
+// Warns at the start of what would stop the run from being published, before any steps are wasted.
 void HostedRun::WarnOfObstacles(const fs::path& place) {
   absl::Status status = CheckWritable(place);
   status.Update(ListVersionFiles(place, base_path_).status());
@@ -187,7 +190,7 @@ absl::StatusOr<v1::StepResponse> HostedRun::Step(v1::StepRequest& request, train
     return BindWeights(manifest_, op, record, path);
   };
   absl::StatusOr<v1::StepResponse> response = run_->Step(request, bind, budget);
-  Hold(run_->bytes()).IgnoreError();  // It is no more than the step held.
+  Hold(run_->bytes()).IgnoreError();  // Cannot fail: the step held at least this much.
   return response;
 }
 

@@ -1,4 +1,4 @@
-// A training run, and its place among a model's versions.
+// A training run on a hosted model. Its base is the version that it started from or last published.
 
 #pragma once
 
@@ -18,7 +18,7 @@
 
 namespace kiln {
 
-// Not thread-safe. Its memory counts with the models' until it is destroyed.
+// Not thread-safe. Its memory counts against the models' budget until it is destroyed.
 class HostedRun {
  public:
   // `limits` are the server's, for all the models together.
@@ -37,7 +37,7 @@ class HostedRun {
   const train::Run& run() const { return *run_; }
   const std::string& id() const { return id_; }
   int64_t base_step() const { return base_step_; }
-  // Those of its StartRequest and StartResponse.
+  // The id from its StartRequest, and the warnings for its StartResponse.
   const std::string& request_id() const { return request_id_; }
   const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -61,7 +61,7 @@ class HostedRun {
 
   std::unique_ptr<train::Run> run_;
   Lineage lineage_;
-  // The lineage's, which says with what formulas the weights will be served.
+  // `lineage_.manifest`, parsed. It says with which formulas the weights will be served.
   v1::Manifest manifest_;
   int64_t base_version_ = 0;
   // Where the base's files are, and the name of its record.
@@ -72,9 +72,10 @@ class HostedRun {
   int64_t base_step_ = 0;
   // Whether the base holds all that the run had at `base_step_`.
   bool base_is_published_ = false;
-  // Whether this run published it, in half precision.
+  // Whether this run published the base, and did so in half precision.
   bool base_is_half_ = false;
-  // The highest version that it knows of, and the record and manifest if that is the base.
+  // The highest version that the run knows of and, if that is the base, the digests of its record
+  // and manifest.
   int64_t newest_ = 0;
   std::map<std::filesystem::path, Digest> newest_files_;
 };

@@ -13,10 +13,11 @@
 namespace kiln {
 namespace {
 
-// Apart from the model's own, so that steps and inference take turns.
+// Separate from the model's inference queue, so that the scheduler alternates between the two.
 size_t TrainingQueue(const Job& job) { return absl::HashOf(*job.request.model, 't'); }
 
-// What a file system says must not pass for a wrong token, or for a run that is not here.
+// A file system's PERMISSION_DENIED or NOT_FOUND would look to the caller like a wrong token or an
+// unknown run.
 absl::Status AsPrecondition(const absl::Status& status) {
   const bool misleads = absl::IsPermissionDenied(status) || absl::IsNotFound(status);
   return misleads ? absl::FailedPreconditionError(status.message()) : status;

@@ -23,8 +23,8 @@ namespace kiln {
 
 class HostedRun;
 
-// Thread-safe. A model's calls take turns on a thread that is neither gRPC's nor a worker, and hand
-// their arithmetic to the workers. What it is given must outlive it.
+// Thread-safe. One model's calls run one at a time, on a thread that is neither gRPC's nor a
+// worker, and hand their arithmetic to the workers. The constructor's arguments must outlive it.
 class Trainer {
  public:
   struct Progress {
@@ -54,7 +54,7 @@ class Trainer {
   absl::StatusOr<v1::GetResponse> Get(const v1::GetRequest& request, const train::Budget& budget);
   absl::StatusOr<v1::StopResponse> Stop(const v1::StopRequest& request);
 
-  // By model. It waits for no call.
+  // Each run's progress, by model. Does not wait for calls in progress.
   std::map<std::string, Progress> List() const;
 
  private:
@@ -69,7 +69,7 @@ class Trainer {
   Engine& engine_;
 
   mutable absl::Mutex mutex_;
-  // Only its model's lane uses a run, or removes it.
+  // A run is used or removed only by its model's queue in `lanes_`.
   std::map<std::string, std::unique_ptr<HostedRun>> runs_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Progress> progress_ ABSL_GUARDED_BY(mutex_);
   // Last, so that the calls end first.

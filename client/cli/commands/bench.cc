@@ -61,11 +61,11 @@ struct Workload {
   std::string model;
   CallOptions options;
   std::vector<v1::Tensor> inputs;
-  // The one that answered first.
+  // The version that answered the first request.
   int64_t version = 0;
 };
 
-// What some callers met.
+// The results that one or more callers saw.
 struct Measurement {
   // By nearest rank. `milliseconds` must be sorted.
   double Percentile(double percent) const {
@@ -89,8 +89,8 @@ std::string DescribeInputs(const std::vector<v1::Tensor>& inputs) {
   });
 }
 
-// Tries lengths for the model's open sizes until it takes one: it may have few positions, or need a
-// large image.
+// Tries lengths for the model's open axes until the model accepts one, since it may have few
+// positions or need a large image.
 absl::StatusOr<Workload> FindWorkload(const Client& client, const BenchArguments& arguments,
                                       std::vector<std::string>& warnings) {
   Workload work{arguments.model, {.version = arguments.version, .outputs = arguments.outputs}};

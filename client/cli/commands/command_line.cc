@@ -27,7 +27,7 @@ Examples:
   kiln bench layer_norm
   kiln op --help)";
 
-// CLI11 takes an empty value for none, so a script's unset variable would quietly turn off TLS or
+// CLI11 treats an empty value as absent, so a script's unset variable would quietly turn off TLS or
 // choose the newest version.
 void RefuseEmptyValues(const CommandLine& line, CLI::App& command) {
   if (line.taking_empty_values.contains(&command)) return;
@@ -39,7 +39,8 @@ void RefuseEmptyValues(const CommandLine& line, CLI::App& command) {
   for (CLI::App* inner : command.get_subcommands({})) RefuseEmptyValues(line, *inner);
 }
 
-// Not CLI11's own reading of variables, by which a command's would beat a flag before its name.
+// Reads an environment variable. With CLI11's own support, a command's variable would override a
+// flag given before the command's name.
 std::optional<std::string> Variable(const char* name) {
   const char* value = std::getenv(name);
   if (value == nullptr || *value == '\0') return std::nullopt;

@@ -19,7 +19,7 @@ struct ServerArguments {
   std::string address = "127.0.0.1:9000";
   std::optional<std::string> token_file;
   std::optional<std::string> timeout;
-  // Any of the others implies it.
+  // Each of the tls_ flags below implies it.
   bool tls = false;
   std::optional<std::string> tls_ca;
   std::optional<std::string> tls_cert;

@@ -12,7 +12,7 @@
 
 namespace kiln {
 
-// Defaults for --timeout. A command that takes as long as a model is large has no time limit.
+// Defaults for --timeout. A command whose time grows with the model's size has no time limit.
 inline constexpr const char* kUsualTimeout = "60";
 inline constexpr const char* kNoTimeout = "inf";
 
@@ -20,8 +20,8 @@ inline constexpr const char* kNoTimeout = "inf";
 void AddServerFlags(CLI::App& command, ServerArguments& arguments,
                     const std::string& timeout = "the command's");
 
-// Adds a command that has those flags, and calls `run` with a client of that server. A failure
-// gains what gRPC's own message leaves out: which server it was, and which flag may help.
+// Adds a command that has those flags, and calls `run` with a client of that server. An error
+// message gains what gRPC's leaves out: which server it was, and which flag may help.
 CLI::App& AddServerCommand(CommandLine& line, const CommandInfo& info,
                            std::function<absl::Status(const Client&)> run, const char* timeout);
 

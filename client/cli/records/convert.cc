@@ -106,7 +106,8 @@ bool HoldsScalars(const RecordNode& node) {
 absl::StatusOr<Record> Fill(const Record& pattern, const Record& source,
                             const RecordLimits& limits) {
   if (pattern.positional()) return absl::FailedPreconditionError("bincode has no names to lend");
-  // Nor could an optimizer's tensors be matched in order: Burn saves them in that of a hash map.
+  // An optimizer's record would lose its scalars. Nor could its tensors be matched in order, since
+  // Burn saves them in a hash map's order.
   if (HoldsScalars(source.root())) {
     return absl::FailedPreconditionError(
         "it is for modules, and would lose the other values of the record to convert, such as an "

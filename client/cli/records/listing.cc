@@ -18,7 +18,8 @@ bool HoldsNothing(const RecordNode& node) {
   return node.As<RecordNode::Nil>() != nullptr;
 }
 
-// Appends `entry`, which has its place filled in, and all below it. Returns their tensors' bytes.
+// Appends `entry`, whose depth, path and name are set, and all below it. Returns their tensors'
+// bytes.
 size_t AddNode(const Record& record, const RecordNode& node, ListingEntry entry,
                std::vector<ListingEntry>& listing) {
   if (const auto* tensor = node.As<RecordNode::TensorIndex>()) {

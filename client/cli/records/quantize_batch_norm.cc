@@ -101,8 +101,8 @@ absl::StatusOr<Values> ReadField(const Fields& fields, Field field) {
 
 // 256 evenly spaced levels that cover some values.
 //
-// TensorFlow's MIN_FIRST moves a range to a whole number of steps from 0, in FP32. This one is
-// there already, and its step has so few bits that FP32 holds every level exactly.
+// TensorFlow's MIN_FIRST moves a range to a whole number of steps from 0, in FP32. This range is
+// already aligned in that way, and its step has so few bits that FP32 holds every level exactly.
 class Levels {
  public:
   explicit Levels(const Values& values) {
@@ -157,8 +157,8 @@ absl::StatusOr<QuantizedModule> Quantize(const Record& record, std::string_view 
   ABSL_ASSIGN_OR_RETURN(const Values beta, ReadField(fields, kBeta));
   const size_t channels = variance.size();
 
-  // A variance matters by its ratio, and one near 0 can be many times its nearest level. So take
-  // the level that is nearest by ratio, and let gamma make up the difference.
+  // What matters in a variance is its relative error, and one near 0 can be many times its nearest
+  // level. So take the level that is nearest by ratio, and let gamma make up the difference.
   const Levels v_levels(variance);
   Values v(channels);
   Values new_gamma(channels);

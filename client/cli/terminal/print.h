@@ -21,7 +21,7 @@ using Row = std::vector<std::string>;
 // In aligned columns. A row's last cell runs on past its column.
 void PrintTable(const std::vector<Row>& rows, std::ostream& out = std::cout);
 
-// With the proto's own names, and with the fields that have their defaults.
+// `message` as JSON, with the proto's own field names, and including fields at their defaults.
 absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message);
 
 // The same, on standard output.

@@ -1,4 +1,4 @@
-// A line on standard error that says how long work is going.
+// A line on standard error that shows the progress of a long task.
 
 #pragma once
 

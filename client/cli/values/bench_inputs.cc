@@ -68,7 +68,7 @@ absl::Status ChooseSize(const v1::DescribeResponse& model, std::string_view text
   return absl::OkStatus();
 }
 
-// A value that any model takes and does the whole of its work on: nothing is masked, and a token is
+// A value that any model accepts and that lets it skip no work: nothing is masked, and a token is
 // neither 0 nor 1, which are the usual ids of padding.
 int PlainValue(std::string_view name, DType dtype) {
   const auto has = [&](std::string_view word) { return absl::StrContainsIgnoreCase(name, word); };

@@ -15,7 +15,7 @@ namespace kiln {
 //
 // A size that the model leaves open comes from `sizes`, each of which is AXIS=N or INPUT=N,N,...;
 // or from a given tensor's axis of the same name. Otherwise it is 1 for the batch, and `length` for
-// the rest. The batch is the axis of that name, or a first axis that has none.
+// the rest. The batch is the axis named "batch", or a first axis that has no name.
 absl::StatusOr<std::vector<v1::Tensor>> MakeBenchInputs(const v1::DescribeResponse& model,
                                                         std::vector<v1::Tensor> given,
                                                         const std::vector<std::string>& sizes,

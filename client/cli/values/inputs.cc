@@ -90,7 +90,7 @@ bool NamesFile(const std::string& value) {
       absl::EndsWithIgnoreCase(value, ".json")) {
     return true;
   }
-  // Neither, so this only chooses the message.
+  // The value is neither JSON nor a file, so this only chooses the error message.
   return absl::StrContains(value, '/');
 }
 
@@ -135,7 +135,7 @@ absl::StatusOr<Tensor> ParseJsonTensor(std::string_view text, DType dtype) {
   try {
     json = Json::parse(text);
   } catch (const Json::exception& error) {
-    // Python writes these bare.
+    // Python's json module writes these without quotes.
     const bool special = absl::StrContains(text, "NaN") || absl::StrContains(text, "Infinity");
     return absl::InvalidArgumentError(
         absl::StrCat("expected a .npy file or JSON, but got ", Quoted(text.substr(0, 40)),
@@ -180,7 +180,8 @@ absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
     std::span<const std::string> texts,
     absl::FunctionRef<absl::StatusOr<DType>(std::string_view)> usual_type,
     std::vector<std::string>& warnings) {
-  // All of them first: an array that the shell split at its spaces shows only in its later pieces.
+  // Parse every argument before loading any: if the shell split an array at its spaces, only the
+  // later pieces show that.
   std::vector<InputArgument> arguments;
   for (const std::string& text : texts) {
     ABSL_ASSIGN_OR_RETURN(arguments.emplace_back(), ParseInputArgument(text));
@@ -190,7 +191,8 @@ absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
     absl::StatusOr<DType> usual = DType::kFp32;
     const absl::StatusOr<Tensor> tensor =
         LoadInput(argument, [&] { return usual = usual_type(argument.name); }, warnings);
-    // That failure is not this input's.
+    // A failure of `usual_type` is not about this input, so it is returned without the input's
+    // name.
     ABSL_RETURN_IF_ERROR(usual.status());
     ABSL_RETURN_IF_ERROR(About(argument.name, tensor.status()));
     inputs.push_back(ViewTensor(argument.name, static_cast<v1::DataType>(tensor->dtype()),

@@ -65,7 +65,7 @@ absl::StatusOr<Json> ParseJsonObject(std::string_view text) {
     if (depth > kMaxDepth) {
       status.Update(absl::InvalidArgumentError("the op's JSON is nested too deeply"));
     } else if (event == Json::parse_event_t::key && !keys.insert(parsed).second) {
-      // The parser would keep the last.
+      // The parser would silently keep a repeated key's last value.
       status.Update(absl::InvalidArgumentError(
           absl::StrCat(Quoted(parsed.get<std::string>()), " is given twice")));
     }

@@ -19,8 +19,9 @@ namespace kiln {
 // For each tensor, a line with its name, type and shape, then its values as JSON, a row a line.
 absl::Status PrintOutputs(std::span<const v1::Tensor> outputs, std::ostream& out);
 
-// One object of `members`, which are JSON, the outputs by name, and `warnings`. An output has its
-// type, its shape, and its data or, if SaveOutputs() has put that in `folder`, its file.
+// Prints one JSON object that holds `members`, which are already JSON, the outputs by name, and
+// `warnings`. An output has its type, its shape, and its data or, if SaveOutputs() has put that in
+// `folder`, its file.
 absl::Status PrintOutputsAsJson(std::string_view members, std::span<const v1::Tensor> outputs,
                                 std::span<const std::string> warnings,
                                 const std::optional<std::string>& folder, std::ostream& out);

@@ -32,9 +32,9 @@ class StreamCall;
 
 // The certificates and the key are PEM text.
 struct TlsOptions {
-  // Who may vouch for the server. Default: the system's authorities.
+  // The certificate authorities to trust. Default: the system's authorities.
   std::string authorities = {};
-  // The client's own, for mutual TLS. Both or neither.
+  // The client's certificate and key, for mutual TLS. Both or neither.
   std::string certificate = {};
   std::string key = {};
   // The name that the server's certificate must have. Default: the host in the address.
@@ -70,9 +70,9 @@ struct CallOptions {
   std::optional<absl::Time> deadline = {};
   // While the server cannot be reached, waits until the deadline instead of failing at once.
   bool wait_for_ready = false;
-  // Has Describe add the graph's steps.
+  // Whether Describe also returns the graph's steps.
   bool plan = false;
-  // Upload and Export tell it the bytes so far and in all, on the calling thread.
+  // Upload and Export call it, on the calling thread, with the bytes so far and the total.
   std::function<void(uint64_t done, uint64_t total)> progress = nullptr;
 };
 
@@ -107,7 +107,7 @@ class PendingCall {
   explicit PendingCall(std::shared_ptr<client_internal::Answer> answer)
       : answer_(std::move(answer)) {}
 
-  // Returns once the callback, if there is one, has.
+  // Blocks until the request is answered and its callback, if it has one, has returned.
   absl::StatusOr<CallResult> Wait() const;
 
   // Whether Wait() would return at once.
@@ -129,7 +129,8 @@ class Stream {
   // Does not wait. The requests so far are still answered.
   ~Stream();
 
-  // As the Client's. They never block, so it is for the caller to bound the unanswered requests.
+  // Like the Client's methods, but they never block, so the caller must bound the number of
+  // unanswered requests.
   PendingCall Execute(const google::protobuf::Message& op, std::vector<v1::Tensor> inputs,
                       const CallOptions& options = {}, PendingCall::Callback done = nullptr) const;
   PendingCall Infer(std::string_view model, std::vector<v1::Tensor> inputs,
@@ -154,7 +155,7 @@ class Client {
   // `address` is HOST:PORT, unix:PATH or any other gRPC target. Does not wait for the server.
   static absl::StatusOr<Client> Create(std::string_view address, const ClientOptions& options = {});
 
-  // Ops and models go to each ready replica in turn.
+  // Calls of ops and models are spread round-robin over the ready replicas.
 
   // Runs one op. `op` is an op's own message, such as a v1::LayerNorm, or a v1::Op that holds one.
   // A message that several ops share, such as v1::Arithmetic, must be in a v1::Op.
@@ -181,8 +182,8 @@ class Client {
   // for one to become ready.
   absl::Status Health(const CallOptions& options = {}) const;
 
-  // The calls about models stay on one replica for as long as it answers, so that each sees what
-  // the last did.
+  // The calls that manage models stay on one replica for as long as it answers, so that each call
+  // sees the effect of the one before.
 
   // Every version of every model, by name and then version.
   absl::StatusOr<std::vector<v1::ModelSummary>> List(const CallOptions& options = {}) const;
@@ -192,8 +193,8 @@ class Client {
 
   // These four need the server's admin token.
 
-  // Makes what is served of a model match its folder, and returns its versions. `pin` replaces the
-  // choice of versions that is kept there; an empty one chooses the newest.
+  // Reloads a model from its folder, and returns its versions. `pin`, which chooses the versions
+  // that serve, replaces the pin stored in that folder. An empty pin chooses the newest.
   absl::StatusOr<std::vector<v1::ModelSummary>> Load(std::string_view model,
                                                      const std::optional<v1::Pin>& pin = {},
                                                      const CallOptions& options = {}) const;
@@ -213,7 +214,8 @@ class Client {
                                           const std::filesystem::path& folder,
                                           const CallOptions& options = {}) const;
 
-  // A client of that one replica, which never moves to another. Finding it may block.
+  // A client of the replica that the calls above use. It never moves to another. Finding it may
+  // block.
   Client Pinned(const CallOptions& options = {}) const;
 
   // Clients that each stay on one replica, over new connections: one for each address of the name

@@ -63,7 +63,7 @@ class StreamCall final : public grpc::ClientBidiReactor<v1::StreamRequest, v1::S
     return absl::OkStatus();
   }
 
-  // gRPC never reacts from within the start of an operation.
+  // Safe under the lock, since gRPC never runs a reaction inside the call that starts an operation.
   void WriteNext() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (!may_write_ || !held_ || (unsent_.empty() && refusal_.ok())) return;
     may_write_ = false;

@@ -43,7 +43,8 @@ absl::StatusOr<Response> Training::Call(std::string_view method, Request& reques
   const std::string path = absl::StrCat("/kiln.v1.Training/", method);
   Response response;
   absl::Status status = replica_.Call(path, request, response, options);
-  // Nothing was done. A load balancer may have given a new connection to another replica.
+  // After NOT_FOUND the call has had no effect. A load balancer may have given a new connection to
+  // another replica.
   if (absl::IsNotFound(status) && Relocate(options)) {
     status = replica_.Call(path, request, response, options);
   }

@@ -127,7 +127,7 @@ class AsyncStream(Caller[Later[OpOutput], Later[Result]]):
 
     async def close(self) -> None:
         """Takes no more requests, and waits for the answers to those so far."""
-        # Tasks that were made but have not started are among those so far.
+        # Lets tasks that were created but have not started make their requests first.
         await asyncio.sleep(0)
         try:
             if self._preparing:

@@ -90,7 +90,8 @@ class Client(Caller[OpOutput, Result]):
                 return False
             time.sleep(POLL_SECONDS)
 
-    # The rest stay on one replica for as long as it answers, so that each sees what the last did.
+    # The calls below stay on one replica for as long as it answers, so that each sees the effect of
+    # the one before.
 
     def _pin(self, timeout: float | None, wait: bool) -> tuple[Replica, Deadline]:
         deadline = self._connection.deadline(timeout)
@@ -129,7 +130,7 @@ class Client(Caller[OpOutput, Result]):
         timeout: float | None = None,
         wait_for_ready: bool = False,
     ) -> list[ModelSummary]:
-        """Makes what is served of a model match its folder, and returns its versions.
+        """Reloads a model from its folder, and returns its versions.
 
         pin: Which versions serve from now on. Default: those that did.
         """
@@ -162,7 +163,7 @@ class Client(Caller[OpOutput, Result]):
         """Sends a version's folder, or its record and manifest, and serves it.
 
         version: Default: the next.
-        progress: Told the bytes so far and in all, on another thread.
+        progress: Called on another thread with the bytes so far and the total.
         """
         files = list(_transfer.files_at(paths))
         replica, deadline = self._pin(timeout, wait_for_ready)

@@ -18,7 +18,8 @@ from ._errors import CancelledError, DeadlineExceededError, KilnError, Unavailab
 HEALTH = "/grpc.health.v1.Health/Check"
 POLL_SECONDS = 0.05
 _PROBE_SECONDS = 5.0
-# Behind a load balancer that picks among 3 at random, these miss a given one 1 time in 17,000.
+# Behind a load balancer that picks among 3 replicas at random, this many connections miss a given
+# replica 1 time in 17,000.
 _FRESH_CONNECTIONS = 24
 
 
@@ -29,7 +30,7 @@ class Deadline:
         self._end = math.inf if timeout is None else time.monotonic() + timeout
 
     def left(self) -> float | None:
-        """A timeout for gRPC, to which a very long one means that it has passed."""
+        """The seconds left, or None if very many, since gRPC treats a huge timeout as expired."""
         seconds = max(self._end - time.monotonic(), 0)
         return None if seconds > 1e9 else seconds
 
@@ -63,7 +64,7 @@ cancellation: ContextVar[Cancellation | None] = ContextVar("cancellation", defau
 
 @contextmanager
 def running(call: Any) -> Iterator[Any]:
-    """Gives a call's failure Kiln's class. Leaving early, as on Ctrl-C, cancels it."""
+    """Raises a call's failure as a KilnError. Leaving early, as on Ctrl-C, cancels it."""
     if watcher := cancellation.get():
         watcher.watch(call)
     try:
@@ -103,7 +104,7 @@ class Replica:
         return _wire.message_class(f"{name}Response").FromString(reply)
 
     def answers(self, deadline: Deadline) -> bool:
-        """Whether it is there. One that is not ready is, and may need an admin most."""
+        """Whether the replica responds, even as not ready, when it may need an admin most."""
         limit = deadline if not deadline.allows(_PROBE_SECONDS) else Deadline(_PROBE_SECONDS)
         try:
             self.send(HEALTH, b"", limit)
@@ -119,7 +120,7 @@ class Connection:
         self._channels: weakref.WeakSet[Any] = weakref.WeakSet()
         self.closed = False
         self.balanced = [self._open(route) for route in endpoint.routes]
-        # Where the replicas cannot be told apart, it is the connection that stays.
+        # If the replicas cannot be told apart, keeping to one connection keeps to one replica.
         self._unresolved = Replica(
             self.balanced[0] if endpoint.is_single else self._open(ONE_REPLICA), endpoint
         )
@@ -132,7 +133,7 @@ class Connection:
         return channel
 
     def deadline(self, timeout: float | None) -> Deadline:
-        """Of a call that starts now."""
+        """The deadline of a call that starts now."""
         if self.closed:
             raise CancelledError("the client is closed")
         return Deadline(self._timeout if timeout is None else timeout)
@@ -158,7 +159,7 @@ class Connection:
         raise failure
 
     def pinned(self, deadline: Deadline, wait: bool) -> Replica:
-        """The replica of the admin calls so far or, once that is gone, the first that answers."""
+        """The replica that admin calls have used or, once it is gone, the first that answers."""
         if self.endpoint.is_single:
             return self._unresolved
         while True:
@@ -175,7 +176,7 @@ class Connection:
                         return self._pinned
                 replica.channel.close()
             if not (wait and targets and deadline.allows(POLL_SECONDS)):
-                # Its call will say what is wrong.
+                # No replica answered. The call on this channel will report why.
                 return self._unresolved
             time.sleep(POLL_SECONDS)
 

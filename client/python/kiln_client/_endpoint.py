@@ -47,9 +47,9 @@ _OPTIONS = {
 class Tls:
     """Each file is given by its path, or as bytes."""
 
-    # Who may vouch for the server. Default: the system's authorities.
+    # The certificate authorities to trust. Default: the system's authorities.
     authorities: Pem | None = None
-    # The client's own, for mutual TLS. Both or neither.
+    # The client's certificate and key, for mutual TLS. Both or neither.
     certificate: Pem | None = None
     key: Pem | None = field(default=None, repr=False)
     # The name that the server's certificate must have. Default: the host in the address.
@@ -57,7 +57,7 @@ class Tls:
 
 
 def _read_pem(what: str, source: Pem | None, label: str) -> bytes | None:
-    """gRPC's own complaints about these reach only its log."""
+    """Reads and checks PEM, since gRPC reports a bad certificate or key only in its log."""
     if source is None:
         return None
     if isinstance(source, str) and "-----BEGIN" in source:
@@ -82,7 +82,7 @@ def _credentials(tls: Tls) -> Any:
 
 
 def _service_config(policy: str, ready_only: bool = False) -> str:
-    # Where only ready replicas are called, the next is there at once or not at all.
+    # When only ready replicas are called, waiting does not help: another is ready now or none is.
     attempts, backoff = (3, "0.002s") if ready_only else (5, "0.02s")
     retries = {
         "maxAttempts": attempts,
@@ -147,7 +147,7 @@ class Endpoint:
             ip and (ip.is_loopback or ip.is_unspecified)
         )
         self._is_list = address.startswith(("ipv4:", "ipv6:"))
-        # Whether it cannot stand for several replicas.
+        # Whether the address always means a single server.
         self.is_single = (
             "," not in address
             if self._is_list
@@ -181,7 +181,7 @@ class Endpoint:
         if self._server_name:
             options["grpc.ssl_target_name_override"] = self._server_name
         elif resolved:
-            # The certificate is for the name.
+            # The server's certificate is for the host's name, not for the replica's address.
             options["grpc.default_authority"] = self._name
         target = replica or self.address
         if self._credentials is None:

@@ -126,7 +126,7 @@ def from_grpc(error: Any) -> KilnError:
 
 
 def warn(message: str) -> None:
-    """Warns of the line that called into this package."""
+    """Issues warnings, attributed to the line that called into this package."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         level, frame = level + 1, frame.f_back

@@ -25,7 +25,7 @@ class ModelSummary:
     exposes_modules: bool
     # An estimate of the memory that it holds.
     bytes: int
-    # What the model's folder holds that may have been meant as a version, and why it is not one.
+    # Names the subfolders that may have been meant as versions, and says why they are not.
     warning: str = ""
 
     @classmethod
@@ -81,7 +81,7 @@ class Description:
     outputs: dict[str, TensorInfo]
     # The record's tensors by path, if its modules are exposed.
     weights: dict[str, TensorInfo]
-    # What loading it gave reason to doubt.
+    # The warnings from loading it.
     warnings: tuple[str, ...]
     # The type in which its graph multiplies on this server, such as "FP32".
     precision: str | None

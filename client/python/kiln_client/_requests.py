@@ -17,7 +17,8 @@ from ._tensors import DTYPES, FP32, Array, DType, Input, Result, decode_result
 
 DESCRIBE = "/kiln.v1.Models/Describe"
 
-# An op's only output. Several come as a Result, which no signature can foresee.
+# An op's only output. Several outputs come as a Result, and a signature cannot tell which it will
+# be.
 OpOutput = Array | Any
 # In protobuf's text format, or as {"layer_norm": {"epsilon": 1e-6}}.
 Op = str | Mapping[str, Mapping[str, Any]]
@@ -106,7 +107,7 @@ class Request:
         return f"/kiln.v1.Inference/{self.method}"
 
     def question(self) -> bytes | None:
-        """A DescribeRequest, if only the model can tell an input's type or name."""
+        """A DescribeRequest, if an input's type or name must be looked up in the model."""
         if self.method != "Infer" or not any(each.loose or not each.name for each in self.inputs):
             return None
         version = self.header.version if self.header.HasField("version") else None
@@ -188,7 +189,7 @@ R = TypeVar("R", covariant=True)
 
 
 class Caller(Ops[A], Generic[A, R]):
-    """A and R are how an OpOutput and a Result are returned: as they are, or to be waited for."""
+    """A and R are the types returned for an OpOutput and a Result: plain, or to be waited for."""
 
     def _run(self, request: Request) -> object:
         raise NotImplementedError

@@ -49,7 +49,7 @@ class Stream(Caller[Future[OpOutput], Future[Result]]):
 
     def _run(self, request: Request) -> Future[Any]:
         future: Future[Any] = Future()
-        # What is sent cannot be taken back.
+        # A request cannot be withdrawn once it is sent, so its future cannot be cancelled.
         future.set_running_or_notify_cancel()
         try:
             self._send(request, future)

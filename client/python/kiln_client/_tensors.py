@@ -102,7 +102,7 @@ class Input:
         return array
 
     def encode(self, usual: DType = FP32) -> _wire.Pieces:
-        """A Tensor. A loose value takes the type `usual`."""
+        """Encodes a Tensor. Python's numbers and float64 take the type `usual`."""
         array = self._as(usual)
         header = _wire.message_class("Tensor")(
             name=self.name, dtype=_NAMES[array.dtype], shape=array.shape

@@ -115,7 +115,7 @@ class TrainingRun:
     id: str
     # The number of the latest step that is known to have been taken, or 0.
     step: int
-    # The version that it started from or last published, and the step that that holds.
+    # The version that the run started from or last published, and that version's step.
     base_version: int
     base_step: int
     # Burn's AdaGradConfig, with its defaults written out.
@@ -154,7 +154,8 @@ class TrainingRun:
                     return self._replica.send(path, message, deadline)
             return self._replica.send(path, message, deadline)
         except NotFoundError:
-            # Nothing was done. A load balancer may have given the connection to another replica.
+            # The call had no effect. A load balancer may have given the connection to another
+            # replica.
             for other in self._connection.others(deadline):
                 with suppress(NotFoundError, UnavailableError):
                     reply = other.send(path, message, deadline)

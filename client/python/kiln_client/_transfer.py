@@ -14,7 +14,7 @@ from ._models import Exported, Uploaded
 from ._wire import message_class
 
 FilePath = str | os.PathLike[str]
-# Told the bytes so far and the bytes in all.
+# Called with the bytes so far and the total.
 Progress = Callable[[int, int], object]
 
 _PIECE_BYTES = 1 << 20
@@ -32,7 +32,7 @@ def _files_under(folder: Path, depth: int = 0) -> Iterator[Path]:
 
 
 def files_at(paths: FilePath | Iterable[FilePath]) -> Iterator[tuple[str, Path]]:
-    """Each file, and all under each folder that is not hidden, after its name in the version."""
+    """Yields (name in the version, path) for each file, and each unhidden file under a folder."""
     for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
         if not path.is_dir():
             yield path.name, path
@@ -78,8 +78,8 @@ def upload(
                 if progress:
                     progress(sent, total)
         except Exception as error:
-            # gRPC would only log it. A byte more than was announced makes the server refuse the
-            # upload, even if it has all the rest.
+            # gRPC would only log this exception. Sending one byte more than was announced makes the
+            # server refuse the upload, even if every file has arrived.
             failures.append(error)
             if sent == total:
                 yield request(data=b"\0").SerializeToString()

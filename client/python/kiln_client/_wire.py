@@ -15,7 +15,7 @@ from ._errors import DataLossError, ResourceExhaustedError
 # The pieces of an encoding. A memoryview among them is of bytes.
 Pieces = list[bytes | memoryview]
 
-# Protobuf's own limit. The server's is lower, and its refusal names it.
+# Protobuf's own limit. The server's limit is lower, and the server's refusal states it.
 _MAX_MESSAGE_BYTES = 2**31 - 1
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 

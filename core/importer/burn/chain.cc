@@ -61,7 +61,7 @@ class Chain {
         example_(std::move(example)),
         writer_(writer) {}
 
-  // Returns the layers that found no place.
+  // Returns the layers that did not fit into the chain.
   std::vector<Layer> Write() && {
     waiting_.front().kind == Layer::Kind::kEmbedding ? WriteEmbeddings() : WriteInput();
     // Each step takes the first layer that can follow, and searches no further than this for it.
@@ -235,7 +235,7 @@ class Chain {
     writer_.Add({.op = std::move(op)});
   }
 
-  // What has no weights, and usually comes between the last layer and `next`.
+  // Writes the ops without weights that usually come between the last layer and `next`.
   void WriteBetween(const Layer& next) {
     using enum Layer::Kind;
     if (last_ == kLinear || (last_ >= kConv1d && last_ <= kConvTranspose1d)) {

@@ -12,9 +12,9 @@
 
 namespace kiln {
 
-// Returns a few words for what it found. A layer that follows from none before it is left out, so
-// that the rest loads. `config` is whatever the user saved beside the record. `example`, unless it
-// is null, gives the names and sizes of the inputs and the output.
+// Returns a short description of the model. A layer that cannot read the output of those before it
+// is left out, so that the rest loads. `config` is whatever the user saved beside the record.
+// `example`, unless it is null, gives the names and sizes of the inputs and the output.
 absl::StatusOr<std::string> WriteChain(const Record& record, const Config& config,
                                        const Record* example, ManifestWriter& writer);
 

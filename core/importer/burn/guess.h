@@ -1,5 +1,5 @@
-// What a record's modules probably are. No record says, so the server never relies on this.
-// Thread-safe.
+// What a record's modules probably are. A record does not store its modules' types, so the server
+// never relies on this. Thread-safe.
 
 #pragma once
 
@@ -16,8 +16,8 @@ inline bool StoresOnlyPaths(RecordFormat format) {
   return format == RecordFormat::kBurnpack || format == RecordFormat::kSafetensors;
 }
 
-// Burn's name for the module with the fields of `node`, such as "LayerNorm", or the names that the
-// fields leave open, such as "Linear or Embedding". Empty if they fit none.
+// Burn's name for the module with the fields of `node`, such as "LayerNorm", or all the names that
+// fit those fields, such as "Linear or Embedding". Empty if they fit none.
 std::string GuessModule(const Record& record, const RecordNode& node);
 
 struct PositionalGuess {

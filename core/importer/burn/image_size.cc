@@ -5,7 +5,7 @@
 namespace kiln {
 namespace {
 
-// The cells that are left of an image. 0 if it runs out.
+// The pixels in each channel after the convolutions and pools. 0 if the image is too small.
 int64_t CellsAfter(const std::vector<const Layer*>& convolutions, const ImageSize& size) {
   int64_t cells = 1;
   for (const int axis : {2, 3}) {
@@ -35,7 +35,7 @@ std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers,
   }
   if (convolutions.empty() || layers.empty() || layers[0].kind != Layer::Kind::kLinear) return {};
   const int64_t channels = convolutions.back()->out;
-  // One cell a channel is far likelier to come from an average.
+  // One feature for each channel most likely comes from a global average pool, which fits any size.
   if (layers[0].in == channels) return {};
   using enum ImageSize::Pools;
   for (const int64_t side : {28, 32, 64, 224, 128, 256, 96, 48, 16, 8}) {

@@ -22,9 +22,9 @@ struct ImageSize {
   Pools pools = Pools::kNone;
 };
 
-// A common design that takes an image, through the 2-D convolutions that start `layers`, to the
-// number of features that the linear layer after them reads. Unless its sides are `known`, it tries
-// common square ones.
+// Finds a common design in which the 2-D convolutions that start `layers` turn an image into as
+// many features as the linear layer after them reads. Unless the image's sides are `known`, it
+// tries common square sizes.
 std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers,
                                         std::optional<std::array<int64_t, 2>> known);
 

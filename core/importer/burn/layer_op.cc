@@ -159,7 +159,7 @@ class OpBuilder {
     flag("norm_first");
     if (origin_.positional) Set("n_layers", layer_.depth);
     OldFormula(14);
-    // These two were fixed until Burn 0.21.
+    // The epsilon and the activation could not be configured before Burn 0.21.
     if (origin_.minor < 21) return;
     const double epsilon = config.Number("layer_norm_eps", 1e-5);
     config.Has("layer_norm_eps") ? Set("layer_norm_eps", epsilon) : Guess("layer_norm_eps", "1e-5");

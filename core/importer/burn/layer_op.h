@@ -15,7 +15,7 @@ namespace kiln {
 struct Origin {
   // As BurnMinorVersion() gives it.
   int minor = 0;
-  // Whether tensors are found by position, so that an op must say which it lacks.
+  // Whether tensors are found by position, so that an op must say which optional weights it lacks.
   bool positional = false;
   // Whether the manifest says `layout: PYTORCH`.
   bool pytorch = false;
@@ -23,7 +23,7 @@ struct Origin {
   Config config;
 };
 
-// What the layer's place among the others decides.
+// The settings that depend on the layer's position in the chain.
 struct Setting {
   bool channels_last = false;
   // Whether a convolution pads so as to keep the size.

@@ -262,8 +262,8 @@ std::vector<Layer> PositionalLayers(Tensors tensors) {
     }
     tensors = tensors.subspan(count);
   }
-  // With no names to go by, matrices without a bias that come before all else are tables, if they
-  // are tall or cannot read the one before.
+  // With no names to go by, leading matrices without a bias are embedding tables if they are tall,
+  // or if they cannot read the previous one's output.
   int64_t width = 0;
   for (Layer& layer : layers) {
     if (layer.kind != Kind::kLinear || layer.bias || &layer == &layers.back()) break;

@@ -34,7 +34,7 @@ struct Layer {
   Kind kind = Kind::kOther;
   // What a manifest gives as its `weights`.
   std::string path;
-  // Burn's name for it. With `doubtful`, all the names that its tensors leave open.
+  // Burn's name for it. With `doubtful`, all the names that fit its tensors.
   std::string name;
   bool doubtful = false;
 

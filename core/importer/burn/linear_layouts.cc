@@ -20,8 +20,8 @@ void TurnRound(Layer& layer) {
   std::swap(layer.in, layer.out);
 }
 
-// How many layers read the width that the one before gives, if those that hide their layout were
-// `turned`.
+// How many layers read the width that the previous layer gives. With `turned`, the layers whose
+// layout is unknown are transposed first.
 int CountFits(std::vector<Layer> layers, bool turned) {
   int fits = 0;
   for (size_t i = 0; i < layers.size(); ++i) {

@@ -12,9 +12,9 @@
 namespace kiln {
 namespace {
 
-// The attribute that masks as transformers does. A hidden key never has weight beside a visible
-// one. A query that sees no key gets 0 from PyTorch's fused attention, which is the default, and
-// the mean of all values from the eager one, which adds the lowest float to each hidden score.
+// The attribute that masks as transformers does. A masked key gets no weight if any key is visible.
+// A query that sees no key gets 0 from PyTorch's fused attention, which is the default, and the
+// mean of all values from the eager one, which adds the lowest float to each hidden score.
 absl::StatusOr<std::string_view> MinFloat(const Config& config, const SentenceModel& sentence) {
   ABSL_RETURN_IF_ERROR(config.RefuseUnless("attn_implementation", {"eager", "sdpa"}));
   const bool eager = sentence.attention.empty() ? config.Json("attn_implementation") == R"("eager")"

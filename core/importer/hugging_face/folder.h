@@ -15,11 +15,12 @@
 
 namespace kiln {
 
-// `config` is the folder's config.json. One that Burn saved holds whatever its user chose.
+// `config` is the folder's config.json. A config.json that Burn saved may hold any keys that its
+// user chose.
 bool IsHuggingFaceFolder(const std::filesystem::path& folder, const Config& config);
 
-// The file that the library would load. Nothing if there is none, but the folder's `records` have
-// another that the user may mean.
+// The file that the library would load. Nothing if that file is missing but `records`, the folder's
+// records, include another that the user may mean.
 absl::StatusOr<std::optional<std::filesystem::path>> ChooseHuggingFaceRecord(
     const std::filesystem::path& folder, const Config& config,
     std::span<const std::filesystem::path> records);

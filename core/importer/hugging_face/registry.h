@@ -21,7 +21,8 @@ struct Checkpoint {
   bool Holds(std::string_view path) const;
   // The number of rows in the table at `path`, or 0 if the record has none.
   int64_t Rows(std::string_view path) const;
-  // `name` if the record has that path, or else nothing. A model with a head keeps its base there.
+  // `name` if the record has that path, or else empty. A model that has a head keeps its base model
+  // under such a prefix.
   std::string Prefix(std::string_view name) const;
 
   std::filesystem::path folder;
@@ -46,7 +47,7 @@ struct Registration {
 
 bool IsTimmConfig(const Config& config);
 
-// Refuses, by name, one that Kiln does not know.
+// Fails, naming the architecture, if Kiln does not know it.
 absl::StatusOr<Architecture> FindArchitecture(const Config& config);
 
 }  // namespace kiln

@@ -98,8 +98,8 @@ absl::Status ReadLoadingArguments(const Config& settings, SentenceModel& model) 
     given.Ignore(
         {"cache_dir", "local_files_only", "revision", "subfolder", "token", "trust_remote_code"});
   }
-  // These are no plain settings of the model: they choose its files and its class, or apply only
-  // if config.json has them too.
+  // These keys do not simply override config.json: they choose the model's files and its class, or
+  // apply only if config.json has them too.
   for (const std::string_view key :
        {"architectures", "is_causal", "model_type", "transformers_weights"}) {
     if (!model.overrides.Json(key).empty()) {

@@ -36,8 +36,8 @@ struct SentenceModel {
 // Nothing if the folder has no modules.json.
 absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const std::filesystem::path& folder);
 
-// Takes the latest node's tokens to the output `sentence_embedding`, and returns a few words for
-// how. `model` must have a pooling.
+// Writes the nodes that pool the latest node's tokens into the output `sentence_embedding`, and
+// returns a short description of them. `model` must have a pooling.
 absl::StatusOr<std::string> WriteSentenceEmbedding(const SentenceModel& model,
                                                    ManifestWriter& writer);
 

@@ -21,7 +21,7 @@ std::string ClassName(const Config& config);
 absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view key,
                                          std::string_view fallback);
 
-// Returns the latest node as `logits`, with the config's labels in a comment.
+// Makes the latest node's value the output `logits`, with the config's labels in a comment.
 void WriteLogits(const Config& config, ManifestWriter& writer);
 
 }  // namespace kiln

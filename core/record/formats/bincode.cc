@@ -5,8 +5,9 @@
 //   optimizer count, entry...             entry      id, 0, rank, (tensor | number)...
 //
 // A module's numbers are its structure: 0 for a constant or None, 1 for Some, an enum's variant, a
-// Vec's length. Bytes that can be neither that nor a tensor refuse the file. Nothing marks the end
-// of a module, so a file cut exactly between two fields is a valid record of a smaller module.
+// Vec's length. The file is refused if it has bytes that can be neither structure nor a tensor.
+// Nothing marks the end of a module, so a file cut exactly between two fields is a valid record of
+// a smaller module.
 
 #include <algorithm>
 #include <utility>
@@ -169,8 +170,9 @@ class Reader {
   bool IsOptimizer() const {
     std::string_view rest = rest_;
     if (!TakeVarint(rest).has_value() || !StartsEntry(rest)) return false;
-    // A Vec that opens with an empty tensor starts the same way. But a state can pass for one: its
-    // first length for QFloat's variant, or, after SGD's None, the next id's length for Bool's.
+    // A Vec that opens with an empty tensor starts the same way, so check whether a tensor follows.
+    // But an optimizer's state can be misread as a tensor: its first length as the variant QFloat
+    // or, after SGD's None, the next id's length as the variant Bool.
     TakeGeneratedId(rest);
     const std::optional<BincodeTensor> match = tensors_.Match(rest);
     return !match.has_value() || match->elements != BincodeTensor::Elements::kRaw ||

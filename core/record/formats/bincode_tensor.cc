@@ -81,13 +81,14 @@ BincodeTensors::BincodeTensors(const RecordMetadata& metadata)
     : float_type_(*FindElementType(metadata, "float")),
       int_type_(FindElementType(metadata, "int").value_or(DType::kInt64)),
       minor_version_(BurnMinorVersion(metadata)),
-      // Builds from Burn's main branch said 0.14 and 0.15 on both sides of the change.
+      // Builds of Burn's main branch said 0.14 or 0.15 both before and after raw bytes replaced
+      // lists.
       may_be_raw_(minor_version_ >= 14),
       may_be_listed_(minor_version_ <= 15) {}
 
 std::optional<BincodeTensor> BincodeTensors::Match(std::string_view rest) const {
   std::optional<BincodeTensor> raw = MatchRaw(rest);
-  // No size confirms a quantized tensor, so any other reading is the likelier.
+  // A quantized tensor's size cannot be checked against its shape, so any other match is likelier.
   if (raw.has_value() && !raw->quantized) return raw;
   std::optional<BincodeTensor> list = MatchList(rest, false);
   if (!list.has_value()) list = MatchList(rest, true);

@@ -28,7 +28,7 @@ struct BincodeTensor {
   std::string_view data;
   Sizes shape;
   BurnType type;           // Unset for kVarintList, whose values decide it.
-  bool quantized = false;  // Then only Decode()'s refusal is of use.
+  bool quantized = false;  // If so, Decode() only refuses it.
   std::string_view rest;   // What follows the tensor.
 };
 
@@ -41,8 +41,9 @@ class BincodeTensors {
   // The tensor at the front of `rest`, if one is there. Takes time linear in its length.
   std::optional<BincodeTensor> Match(std::string_view rest) const;
 
-  // For where no id vouches for a tensor: only floats, in a shape that is not empty. Takes constant
-  // time if `quickly`, at the price of missing the 16-bit floats of Burn 0.13 and earlier.
+  // Like Match(), for a tensor with no id before it: accepts only floats, in a shape that is not
+  // empty. With `quickly` it takes constant time, but misses the 16-bit floats of Burn 0.13 and
+  // earlier.
   std::optional<BincodeTensor> MatchFloats(std::string_view rest, bool quickly) const;
 
   // Adds a match to the record. The first one settles the encoding of the others. 16-bit numbers

@@ -66,8 +66,8 @@ std::string FormatId(uint64_t number);
 uint64_t IdNumber(std::string_view id);
 
 // Up to 0.13 a tensor names no type, and both integers and 16-bit floats are stored as whole
-// numbers. Whether a parameter whose `largest` number is this holds integers: read as FP16 its
-// values would all lie between 0 and 2^-14, as no trained weights do.
+// numbers. Returns whether a parameter holds integers, given its `largest` number. Read as FP16,
+// numbers below 1024 all lie between 0 and 2^-14, which is never true of trained weights.
 inline bool IsSmallInteger(uint64_t largest) { return largest > 0 && largest < 1024; }
 
 }  // namespace kiln

@@ -103,8 +103,9 @@ absl::StatusOr<std::vector<RecordNode>> ReadHeader(std::string_view cbor, DataSe
 }
 
 // Up to 0.20.0-pre.4 the data follows the header at once and has no gaps. Later files align it,
-// under the same version number, so only the length tells. An aligned file that has lost just as
-// many bytes as it has padding would pass for an early one, but for that padding being zero.
+// under the same version number, so only the length tells. An aligned file that is truncated by
+// exactly the size of its padding has an early file's length, and is recognized by its padding
+// being zero.
 bool IsUnaligned(std::string_view content, size_t header_end, const DataSection& section,
                  const RecordMetadata& metadata) {
   if (content.size() - header_end != section.size()) return false;

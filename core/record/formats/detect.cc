@@ -20,8 +20,8 @@ bool IsJsonObject(std::string_view head) {
   return absl::StripLeadingAsciiWhitespace(head).starts_with('{');
 }
 
-// The length's first bytes can be anything, other formats' magic numbers included. With a length
-// too large to be true it is damaged safetensors, unless it is JSON: {"item":{" fits as well.
+// The length's first bytes can be anything, other formats' magic numbers included. A file whose
+// length is implausibly large is damaged safetensors, unless it is JSON: {"item":{" matches too.
 bool IsSafetensors(std::string_view head) {
   if (head.size() <= 8 || head[8] != '{') return false;
   return head.substr(4, 4) == "\0\0\0\0"sv || (head.substr(8, 2) == "{\"" && !IsJsonObject(head));

@@ -18,7 +18,7 @@ bool IsGzip(std::string_view head);
 // For a file that is no record, the error says what it is instead and what to do about it.
 absl::StatusOr<RecordFormat> DetectFormat(std::string_view head);
 
-// Stricter than DetectFormat(), which takes any JSON object for a record.
+// Stricter than DetectFormat(), which treats any JSON object as a record.
 bool StartsAsRecord(std::string_view head);
 
 }  // namespace kiln

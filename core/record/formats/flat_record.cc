@@ -61,14 +61,14 @@ class Flattener {
   }
 
  private:
-  // The five strings of a recorder describe a file that this is not, but its version still tells
-  // which formulas the weights were trained with.
+  // A Burn recorder's five metadata strings describe the source file, not the new one. Only the
+  // version is kept, since it tells which formulas the weights were trained with.
   void CarryMetadata() {
     if (HasTree(record_) || record_.positional()) {
       flat_.metadata["producer"] = "kiln";
       if (const std::string version = record_.burn_version(); !version.empty()) {
-        // A build whose number is ahead of its code is known only by its lists, which this file
-        // lacks.
+        // A build of 0.13 that calls itself 0.14 or 0.15 is recognized only by its lists of
+        // elements. The new file has none, so it states the true version.
         const int minor = BurnMinorVersion(record_.metadata());
         const bool mislabelled = record_.encoding().element_lists && (minor == 14 || minor == 15);
         flat_.metadata["burn_version"] = mislabelled ? "0.13.2" : version;

@@ -27,7 +27,7 @@ std::string_view RecorderName(const WriteOptions& options) {
   return options.gzip ? "NamedMpkGzFileRecorder" : "NamedMpkFileRecorder";
 }
 
-// The record's metadata, changed only where the new file would belie it.
+// The record's metadata, changed only where it would be untrue of the new file.
 RecordMetadata Restate(const Record& record, const WriteOptions& options) {
   RecordMetadata metadata = record.metadata();
   const auto find = [&](std::string_view key) -> std::string& {
@@ -108,7 +108,7 @@ class TreeWriter {
     }
   }
 
-  // Optimizer state has no id, and then no wrapper.
+  // A tensor without an id, such as optimizer state, is not wrapped in {id, param}.
   absl::Status Parameter(const RecordTensor& entry) {
     ABSL_ASSIGN_OR_RETURN(const Tensor tensor, AtPrecision(entry.tensor, options_.precision));
     if (!entry.id.empty()) {

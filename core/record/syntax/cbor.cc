@@ -1,5 +1,5 @@
-// nlohmann-json reads CBOR too, but it recurses without bound on nested chunks of a string, before
-// its caller hears of them, so a small file would overflow the stack.
+// nlohmann-json reads CBOR too, but it recurses without bound on nested chunks of a string, with no
+// callback that could stop it, so a small file would overflow the stack.
 
 #include "core/record/syntax/cbor.h"
 

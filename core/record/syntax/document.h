@@ -52,7 +52,8 @@ class Schema {
   // Whether a list under this key may be a tensor's elements.
   virtual bool HoldsElements(std::string_view /*key*/) const { return false; }
 
-  // `status`, said of the place in the record that `path` in the document belongs to.
+  // `status`, with the part of the record that the document's `path` belongs to named in its
+  // message.
   virtual absl::Status Locate(std::string_view path, const absl::Status& status) const = 0;
 };
 
@@ -65,7 +66,7 @@ class Document {
   bool OpenList() { return Open(false); }
   bool Close();
 
-  // In a map, text is a key and a value in turn.
+  // In a map, keys and values alternate, and this adds whichever is next.
   bool AddText(std::string_view text);
   bool AddBytes(const Bytes& bytes);
   bool AddNil() { return Add(RecordNode::Nil{}); }
@@ -93,7 +94,7 @@ class Document {
   // A map or list that is open.
   struct Frame {
     bool is_map;
-    size_t first;       // Its first child, in fields_. It is itself the field before that.
+    size_t first;       // Index in fields_ of its first child. Its own field is just before.
     size_t path_bytes;  // How much of path_ is its own path.
   };
 

@@ -110,7 +110,7 @@ class Json final : public Emitter {
     if (closer == '}') indent_ += "  ";
   }
 
-  // The fewest that read back as the same value.
+  // Writes the fewest digits that read back as the same value.
   template <typename T>
   void Digits(T value) {
     char buffer[32];

@@ -19,7 +19,7 @@ class Emitter {
   explicit Emitter(ByteSink sink) : sink_(sink) {}
   virtual ~Emitter() = default;
 
-  // In a map, keys and values take turns.
+  // In a map, Key() and a value alternate.
   virtual void OpenMap(size_t members) = 0;
   virtual void OpenList(size_t items) = 0;
   virtual void Close() = 0;

@@ -41,8 +41,8 @@ class Reader : public std::streambuf {
       return document_.Fail(absl::StrCat("the JSON is truncated: it ends after ", fed_,
                                          " bytes, in the middle of a value"));
     }
-    // The library opens with a position that leaves out what TakeSmallNumbers() took, and ends by
-    // quoting any amount of input.
+    // The library's message starts with a position that omits what TakeSmallNumbers() took, and
+    // ends by quoting any amount of input.
     std::string_view cause = error.what();
     const size_t colon = cause.find(": ");
     cause.remove_prefix(colon < cause.find('\'') ? colon + 2 : cause.find(' ') + 1);

@@ -98,7 +98,8 @@ absl::StatusOr<bool> Connection::CheckHealth(const CallOptions& options) const {
   return response.value() == kServing;
 }
 
-// One that is not ready does, and may need an admin most.
+// A replica that is not ready still counts as answering, since it may be the one that needs an
+// admin.
 bool Connection::Answers(absl::Time deadline) const {
   constexpr absl::Duration kPatience = absl::Seconds(5);
   const absl::Status status =
@@ -123,7 +124,7 @@ Connection::Handle Connection::Pinned(const CallOptions& options) const {
       return pinned_;
     }
     if (!options.wait_for_ready || targets.empty() || absl::Now() + kPollInterval >= deadline) {
-      // Its call will say what is wrong.
+      // No replica answered. The call on this connection will report why.
       return unresolved_;
     }
     absl::SleepFor(kPollInterval);
@@ -131,7 +132,8 @@ Connection::Handle Connection::Pinned(const CallOptions& options) const {
 }
 
 std::vector<Connection::Handle> Connection::Replicas() const {
-  // Behind a load balancer that picks among 3 at random, these miss a given one 1 time in 17,000.
+  // Behind a load balancer that picks among 3 replicas at random, this many connections miss a
+  // given replica 1 time in 17,000.
   constexpr int kFreshConnections = 24;
   std::vector<std::string> targets;
   if (!endpoint_->IsSingle()) targets = endpoint_->Replicas();

@@ -34,7 +34,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Whether the server is ready. An error if it does not answer.
   absl::StatusOr<bool> CheckHealth(const CallOptions& options) const;
 
-  // The replica of the admin calls so far or, once that is gone, the first that answers.
+  // The replica that the admin calls have used so far or, once it is gone, the first that answers.
   Handle Pinned(const CallOptions& options) const;
 
   // As Client::Replicas().
@@ -46,9 +46,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // `options` with a deadline, for a call that takes several attempts or steps.
   CallOptions WithDeadline(CallOptions options) const;
 
-  // A call that is safe to repeat tries these in turn while it is UNAVAILABLE. If there are two,
-  // the second takes over when no replica is ready, and when one dies part way through its reply,
-  // after which gRPC does not retry. Other calls use the last.
+  // A call that is safe to repeat tries these channels in order while it is UNAVAILABLE. If there
+  // are two, the second takes over when no replica is ready, and when one dies part way through its
+  // reply, after which gRPC does not retry. Other calls use the last.
   const Channels& channels() const { return channels_; }
 
  private:
@@ -70,7 +70,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   mutable Handle pinned_ ABSL_GUARDED_BY(mutex_);
 };
 
-// RESOURCE_EXHAUSTED past protobuf's own limit. The server's is lower, and its refusal names it.
+// RESOURCE_EXHAUSTED past protobuf's own limit. The server's limit is lower, and the server's
+// refusal states it.
 absl::Status CheckSize(const google::protobuf::Message& request);
 
 inline absl::Status FromGrpc(const grpc::Status& status) {

@@ -49,7 +49,7 @@ std::string ServiceConfig(Route route) {
       R"(": {}}],)", ready_only ? R"("healthCheckConfig": {"serviceName": ""},)" : "",
       R"("methodConfig": [{"name": [)", absl::StrJoin(kSafeToRepeat, ",", name),
       R"(], "retryPolicy": {"maxBackoff": "1s", "backoffMultiplier": 2.5,)",
-      // Where only ready replicas are called, the next is there at once or not at all.
+      // With only ready replicas, waiting does not help: another is ready now or none is.
       ready_only ? R"("maxAttempts": 3, "initialBackoff": "0.002s",)"
                  : R"("maxAttempts": 5, "initialBackoff": "0.02s",)",
       // gRPC's server cancels a call that arrives just as it stops.
@@ -66,7 +66,7 @@ absl::Status CheckAddress(std::string_view address) {
   return absl::OkStatus();
 }
 
-// gRPC's own complaints about these reach only its log.
+// Checked here, since gRPC reports bad certificates and keys only in its log.
 absl::Status CheckTls(const TlsOptions& tls) {
   if (tls.certificate.empty() != tls.key.empty()) {
     return absl::InvalidArgumentError("a client's certificate and its key go together");
@@ -195,7 +195,7 @@ std::shared_ptr<grpc::Channel> Endpoint::Open(Route route, const std::string& re
   if (tls_ && !tls_->server_name.empty()) {
     arguments.SetSslTargetNameOverride(tls_->server_name);
   } else if (resolved) {
-    // The certificate is for the name.
+    // The server's certificate is for the host's name, not for the replica's address.
     arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, absl::StrCat(host_, ":", port_));
   }
   const auto credentials = tls_ ? grpc::SslCredentials({.pem_root_certs = tls_->authorities,

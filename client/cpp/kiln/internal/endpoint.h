@@ -17,9 +17,9 @@
 namespace kiln::client_internal {
 
 enum class Route {
-  // In turn, to the replicas that say they are ready.
+  // Round-robin, to the replicas that say they are ready.
   kReadyReplicas,
-  // In turn, to all that can be reached.
+  // Round-robin, to all that can be reached.
   kAllReplicas,
   // To the first that can be reached, for as long as the connection lasts.
   kOneReplica,
@@ -49,7 +49,8 @@ class Endpoint {
 
   std::string address_;
   std::optional<TlsOptions> tls_;
-  // The address as HOST:PORT, which for another kind of target is nonsense that does not resolve.
+  // The address, split as HOST:PORT. For another kind of target these are meaningless, and do not
+  // resolve.
   std::string host_;
   std::string port_;
 };

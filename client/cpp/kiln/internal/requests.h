@@ -15,7 +15,7 @@
 
 namespace kiln::client_internal {
 
-// Either kind is held as a stream would send it.
+// An Execute or an Infer request, held as a stream would send it.
 using Request = absl::StatusOr<v1::StreamRequest>;
 
 Request ExecuteRequest(const google::protobuf::Message& op, std::vector<v1::Tensor> inputs,

@@ -88,7 +88,7 @@ class ResNetWriter {
   }
 
  private:
-  // Ones, if the record lacks it, which the caller reports.
+  // A shape of ones if the record lacks the weight. The caller reports that.
   Shape WeightShape(const ConvUnit& unit) const {
     const RecordTensor* weight = record_.Find(unit.conv + ".weight");
     const bool usable =
@@ -174,7 +174,7 @@ absl::Status WriteTransformersStages(const Checkpoint& checkpoint, std::string_v
 absl::StatusOr<std::string> WriteResNet(const Checkpoint& checkpoint, ManifestWriter& writer) {
   const Config& config = checkpoint.config;
   ABSL_RETURN_IF_ERROR(CheckTransformersKeys(config));
-  // The weights show the first. The others choose the outputs of a backbone, which is refused.
+  // The weights show num_channels. The others choose the outputs of a backbone, which is refused.
   config.Ignore({"num_channels", "out_features", "out_indices", "stage_names"});
   if (IsThere(checkpoint.folder / "modules.json"))
     return config.Refuse("a ResNet with a modules.json");
@@ -281,7 +281,8 @@ absl::Status CheckTimmSizes(const Checkpoint& checkpoint, const Config& pretrain
   return absl::OkStatus();
 }
 
-// The blocks are found from the weights, so any others mean a block of another kind.
+// The blocks are inferred from the weights, so a weight that is left over means an unknown kind of
+// block.
 absl::Status RefuseOtherWeights(const Checkpoint& checkpoint, const ManifestWriter& writer) {
   const std::vector<std::string_view> paths = writer.paths();
   const absl::flat_hash_set<std::string_view> used(paths.begin(), paths.end());
@@ -296,7 +297,7 @@ absl::Status RefuseOtherWeights(const Checkpoint& checkpoint, const ManifestWrit
 
 absl::StatusOr<std::string> WriteTimmResNet(const Checkpoint& checkpoint, ManifestWriter& writer) {
   const Config& config = checkpoint.config;
-  // The first configs had these keys at their top.
+  // Early configs had these keys at the top level.
   const Config pretrained = config.Has("pretrained_cfg") ? config.At("pretrained_cfg") : config;
   const int64_t classes = config.Count("num_classes", pretrained.Count("num_classes", 1000));
   // timm drops this many of the saved classes, if it is told which layer has them.
