@@ -26,8 +26,8 @@ absl::StatusOr<Admission::Ticket> Admission::AdmitUnread(size_t connection) {
               .connection = connection};
   absl::MutexLock lock(mutex_);
   const LastRequest& last = last_requests_[connection % last_requests_.size()];
-  if (last.connection == connection && last.latest.received_bytes > limits_.look_ahead_bytes) {
-    const Claim guess{last.latest.bytes, last.latest.queue, connection};
+  if (last.connection == connection && last.need.received_bytes > limits_.look_ahead_bytes) {
+    const Claim guess{last.need.bytes, last.need.queue, connection};
     if (absl::Now() < overloaded_until_ || Check(guess).ok()) claim = guess;
   }
   return Issue(claim);

@@ -73,7 +73,7 @@ class Admission {
 
   struct LastRequest {
     size_t connection = 0;
-    Need latest;
+    Need need;
   };
 
   absl::StatusOr<Ticket> Issue(const Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

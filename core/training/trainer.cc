@@ -30,7 +30,7 @@ Trainer::Trainer(Repository& repository, Caches& caches, Engine& engine)
 
 Trainer::~Trainer() = default;
 
-void Trainer::Submit(Job& job, size_t received_bytes, Call call,
+void Trainer::Submit(Job& job, size_t received_bytes, Work call,
                      absl::AnyInvocable<void() &&> done) {
   job.response.status = job.ticket.Reserve({TrainingQueue(job), received_bytes, received_bytes});
   SerialQueues::Task task = [this, &job, received_bytes, call = std::move(call),
@@ -40,13 +40,13 @@ void Trainer::Submit(Job& job, size_t received_bytes, Call call,
     std::move(done)();
   };
   if (job.response.status.ok()) {
-    if (lanes_.Submit(*job.request.model, task)) return;
+    if (queues_.Submit(*job.request.model, task)) return;
     job.response.status = absl::ResourceExhaustedError("the system has no thread for the call");
   }
   std::move(task)();
 }
 
-absl::Status Trainer::RunCall(Job& job, size_t received_bytes, Call& call) {
+absl::Status Trainer::RunCall(Job& job, size_t received_bytes, Work& call) {
   const Limits& limits = engine_.limits();
   const size_t queue = TrainingQueue(job);
   const auto compute = [&](absl::FunctionRef<void(Context&)> work) {

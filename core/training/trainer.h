@@ -35,17 +35,17 @@ class Trainer {
     std::optional<double> loss;
   };
 
-  using Call = absl::AnyInvocable<absl::Status(const train::Budget&)>;
+  using Work = absl::AnyInvocable<absl::Status(const train::Budget&)>;
 
   Trainer(Repository& repository, Caches& caches, Engine& engine);
   ~Trainer();
 
   // Runs `call` after the earlier ones for the job's model, gives the job its status, and calls
   // `done`. The job holds a ticket, and its request took `received_bytes`.
-  void Submit(Job& job, size_t received_bytes, Call call, absl::AnyInvocable<void() &&> done);
+  void Submit(Job& job, size_t received_bytes, Work call, absl::AnyInvocable<void() &&> done);
 
   // These are the calls of kiln.v1.Training, which says what they do. Each may be made only by a
-  // Call that was submitted for the request's model.
+  // Work that was submitted for the request's model.
   absl::StatusOr<v1::StartResponse> Start(Loader& loader, v1::StartRequest& request,
                                           const train::Budget& budget);
   absl::StatusOr<v1::StepResponse> Step(v1::StepRequest& request, const train::Budget& budget);
@@ -62,18 +62,18 @@ class Trainer {
   // Find(), for a call that must say which run it means.
   absl::StatusOr<HostedRun*> FindNamed(const std::string& model, const std::string& id) const;
   void Note(const std::string& model, const HostedRun& hosted, std::optional<double> loss = {});
-  absl::Status RunCall(Job& job, size_t received_bytes, Call& call);
+  absl::Status RunCall(Job& job, size_t received_bytes, Work& call);
 
   Repository& repository_;
   Caches& caches_;
   Engine& engine_;
 
   mutable absl::Mutex mutex_;
-  // A run is used or removed only by its model's queue in `lanes_`.
+  // A run is used or removed only by its model's queue in `queues_`.
   std::map<std::string, std::unique_ptr<HostedRun>> runs_ ABSL_GUARDED_BY(mutex_);
   std::map<std::string, Progress> progress_ ABSL_GUARDED_BY(mutex_);
   // Last, so that the calls end first.
-  SerialQueues lanes_;
+  SerialQueues queues_;
 };
 
 }  // namespace kiln

@@ -18,7 +18,7 @@ namespace {
 class TrainerTest : public Hosting {
  protected:
   // Makes a call as the service does.
-  absl::Status Call(Trainer::Call call) {
+  absl::Status Work(Trainer::Work call) {
     Job job{.ticket = Must(engine.admission().Admit(0))};
     job.request.model = "m";
     absl::Notification done;
@@ -35,7 +35,7 @@ class TrainerTest : public Hosting {
       id = Must(trainer.Start(*loader, request, budget)).run().id();
       return absl::OkStatus();
     };
-    ASSERT_THAT(Call(start), IsOk());
+    ASSERT_THAT(Work(start), IsOk());
   }
 
   v1::StepRequest StepOf(int64_t width) const {
@@ -54,7 +54,7 @@ class TrainerTest : public Hosting {
     request.set_run_id(id);
     request.set_keep(keep);
     absl::StatusOr<v1::PublishResponse> response;
-    Call([&](const train::Budget& budget) {
+    Work([&](const train::Budget& budget) {
       return (response = trainer.Publish(request, budget)).status();
     }).IgnoreError();
     return response;
@@ -116,7 +116,7 @@ TEST_F(TrainerTest, LargeStepGivesUpItsWorkerAndOneNobodyWantsIsNotTaken) {
     budget.proceed = [] { return absl::CancelledError("gone"); };
     return trainer.Step(abandoned, budget).status();
   };
-  EXPECT_THAT(Call(abandon), Fails(absl::StatusCode::kCancelled));
+  EXPECT_THAT(Work(abandon), Fails(absl::StatusCode::kCancelled));
   EXPECT_EQ(trainer.List().at("m").step, 0);
 
   int turns = 0;
@@ -128,7 +128,7 @@ TEST_F(TrainerTest, LargeStepGivesUpItsWorkerAndOneNobodyWantsIsNotTaken) {
     };
     return trainer.Step(wanted, counting).status();
   };
-  EXPECT_THAT(Call(count), IsOk());
+  EXPECT_THAT(Work(count), IsOk());
   EXPECT_EQ(turns, 4) << "two to receive it, and two for the one pass";
 }
 
