@@ -17,7 +17,7 @@
 #include "core/errors/refusal.h"
 #include "core/graph/binding.h"
 #include "core/graph/burn_versions.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {

@@ -11,7 +11,7 @@
 #include "core/graph/attributes.h"
 #include "core/graph/axes.h"
 #include "core/graph/graph.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "kiln/v1/manifest.pb.h"
 
 namespace kiln {

@@ -12,8 +12,8 @@
 #include "core/errors/quote.h"
 #include "core/errors/suggest.h"
 #include "core/graph/attributes.h"
-#include "core/ops/table.h"
-#include "core/ops/transformer_encoder.h"
+#include "core/ops/attention/transformer_encoder.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {

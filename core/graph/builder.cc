@@ -19,7 +19,7 @@
 #include "core/graph/names.h"
 #include "core/graph/symbolic_sizes.h"
 #include "core/graph/topological_order.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "core/plan/plan.h"
 
 namespace kiln {

@@ -9,7 +9,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "core/graph/binding.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "core/record/formats/burn_types.h"
 #include "kiln/v1/manifest.pb.h"
 #include "kiln/v1/op.pb.h"

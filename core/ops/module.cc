@@ -11,7 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {

@@ -7,7 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "core/optimizer/arithmetic.h"
 
 namespace kiln::train {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/graph/attributes.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "core/passes/folding.h"
 #include "core/passes/passes.h"
 #include "core/tensor/convert.h"

@@ -13,7 +13,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/container/inlined_vector.h"
 #include "absl/synchronization/mutex.h"
-#include "core/ops/dnnl/trace.h"
+#include "core/ops/dnnl/implementations.h"
 
 namespace kiln {
 

@@ -6,9 +6,9 @@
 #include <string>
 #include <tuple>
 
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/ops/lru_cache.h"
 #include "core/ops/module.h"
-#include "core/ops/primitive_cache.h"
 #include "core/resources/limits.h"
 #include "core/tensor/buffer_pool.h"
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <ctime>
 
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "server/telemetry/log.h"
 
 namespace kiln {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "core/errors/refusal.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {

@@ -15,7 +15,7 @@
 #include <iostream>
 #include <string>
 
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/optimizer/config.h"
 
 namespace kiln::train {

@@ -22,8 +22,8 @@
 #include <string>
 #include <vector>
 
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/ops/module.h"
-#include "core/ops/primitive_cache.h"
 
 namespace kiln {
 namespace {

@@ -15,7 +15,7 @@
 #include "core/graph/manifest.h"
 #include "core/model/compiled_graph.h"
 #include "core/model/warm_up.h"
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/record/read.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/ops/op.h"
-#include "core/ops/primitive_cache.h"
 #include "core/tensor/buffer_pool.h"
 #include "core/tensor/named.h"
 

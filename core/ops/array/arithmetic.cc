@@ -9,8 +9,8 @@
 #include "core/ops/array/definition.h"
 #include "core/ops/array/loops.h"
 #include "core/ops/array/walk.h"
-#include "core/ops/array/widen.h"
 #include "core/ops/definitions.h"
+#include "core/ops/simd/as_fp32.h"
 #include "core/tensor/convert.h"
 
 namespace kiln::array {

@@ -11,9 +11,9 @@
 #include "core/ops/array/definition.h"
 #include "core/ops/array/loops.h"
 #include "core/ops/array/walk.h"
-#include "core/ops/array/widen.h"
 #include "core/ops/definitions.h"
 #include "core/ops/mask.h"
+#include "core/ops/simd/as_fp32.h"
 
 namespace kiln::array {
 namespace {

@@ -6,9 +6,9 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/conv/pieces.h"
 #include "core/ops/dense/kernels.h"
-#include "core/ops/dnnl/convert.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
+#include "core/ops/simd/convert.h"
 
 namespace kiln {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/conv/overlap_add.cc"

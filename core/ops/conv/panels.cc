@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "core/ops/dnnl/fusion.h"
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
 
 namespace kiln {
 namespace {

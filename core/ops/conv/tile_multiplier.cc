@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/ops/dnnl/convert.h"
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
+#include "core/ops/simd/convert.h"
 
 namespace kiln {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/ops/conv/overlap_add.h"
 #include "core/ops/conv/pieces.h"
 #include "core/ops/conv/tile_multiplier.h"
-#include "core/ops/dnnl/convert.h"
+#include "core/ops/simd/convert.h"
 
 namespace kiln {
 namespace {

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "core/ops/dnnl/convert.h"
+#include "core/ops/simd/convert.h"
 #include "core/tensor/convert.h"
 
 namespace kiln {

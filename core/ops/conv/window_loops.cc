@@ -4,7 +4,7 @@
 #include <cstring>
 #include <limits>
 
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/conv/window_loops.cc"

@@ -19,7 +19,7 @@
 #include "core/ops/conv/pieces.h"
 #include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/primitive.h"
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
 
 namespace kiln {
 namespace {

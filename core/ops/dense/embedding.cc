@@ -7,8 +7,8 @@
 #include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
-#include "core/ops/dnnl/convert.h"
 #include "core/ops/parallel.h"
+#include "core/ops/simd/convert.h"
 #include "core/tensor/convert.h"
 
 namespace kiln::dense {

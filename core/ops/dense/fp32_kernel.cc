@@ -4,7 +4,7 @@
 
 #include "absl/status/status_macros.h"
 #include "core/ops/dense/checks.h"
-#include "core/ops/dnnl/convert.h"
+#include "core/ops/simd/convert.h"
 #include "core/tensor/convert.h"
 
 namespace kiln::dense {

@@ -5,14 +5,14 @@
 #include <limits>
 #include <utility>
 
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/dense/kernels.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "core/ops/dense/vector_math-inl.h"
+#include "core/ops/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::dense::HWY_NAMESPACE {

@@ -10,10 +10,10 @@
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
-#include "core/ops/dnnl/convert.h"
 #include "core/ops/dnnl/precision.h"
 #include "core/ops/dnnl/primitive.h"
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
+#include "core/ops/simd/convert.h"
 
 namespace kiln::dense {
 namespace {

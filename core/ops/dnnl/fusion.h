@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "core/ops/dense/kernels.h"
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/tensor/named.h"
 #include "kiln/v1/fusion.pb.h"
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "absl/base/no_destructor.h"
-#include "core/ops/dnnl/trace.h"
+#include "core/ops/dnnl/implementations.h"
 
 namespace kiln {
 namespace {

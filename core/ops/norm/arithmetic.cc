@@ -5,7 +5,7 @@
 #include <tuple>
 #include <utility>
 
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/norm/arithmetic.cc"

@@ -9,7 +9,7 @@
 
 #include <cstdint>
 
-#include "core/ops/norm/job.h"
+#include "core/ops/norm/args.h"
 #include "core/ops/norm/signature.h"
 
 namespace kiln::norm {

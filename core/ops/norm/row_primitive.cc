@@ -6,7 +6,7 @@
 #include <optional>
 #include <utility>
 
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
 
 namespace kiln::norm {
 namespace {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "core/ops/dnnl/primitive.h"
-#include "core/ops/norm/job.h"
+#include "core/ops/norm/args.h"
 
 namespace kiln::norm {
 

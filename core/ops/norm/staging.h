@@ -7,7 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "core/ops/dnnl/convert.h"
+#include "core/ops/simd/convert.h"
 #include "core/tensor/buffer_pool.h"
 
 namespace kiln::norm {

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <vector>
 
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/ops/parallel.h"
-#include "core/ops/primitive_cache.h"
 #include "core/ops/quantized/range.h"
 
 namespace kiln {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/quantized/loops.cc"

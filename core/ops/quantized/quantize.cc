@@ -11,10 +11,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
 #include "core/ops/definitions.h"
-#include "core/ops/dnnl/convert.h"
 #include "core/ops/parallel.h"
 #include "core/ops/quantized/loops.h"
 #include "core/ops/quantized/range.h"
+#include "core/ops/simd/convert.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln {

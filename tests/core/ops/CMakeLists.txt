@@ -5,4 +5,5 @@ function(kiln_op_test name)
   set_tests_properties(${name}.Avx2 PROPERTIES ENVIRONMENT "ONEDNN_MAX_CPU_ISA=AVX2;RC_PARAMS=seed=2")
 endfunction()
 
+kiln_test(ops_test kiln_op_testing DNNL::dnnl)
 kiln_add_folders(*)

@@ -10,7 +10,7 @@
 #include "core/graph/attributes.h"
 #include "core/ops/attention/padding.h"
 #include "core/ops/dnnl/precision.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "tests/support/sketch.h"
 #include "tests/support/status.h"
 

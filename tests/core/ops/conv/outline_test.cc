@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "core/ops/module.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "tests/core/ops/conv/layer.h"
 #include "tests/support/ops.h"
 #include "tests/support/status.h"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/ops/module.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "tests/support/ops.h"
 #include "tests/support/status.h"
 

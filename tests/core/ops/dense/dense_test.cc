@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/ops/module.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "tests/support/ops.h"
 #include "tests/support/status.h"
 

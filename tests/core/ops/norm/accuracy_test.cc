@@ -5,7 +5,7 @@
 #include <limits>
 #include <string>
 
-#include "core/ops/dnnl/convert.h"
+#include "core/ops/simd/convert.h"
 #include "core/tensor/convert.h"
 #include "tests/core/ops/norm/reference.h"
 #include "tests/support/ops.h"

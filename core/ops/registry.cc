@@ -1,4 +1,4 @@
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 
 #include <algorithm>
 #include <iterator>

@@ -1,11 +1,11 @@
-#include "core/ops/dnnl/convert.h"
+#include "core/ops/simd/convert.h"
 
 #include <algorithm>
 
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "core/ops/dnnl/convert.cc"
+#define HWY_TARGET_INCLUDE "core/ops/simd/convert.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 

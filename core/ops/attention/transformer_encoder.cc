@@ -1,4 +1,4 @@
-#include "core/ops/transformer_encoder.h"
+#include "core/ops/attention/transformer_encoder.h"
 
 #include "core/ops/definitions.h"
 

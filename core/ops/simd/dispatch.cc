@@ -1,4 +1,4 @@
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #include <hwy/targets.h>
 #include <oneapi/dnnl/dnnl.h>

@@ -3,10 +3,10 @@
 #include <memory>
 
 #include "absl/status/status_macros.h"
+#include "core/ops/attention/heads.h"
 #include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
-#include "core/ops/dense/heads.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln::dense {

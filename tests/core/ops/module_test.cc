@@ -6,7 +6,7 @@
 #include <thread>
 #include <vector>
 
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "tests/support/ops.h"
 #include "tests/support/status.h"
 

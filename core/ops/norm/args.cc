@@ -1,4 +1,4 @@
-#include "core/ops/norm/job.h"
+#include "core/ops/norm/args.h"
 
 #include <algorithm>
 #include <cmath>

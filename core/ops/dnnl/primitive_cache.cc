@@ -1,4 +1,4 @@
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
 
 #include <omp.h>
 #include <oneapi/dnnl/dnnl_debug.h>

@@ -1,18 +1,18 @@
-#include "core/ops/dense/attention_tile.h"
+#include "core/ops/attention/tile.h"
 
 #include <algorithm>
 #include <bitset>
 #include <cmath>
 #include <limits>
 
-#include "core/ops/simd.h"
+#include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "core/ops/dense/attention_tile.cc"
+#define HWY_TARGET_INCLUDE "core/ops/attention/tile.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "core/ops/dense/vector_math-inl.h"
+#include "core/ops/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::dense::HWY_NAMESPACE {

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
+#include "core/ops/attention/heads.h"
 #include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
-#include "core/ops/dense/heads.h"
 #include "core/ops/dense/linear_layer.h"
 #include "kiln/v1/op.pb.h"
 

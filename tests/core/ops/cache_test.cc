@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "core/ops/dnnl/primitive.h"
+#include "core/ops/dnnl/primitive_cache.h"
 #include "core/ops/lru_cache.h"
-#include "core/ops/primitive_cache.h"
 
 namespace kiln {
 namespace {

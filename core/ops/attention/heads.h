@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
-#include "core/ops/dense/attention_tile.h"
+#include "core/ops/attention/tile.h"
 #include "core/ops/op.h"
 
 namespace kiln::dense {

@@ -1,4 +1,4 @@
-#include "core/ops/dense/heads.h"
+#include "core/ops/attention/heads.h"
 
 #include <algorithm>
 #include <atomic>

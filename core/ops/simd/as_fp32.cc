@@ -1,10 +1,10 @@
-#include "core/ops/array/widen.h"
+#include "core/ops/simd/as_fp32.h"
 
 #include <algorithm>
 #include <cstdint>
 
 #include "core/ops/array/walk.h"
-#include "core/ops/dnnl/convert.h"
+#include "core/ops/simd/convert.h"
 
 namespace kiln::array {
 namespace {

@@ -1,1 +1,0 @@
-kiln_test(framework_test kiln_op_testing DNNL::dnnl)
