@@ -36,7 +36,7 @@ kiln_precompile(kiln_messages HEADERS ${message_headers}
     kiln_repository kiln_engine kiln_training kiln_open_inference kiln_health kiln_server_config
     kiln_server_telemetry kiln_server_access kiln_server_call kiln_server_api)
 # OpenMP changes the language.
-kiln_precompile(kiln_ops HEADERS ${message_headers} <oneapi/dnnl/dnnl.hpp>)
+kiln_precompile(kiln_ops_archive HEADERS ${message_headers} <oneapi/dnnl/dnnl.hpp>)
 kiln_precompile(kiln_services
   HEADERS ${message_headers} <grpcpp/grpcpp.h> <grpcpp/impl/proto_utils.h>
   SHARERS kiln_client kiln_cli kiln kiln_server_grpc kiln_server kiln-server)

@@ -8,9 +8,9 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
-#include "core/graph/attributes.h"
 #include "core/graph/axes.h"
 #include "core/graph/graph.h"
+#include "core/ops/mask.h"
 #include "core/ops/registry.h"
 #include "kiln/v1/manifest.pb.h"
 
@@ -68,14 +68,16 @@ class Course {
     if (std::ranges::none_of(node.inputs, [&](auto& in) { return axes_[in.value].has_value(); })) {
       return true;
     }
+    const OpNode rules = Describe(graph_, node);
     if (padded_) {
-      if (const std::optional<bool> verdict = PassPadding(node)) return *verdict;
+      if (const std::optional<bool> verdict = PassPadding(node, rules)) return *verdict;
     }
+    const Ports ports = DefinitionOf(node.op).ports(node.op);
     for (size_t output = 0; output < node.outputs.size(); ++output) {
       std::optional<int> agreed;
       for (const auto& [port, value] : node.inputs) {
-        if (!axes_[value] || port == "like") continue;
-        const std::optional<int> axis = Follow(graph_, node, port, *axes_[value], output);
+        if (!axes_[value] || std::ranges::find(ports, port, &Port::name)->shape_only) continue;
+        const std::optional<int> axis = rules.Follow(port, *axes_[value], output);
         if (!axis || agreed.value_or(*axis) != *axis) return false;
         agreed = axis;
       }
@@ -85,20 +87,17 @@ class Course {
   }
 
   // Nothing for a node that treats a padded axis as it does any other.
-  std::optional<bool> PassPadding(const Node& node) {
-    const Family family = FamilyOf(node);
-    if (family == Family::kAttention) return PassAttention(node);
+  std::optional<bool> PassPadding(const Node& node, const OpNode& rules) {
+    if (rules.axes.attention != nullptr) return PassAttention(node, rules.axes.attention(node.op));
     const std::optional<int> axis = AxisAt(node, "x");
     if (!axis) return std::nullopt;
-    if (family == Family::kPositions && *axis == 1) return Mark(node.y(), 1);
-    if (TakesFirst(graph_, node, *axis)) return true;
-    if (family == Family::kReduction && *axis == DimOf(node.op, graph_.values[node.x()].rank())) {
-      return node.inputs.size() > 1 && UseMasks(node);
-    }
+    if (rules.axes.looks_only_back && *axis == 1) return Mark(node.y(), 1);
+    if (TakesFirst(rules, *axis)) return true;
+    if (Reduces(rules, *axis)) return node.inputs.size() > 1 && UseMasks(node);
     return std::nullopt;
   }
 
-  bool PassAttention(const Node& node) {
+  bool PassAttention(const Node& node, KeyMasking masking) {
     const bool queries = AxisAt(node, "query").has_value();
     const bool keys = node.inputs.contains("key") ? AxisAt(node, "key").has_value() : queries;
     bool has_mask = false;
@@ -109,9 +108,9 @@ class Course {
       }
       has_mask = has_mask || IsPaddingMask(port);
     }
-    const bool causal = node.op.attention().causal();
+    const auto [causal, hides_keys] = masking;
     if (causal && queries != keys) return false;
-    if (keys && !(HidesKeys(node) && (has_mask || causal) && UseMasks(node))) return false;
+    if (keys && !(hides_keys && (has_mask || causal) && UseMasks(node))) return false;
     return !queries || Mark(node.y(), 1);
   }
 

@@ -12,46 +12,10 @@
 #include "core/errors/quote.h"
 #include "core/errors/suggest.h"
 #include "core/graph/attributes.h"
-#include "core/ops/attention/transformer_encoder.h"
 #include "core/ops/registry.h"
 
 namespace kiln {
 namespace {
-
-// In the order of Burn's fields. The aliases are what its adapter for PyTorch writes.
-constexpr Port kBurnEncoderLayer[] = {
-    {"mha.query.weight"},
-    {.name = "mha.query.bias", .optional = true},
-    {"mha.key.weight"},
-    {.name = "mha.key.bias", .optional = true},
-    {"mha.value.weight"},
-    {.name = "mha.value.bias", .optional = true},
-    {"mha.output.weight"},
-    {.name = "mha.output.bias", .optional = true},
-    {"pwff.linear_inner.weight"},
-    {.name = "pwff.linear_inner.bias", .optional = true},
-    {"pwff.linear_outer.weight"},
-    {.name = "pwff.linear_outer.bias", .optional = true},
-    {.name = "norm_1.gamma", .alias = "norm_1.weight"},
-    {.name = "norm_1.beta", .optional = true, .alias = "norm_1.bias"},
-    {.name = "norm_2.gamma", .alias = "norm_2.weight"},
-    {.name = "norm_2.beta", .optional = true, .alias = "norm_2.bias"},
-};
-
-constexpr Port kPyTorchEncoderLayer[] = {
-    {"self_attn.in_proj_weight"},
-    {.name = "self_attn.in_proj_bias", .optional = true},
-    {"self_attn.out_proj.weight"},
-    {.name = "self_attn.out_proj.bias", .optional = true},
-    {"linear1.weight"},
-    {.name = "linear1.bias", .optional = true},
-    {"linear2.weight"},
-    {.name = "linear2.bias", .optional = true},
-    {"norm1.weight"},
-    {.name = "norm1.bias", .optional = true},
-    {"norm2.weight"},
-    {.name = "norm2.bias", .optional = true},
-};
 
 std::string_view Parent(std::string_view path) {
   const size_t dot = path.rfind('.');
@@ -146,7 +110,7 @@ absl::Status CheckBindable(const v1::Op& op, const Record& record, std::string_v
 
 absl::StatusOr<Binding> BindPorts(const v1::Op& op, const Ports& ports, const Record& record,
                                   std::string_view path) {
-  if (op.has_transformer_encoder()) return absl::InvalidArgumentError(kOnlyInManifests);
+  if (DefinitionOf(op).composite.is_stack()) return absl::InvalidArgumentError(kOnlyInManifests);
   if (ports.empty()) return absl::InvalidArgumentError("it takes no weights");
   ABSL_RETURN_IF_ERROR(CheckBindable(op, record, path));
   if (!record.positional()) return BindByName(ports, record, path);
@@ -154,16 +118,14 @@ absl::StatusOr<Binding> BindPorts(const v1::Op& op, const Ports& ports, const Re
   return std::move(modules[0]);
 }
 
-absl::StatusOr<std::vector<Binding>> BindLayersByName(const v1::TransformerEncoder& encoder,
-                                                      const Record& record, std::string_view path) {
+absl::StatusOr<std::vector<Binding>> BindLayersByName(const v1::Op& op, const Record& record,
+                                                      std::string_view path) {
   const std::string list = path == "." ? "layers" : absl::StrCat(path, ".layers");
-  std::span<const Port> ports = kBurnEncoderLayer;
-  if (!record.Under(list + ".0.self_attn").empty()) {
-    if (encoder.layout() != v1::PYTORCH) {
-      return absl::InvalidArgumentError("its layers have PyTorch's names; give `layout: PYTORCH`");
-    }
-    ports = kPyTorchEncoderLayer;
-  }
+  const Composite& stack = DefinitionOf(op).composite;
+  const auto holds = [&](std::string_view name) {
+    return !record.Under(absl::StrCat(list, ".0.", name)).empty();
+  };
+  ABSL_ASSIGN_OR_RETURN(const std::span<const Port> ports, stack.layer_ports(op, holds));
   std::vector<Binding> layers;
   for (std::string layer = list + ".0"; layers.empty() || !record.Under(layer).empty();
        layer = absl::StrCat(list, ".", layers.size())) {
@@ -174,21 +136,25 @@ absl::StatusOr<std::vector<Binding>> BindLayersByName(const v1::TransformerEncod
     }
     layers.push_back(std::move(weights));
   }
-  if (!encoder.has_n_layers() || encoder.n_layers() == std::ssize(layers)) return layers;
-  return absl::InvalidArgumentError(absl::StrCat("n_layers is ", encoder.n_layers(), ", but ",
-                                                 Quoted(list), " holds ", layers.size()));
+  const int64_t stated = stack.layer_count(op).value_or(std::ssize(layers));
+  if (stated == std::ssize(layers)) return layers;
+  return absl::InvalidArgumentError(
+      absl::StrCat("n_layers is ", stated, ", but ", Quoted(list), " holds ", layers.size()));
 }
 
 absl::StatusOr<std::vector<Binding>> BindLayers(const v1::Op& op, const Record& record,
                                                 std::string_view path) {
   ABSL_RETURN_IF_ERROR(CheckBindable(op, record, path));
-  const v1::TransformerEncoder& encoder = op.transformer_encoder();
-  if (!record.positional()) return BindLayersByName(encoder, record, path);
-  if (encoder.n_layers() < 1) {
+  if (!record.positional()) return BindLayersByName(op, record, path);
+  const Composite& stack = DefinitionOf(op).composite;
+  const int64_t count = stack.layer_count(op).value_or(0);
+  if (count < 1) {
     return absl::InvalidArgumentError(
         "the record has no names, so n_layers must be given, above 0");
   }
-  return BindByPosition(kBurnEncoderLayer, encoder.n_layers(), record, path);
+  const auto holds_no_name = [](std::string_view /*name*/) { return false; };
+  ABSL_ASSIGN_OR_RETURN(const std::span<const Port> ports, stack.layer_ports(op, holds_no_name));
+  return BindByPosition(ports, count, record, path);
 }
 
 }  // namespace
@@ -212,8 +178,8 @@ absl::StatusOr<NamedTensors> FindWeights(const v1::Op& op, const Record& record,
   return weights;
 }
 
-absl::StatusOr<std::vector<Binding>> BindEncoder(const v1::Op& op, const Record& record,
-                                                 std::string_view path) {
+absl::StatusOr<std::vector<Binding>> BindStack(const v1::Op& op, const Record& record,
+                                               std::string_view path) {
   absl::StatusOr<std::vector<Binding>> layers = BindLayers(op, record, path);
   if (!layers.ok()) return About(OpName(op), layers.status());
   return layers;

@@ -27,9 +27,8 @@ absl::StatusOr<Binding> BindOp(const v1::Op& op, const Record& record, std::stri
 absl::StatusOr<NamedTensors> FindWeights(const v1::Op& op, const Record& record,
                                          std::string_view path);
 
-// A binding for each layer of a transformer_encoder, whose ports are the paths within Burn's
-// TransformerEncoderLayer, or within PyTorch's if the record has those.
-absl::StatusOr<std::vector<Binding>> BindEncoder(const v1::Op& op, const Record& record,
-                                                 std::string_view path);
+// A binding for each layer of a stack, by the ports that its Composite gives for a layer.
+absl::StatusOr<std::vector<Binding>> BindStack(const v1::Op& op, const Record& record,
+                                               std::string_view path);
 
 }  // namespace kiln

@@ -188,13 +188,15 @@ class GraphBuilder {
       }
     }
     const auto add = [this](Node part) { return Add(std::move(part)); };
-    if (node.op.has_transformer_encoder()) {
-      if (path.empty()) return absl::InvalidArgumentError("transformer_encoder: it needs weights");
-      ABSL_ASSIGN_OR_RETURN(const auto bindings, BindEncoder(node.op, *record_, path));
+    const Composite& composite = DefinitionOf(node.op).composite;
+    if (composite.is_stack()) {
+      if (path.empty())
+        return About(OpName(node.op), absl::InvalidArgumentError("it needs weights"));
+      ABSL_ASSIGN_OR_RETURN(const auto bindings, BindStack(node.op, *record_, path));
       std::vector<Named<Weight>> layers;
       layers.reserve(bindings.size());
       for (const Binding& binding : bindings) layers.push_back(Use(index, binding));
-      const absl::StatusOr<Wires> outputs = ExpandEncoder(node, layers, add);
+      const absl::StatusOr<Wires> outputs = Expand(node, layers, add);
       return outputs.ok() ? outputs : About(OpName(node.op), outputs.status());
     }
     if (!path.empty()) {
@@ -203,9 +205,9 @@ class GraphBuilder {
     }
     const bool is_sent_weights = std::ranges::any_of(
         ports, [&](const Port& port) { return port.weight && node.inputs.contains(port.name); });
-    if (!node.op.has_multi_head_attention() || is_sent_weights) return Add(std::move(node));
+    if (composite.expand == nullptr || is_sent_weights) return Add(std::move(node));
     ABSL_RETURN_IF_ERROR(Infer(node).status());
-    return ExpandAttention(node, add);
+    return Expand(node, {&node.weights, 1}, add);
   }
 
   absl::StatusOr<NamedSpecs> Infer(const Node& node) const {

@@ -23,8 +23,8 @@ struct LoadOptions {
   bool strict = false;
 };
 
-// The graph has the nodes as they are written, except that multi_head_attention and
-// transformer_encoder are expanded. `record` is null if the manifest names none.
+// The graph has the nodes as they are written, except that ops made of others are expanded.
+// `record` is null if the manifest names none.
 absl::StatusOr<Graph> BuildGraph(const v1::Manifest& manifest, const ManifestLines& lines,
                                  const Record* record, const LoadOptions& options,
                                  std::vector<Warning>& warnings);

@@ -1,5 +1,5 @@
-// The formulas and defaults that have changed between versions of Burn. A record that names no
-// version of Burn has today's.
+// Applies each op's BurnHistory to the version of Burn that saved a record. A record that names no
+// version has today's formulas and defaults.
 
 #pragma once
 

@@ -13,13 +13,8 @@ namespace kiln {
 // Checks a node, adds it to the graph, and returns its outputs.
 using AddNode = absl::FunctionRef<absl::StatusOr<Wires>(Node)>;
 
-// Each returns the outputs of `node`, which has none yet.
-
-// For a multi_head_attention that its op has accepted, and whose weights all come from the record.
-absl::StatusOr<Wires> ExpandAttention(const Node& node, AddNode add);
-
-// For a transformer_encoder, with its layers' weights named as BindEncoder() names them.
-absl::StatusOr<Wires> ExpandEncoder(const Node& node, std::span<const Named<Weight>> layers,
-                                    AddNode add);
+// Adds the parts that the op's Composite makes of `node`, and returns the node's outputs. `layers`
+// has the weights of each layer of a stack, or else just the node's own.
+absl::StatusOr<Wires> Expand(const Node& node, std::span<const Named<Weight>> layers, AddNode add);
 
 }  // namespace kiln

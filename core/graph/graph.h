@@ -1,4 +1,4 @@
-// The planner's picture of a graph: nodes in an order in which they can run, and the values between
+// A checked manifest: nodes in an order in which they can run, and the values between
 // them. It borrows names from its manifest, and tensors from its record.
 
 #pragma once
@@ -37,7 +37,7 @@ struct Node {
   // What the passes have done to it.
   std::vector<std::string> notes = {};
   Wires outputs = {};
-  // In place of `op`.
+  // In place of `op`. What a pass newly fuses goes here, and never into the public v1::Fusion.
   const InternalOp* internal = nullptr;
 
   int x() const { return inputs.at("x"); }

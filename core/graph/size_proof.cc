@@ -13,7 +13,6 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
-#include "core/graph/attributes.h"
 #include "core/graph/axes.h"
 #include "core/graph/size_formula.h"
 
@@ -70,17 +69,20 @@ class SizeProver {
 
   // Fails if the node accepts nothing, whatever the free axes are.
   absl::Status Visit(const Node& node) {
-    const Family family = FamilyOf(node);
-    if (family == Family::kOther) return absl::OkStatus();
-    if (family == Family::kRegrouping) {
-      Regroup(node);
+    const OpNode rules = Describe(graph_, node);
+    const AxisRule& rule = rules.axes;
+    if (rule.regroups) {
+      Regroup(rules);
     } else {
-      for (int axis = 0; axis < ValueOf(node.y()).rank(); ++axis) MatchFollowers(node, axis);
+      for (int axis = 0; axis < ValueOf(node.y()).rank(); ++axis) MatchFollowers(rules, axis);
     }
-    if (family == Family::kWindow || node.op.has_slice()) Sweep(node);
-    if (node.op.has_cat()) Join(node);
-    if (family == Family::kAttention) MatchKeys(node);
-    return family == Family::kLastAxis ? MatchWidth(node) : absl::OkStatus();
+    if (rule.grows_in_steps != nullptr && rule.grows_in_steps(node.op)) Sweep(node);
+    if (rule.joins) Join(rules);
+    if (rule.equal_sizes != nullptr) {
+      for (const auto& [a, b] : rule.equal_sizes(rules)) Require(Find(a), Find(b));
+    }
+    const auto width = rule.width == nullptr ? std::nullopt : rule.width(rules);
+    return width ? MatchWidth(node, *width) : absl::OkStatus();
   }
 
   // By the free axis's symbol.
@@ -130,34 +132,27 @@ class SizeProver {
   }
 
   // The sizes that become one axis of the output must agree.
-  void MatchFollowers(const Node& node, int axis) {
-    const Value& y = ValueOf(node.y());
-    const bool broadcasts = FamilyOf(node) == Family::kArithmetic;
+  void MatchFollowers(const OpNode& node, int axis) {
     std::vector<int64_t> sizes;
-    for (const auto& [port, value] : node.inputs) {
-      for (int from = 0; from < ValueOf(value).rank(); ++from) {
-        if (Follow(graph_, node, port, from) == axis) sizes.push_back(ValueOf(value).sizes[from]);
+    for (const auto& [port, input] : node.inputs) {
+      for (int from = 0; from < std::ssize(input); ++from) {
+        if (node.Follow(port, from) == axis) sizes.push_back(input[from]);
       }
     }
-    if (broadcasts) {
-      for (const auto& weight : node.weights) {
-        const TensorSpec& spec = weight.value.spec;
-        if (const int own = axis + spec.rank() - y.rank(); own >= 0) {
-          sizes.push_back(spec.shape[own]);
-        }
+    if (node.axes.broadcasts) {
+      for (const auto& [port, weight] : node.weights) {
+        const int64_t own = axis + std::ssize(weight) - std::ssize(node.y());
+        if (own >= 0) sizes.push_back(weight[own]);
       }
       std::erase(sizes, 1);
     }
     for (const int64_t size : sizes) {
       if (size != sizes.front()) Require(Find(sizes.front()), Find(size));
-      Define(y.sizes[axis], Find(size));
+      Define(node.y()[axis], Find(size));
     }
   }
 
   void Sweep(const Node& node) {
-    // Other slices stop growing with their input.
-    const v1::Slice& slice = node.op.slice();
-    if (slice.start() < 0 || (slice.has_end() && slice.end() >= 0)) return;
     const Value& y = ValueOf(node.y());
     for (int axis = 0; axis < y.rank(); ++axis) {
       if (y.sizes[axis] >= 0 || sizes_.contains(y.sizes[axis])) continue;
@@ -167,24 +162,21 @@ class SizeProver {
     }
   }
 
-  void Join(const Node& node) {
-    const Value& y = ValueOf(node.y());
-    const int axis = DimOf(node.op, y.rank());
+  void Join(const OpNode& node) {
+    const int axis = node.dim();
     std::optional<Size> sum = Find(0);
     for (const auto& input : node.inputs) {
-      const std::optional<Size> part = Find(ValueOf(input.value).sizes[axis]);
+      const std::optional<Size> part = Find(input.value[axis]);
       if (!sum || !part || (sum->root != 0 && part->root != 0 && sum->root != part->root)) return;
       sum = WithRoot(std::min(sum->root, part->root), sum->formula.Plus(part->formula));
     }
-    Define(y.sizes[axis], sum);
+    Define(node.y()[axis], sum);
   }
 
   // x and y have as many elements, once the free sizes that they share are cancelled.
-  void Regroup(const Node& node) {
-    const Shape& x = ValueOf(node.x()).sizes;
-    const Shape& y = ValueOf(node.y()).sizes;
-    const Volume from = Volume::Of(x, x.size());
-    const Volume to = Volume::Of(y, y.size());
+  void Regroup(const OpNode& node) {
+    const Volume from = Volume::Of(node.x());
+    const Volume to = Volume::Of(node.y());
     Shape given;
     Shape made;
     std::ranges::set_difference(from.symbols, to.symbols, std::back_inserter(given));
@@ -206,22 +198,9 @@ class SizeProver {
     Require(scaled(Find(given[0]), times), scaled(Find(made.empty() ? 1 : made[0]), over));
   }
 
-  void MatchKeys(const Node& node) {
-    const int keys = node.inputs.at(node.inputs.contains("key") ? "key" : "query");
-    for (const auto& [port, value] : node.inputs) {
-      if (port != "value" && !IsPaddingMask(port)) continue;
-      Require(Find(ValueOf(keys).sizes[1]), Find(ValueOf(value).sizes[1]));
-    }
-  }
-
-  absl::Status MatchWidth(const Node& node) {
+  absl::Status MatchWidth(const Node& node, int64_t width) {
     const int64_t size = ValueOf(node.x()).sizes.back();
-    const Weight* weight = node.weights.Find(node.op.has_linear() ? "weight" : "gamma");
-    if (size >= 0 || weight == nullptr) return absl::OkStatus();
-    const Shape& shape = weight->spec.shape;
-    const int64_t width = !node.op.has_linear()                      ? weight->spec.elements()
-                          : node.op.linear().layout() == v1::PYTORCH ? shape.back()
-                                                                     : shape.front();
+    if (size >= 0) return absl::OkStatus();
     Require(Find(size), Find(width));
     if (!factors_.contains(size) || width % factors_[size] == 0) return absl::OkStatus();
     return absl::InvalidArgumentError(
@@ -275,14 +254,14 @@ absl::Status CheckPositions(const Graph& graph) {
   // By value, the largest position in it.
   absl::flat_hash_map<int, int64_t> largest;
   for (const Node& node : graph.nodes) {
-    if (node.op.has_positions() && !node.op.positions().has_pad_token()) {
-      const int64_t length = graph.values[node.y()].sizes[1];
-      largest[node.y()] = node.op.positions().start() + std::max<int64_t>(length, 1) - 1;
+    const OpNode rules = Describe(graph, node);
+    if (rules.axes.index_reached != nullptr) {
+      if (const auto reached = rules.axes.index_reached(rules)) largest[node.y()] = *reached;
     }
-    if (!node.op.has_embedding() || node.weights.empty() || !largest.contains(node.x())) continue;
-    const int64_t rows = node.weights[0].value.spec.shape[0];
-    if (largest[node.x()] < rows) continue;
-    return absl::InvalidArgumentError(absl::StrCat("no input can run: ", node.label, " has ", rows,
+    if (rules.axes.index_limit == nullptr || !largest.contains(node.x())) continue;
+    const std::optional<int64_t> rows = rules.axes.index_limit(rules);
+    if (!rows || largest[node.x()] < *rows) continue;
+    return absl::InvalidArgumentError(absl::StrCat("no input can run: ", node.label, " has ", *rows,
                                                    " rows, but always reads position ",
                                                    largest[node.x()]));
   }

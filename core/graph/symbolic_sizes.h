@@ -25,8 +25,8 @@ class SizeNamer {
   // floor((symbol + offset) / divisor), which is what any chain of convolutions makes of a size.
   using Quotient = std::tuple<int64_t, int64_t, int64_t>;
 
-  std::optional<int64_t> Explain(const Node& node, size_t output, int axis);
-  std::optional<int64_t> Convolved(const Node& node, int axis);
+  std::optional<int64_t> Explain(const OpNode& node, size_t output, int axis);
+  std::optional<int64_t> Strided(int64_t size, Striding striding);
 
   Graph& graph_;
   absl::flat_hash_map<Quotient, int64_t> symbols_;

@@ -60,13 +60,6 @@ class LruCache {
     return bytes_;
   }
 
-  // Calls `visit` with each value, while holding the cache's lock.
-  template <typename Visitor>
-  void ForEach(Visitor visit) const {
-    absl::MutexLock lock(mutex_);
-    for (const Entry& entry : entries_) visit(*entry.value);
-  }
-
  private:
   struct Entry {
     Key key;

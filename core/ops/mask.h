@@ -13,6 +13,10 @@
 
 namespace kiln {
 
+inline bool IsPaddingMask(std::string_view port) {
+  return port == "mask_pad" || port == "mask_keep";
+}
+
 // Accepts `tensors` without a `name`. Either shape may have unknown sizes.
 inline absl::Status CheckMask(const NamedSpecs& tensors, std::string_view name,
                               const Shape& shape) {

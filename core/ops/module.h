@@ -21,7 +21,7 @@ class Module {
   static absl::StatusOr<std::unique_ptr<Module>> Create(v1::Op op,
                                                         const NamedTensors& weights = {});
 
-  // For an op that only the planner makes, and that so has no message. It borrows both arguments.
+  // For an op that only the passes make, and that so has no message. It borrows both arguments.
   static std::unique_ptr<Module> CreateInternal(std::string_view name,
                                                 const OpDefinition& definition);
 

@@ -1,5 +1,5 @@
-// What an op is made of. Each op's file defines one OpDefinition, which table.cc lists; everyone
-// else runs ops through Module.
+// What an op is made of. Each op's file registers one OpDefinition (see registry.h), which holds
+// all that the rest of Kiln knows of the op. Everyone else runs ops through Module.
 
 #pragma once
 
@@ -13,6 +13,10 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/statusor.h"
+#include "core/ops/axis_rule.h"
+#include "core/ops/burn_history.h"
+#include "core/ops/composite.h"
+#include "core/ops/rewrites.h"
 #include "core/tensor/buffer_pool.h"
 #include "core/tensor/named.h"
 
@@ -33,8 +37,12 @@ struct Port {
   std::string_view alias = {};
   // False for a weight that Burn's module lacks, and so that binding by position passes over.
   bool by_position = true;
+  // Whether the op reads only its shape.
+  bool shape_only = false;
 };
 using Ports = absl::InlinedVector<Port, 6>;
+
+inline Ports OnlyX(const v1::Op& /*op*/) { return {{"x"}}; }
 
 struct OpLimits {
   // --max-normalized-length. oneDNN unrolls its code over the whole axis.
@@ -111,9 +119,17 @@ struct OpDefinition {
   // Writes out unset attributes, so that ops that mean the same are equal and share their packed
   // weights. Null where packing costs too little to matter.
   void (*fill_defaults)(v1::Op& op) = nullptr;
+
+  AxisRule axes = {};
+  Rewrites rewrites = {};
+  // Whether `axes` and `rewrites` are true of this node. Null if they are of every node.
+  bool (*rules_hold)(const OpNode& node) = nullptr;
+
+  Composite composite = {};
+  BurnHistory burn = {};
 };
 
-// An op that only the passes make, and that so has no message.
+// An op that only the passes make, and that so has no message. No later pass rewrites it.
 struct InternalOp {
   std::string_view name;
   OpDefinition definition;

@@ -1,18 +1,101 @@
-// How an op divides its work: between threads, and into blocks of a few fixed sizes.
+// How an op divides its work between threads, and stops when nobody wants the result.
+//
+// ThreadsFor() says how many threads the work pays for. ParallelFor() gives each of them one equal
+// range. SharePieces() is for long work, where a thread that finishes early should help the others.
 
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstdint>
+#include <optional>
+#include <span>
 
 #include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "core/ops/interval.h"
+#include "core/ops/op.h"
 
 namespace kiln {
+
+// The least work that is worth waking a thread for, which is some tens of microseconds.
+inline constexpr double kElementsPerThread = 1 << 15;
+inline constexpr double kMultiplyAddsPerThread = 1 << 20;
+inline constexpr double kMultiplyAddsPerQueue = 2e6;
+
+// Loading or storing an element takes about as long as this many of a matrix product's
+// multiply-adds.
+inline constexpr double kWorkPerElement = 8;
+
+// How many of `threads` to use, so that each has at least `share` of the `work`. At least 1.
+inline int ThreadsFor(double work, int threads, double share = kMultiplyAddsPerThread) {
+  return static_cast<int>(std::clamp<double>(work / share, 1, threads));
+}
 
 // Cuts [0, count) into at most `threads` ranges and calls `work` on each, one range a thread.
 // Rethrows what `work` throws. Let a unit be worth waking a thread for: tens of microseconds.
 void ParallelFor(int threads, int64_t count,
                  absl::FunctionRef<void(int64_t begin, int64_t end)> work);
+
+// One thread's way to ask `context.proceed` about once a millisecond.
+class Pacer {
+ public:
+  explicit Pacer(const Context& context) : context_(context) {}
+
+  // Whether to go on to so many more multiplications.
+  bool Allows(int64_t multiplications) {
+    since_asking_ += multiplications;
+    if (since_asking_ < (1 << 25)) return true;
+    since_asking_ = 0;
+    return context_.proceed().ok();
+  }
+
+ private:
+  const Context& context_;
+  int64_t since_asking_ = 0;
+};
+
+// One thread's source of pieces. It yields a range of its own in order, so that neighbouring pieces
+// find each other's data in the cache, and then helps with what is left of the other ranges: cores
+// are not equally fast.
+class PieceQueue {
+ public:
+  struct alignas(64) Range {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  PieceQueue(std::span<Range> ranges, size_t own, const Context& context)
+      : ranges_(ranges), own_(own), context_(context) {}
+
+  // Nothing once all are taken, or `context.proceed` fails.
+  std::optional<int64_t> Next();
+
+  // Whether `context.proceed` still succeeds. Ask during a long piece.
+  bool Proceed();
+
+  // The failure of `context.proceed`, if there was one.
+  const absl::Status& status() const { return status_; }
+
+ private:
+  const std::span<Range> ranges_;
+  const size_t own_;
+  const Context& context_;
+  size_t emptied_ = 0;
+  absl::Status status_;
+};
+
+// Calls `thread` on as many threads as `work`, in multiply-adds, is worth. Each must empty its
+// queue. Between them they get each of [0, pieces) once.
+absl::Status SharePieces(int64_t pieces, double work, const Context& context,
+                         absl::FunctionRef<void(PieceQueue&)> thread);
+
+// The same for work that keeps nothing from piece to piece: `compute` gets stretches of the `items`
+// of each sample.
+absl::Status ShareStretches(int64_t samples, int64_t items, double work_per_item,
+                            const Context& context,
+                            absl::FunctionRef<void(int64_t sample, Interval items)> compute);
 
 // Calls `work(start, size)` over [begin, end) with sizes of `block`, then of falling powers of two.
 // So however batches vary, an op compiles only a few primitives.

@@ -1,80 +1,20 @@
 #include "core/ops/registry.h"
 
-#include <algorithm>
-#include <iterator>
+#include <stdexcept>
 #include <vector>
 
+#include "absl/base/no_destructor.h"
+#include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/ops/definitions.h"
-#include "kiln/v1/op.pb.h"
 
 namespace kiln {
 namespace {
 
-struct Row {
-  v1::Op::KindCase kind;
-  const OpDefinition* definition;
-};
-
-constexpr Row kTable[] = {
-    {v1::Op::kTransformerEncoder, &kTransformerEncoder},
-    // norm/
-    {v1::Op::kBatchNorm, &kBatchNorm},
-    {v1::Op::kGroupNorm, &kGroupNorm},
-    {v1::Op::kInstanceNorm, &kInstanceNorm},
-    {v1::Op::kLayerNorm, &kLayerNorm},
-    {v1::Op::kRmsNorm, &kRmsNorm},
-    // dense/
-    {v1::Op::kAttention, &kAttention},
-    {v1::Op::kBiLstm, &kBiLstm},
-    {v1::Op::kEmbedding, &kEmbedding},
-    {v1::Op::kLinear, &kLinear},
-    {v1::Op::kLstm, &kLstm},
-    {v1::Op::kMultiHeadAttention, &kMultiHeadAttention},
-    {v1::Op::kPositionalEncoding, &kPositionalEncoding},
-    {v1::Op::kPositions, &kPositions},
-
-    // quantized/
-    {v1::Op::kDequantize, &kDequantize},
-    {v1::Op::kQuantize, &kQuantize},
-    {v1::Op::kQuantizedBatchNorm, &kQuantizedBatchNorm},
-    // array/
-    {v1::Op::kAdd, &kAdd},
-    {v1::Op::kCat, &kCat},
-    {v1::Op::kDiv, &kDiv},
-    {v1::Op::kFlatten, &kFlatten},
-    {v1::Op::kGelu, &kGelu},
-    {v1::Op::kL2Normalize, &kL2Normalize},
-    {v1::Op::kLeakyRelu, &kLeakyRelu},
-    {v1::Op::kLogSoftmax, &kLogSoftmax},
-    {v1::Op::kMaxDim, &kMaxDim},
-    {v1::Op::kMeanDim, &kMeanDim},
-    {v1::Op::kFirstDim, &kFirstDim},
-    {v1::Op::kMul, &kMul},
-    {v1::Op::kPermute, &kPermute},
-    {v1::Op::kRelu, &kRelu},
-    {v1::Op::kReshape, &kReshape},
-    {v1::Op::kSigmoid, &kSigmoid},
-    {v1::Op::kSilu, &kSilu},
-    {v1::Op::kSlice, &kSlice},
-    {v1::Op::kSoftmax, &kSoftmax},
-    {v1::Op::kSqueeze, &kSqueeze},
-    {v1::Op::kSub, &kSub},
-    {v1::Op::kTanh, &kTanh},
-    {v1::Op::kTranspose, &kTranspose},
-    {v1::Op::kUnsqueeze, &kUnsqueeze},
-    // conv/
-    {v1::Op::kAdaptiveAvgPool1D, &kAdaptiveAvgPool1d},
-    {v1::Op::kAdaptiveAvgPool2D, &kAdaptiveAvgPool2d},
-    {v1::Op::kAvgPool1D, &kAvgPool1d},
-    {v1::Op::kAvgPool2D, &kAvgPool2d},
-    {v1::Op::kConv1D, &kConv1d},
-    {v1::Op::kConv2D, &kConv2d},
-    {v1::Op::kConvTranspose1D, &kConvTranspose1d},
-    {v1::Op::kMaxPool1D, &kMaxPool1d},
-    {v1::Op::kMaxPool2D, &kMaxPool2d},
-};
+absl::flat_hash_map<v1::Op::KindCase, const OpDefinition*>& Definitions() {
+  static absl::NoDestructor<absl::flat_hash_map<v1::Op::KindCase, const OpDefinition*>> definitions;
+  return *definitions;
+}
 
 absl::Status CheckKnown(const google::protobuf::Message& message) {
   const google::protobuf::Reflection& reflection = *message.GetReflection();
@@ -102,11 +42,30 @@ absl::Status CheckKnown(const google::protobuf::Message& message) {
 
 }  // namespace
 
+RegisteredOp::RegisteredOp(v1::Op::KindCase kind, const OpDefinition& definition)
+    : definition_(definition) {
+  if (!Definitions().emplace(kind, &definition_).second) {
+    throw std::logic_error(absl::StrCat("field ", kind, " of Op has two definitions"));
+  }
+}
+
 absl::StatusOr<const OpDefinition*> FindOp(const v1::Op& op) {
   ABSL_RETURN_IF_ERROR(CheckKnown(op));
-  const Row* row = std::ranges::find(kTable, op.kind_case(), &Row::kind);
-  if (row == std::end(kTable)) return absl::InvalidArgumentError("no op is given");
-  return row->definition;
+  if (op.kind_case() == v1::Op::KIND_NOT_SET) return absl::InvalidArgumentError("no op is given");
+  const OpDefinition& definition = DefinitionOf(op);
+  if (definition.ports != nullptr) return &definition;
+  return absl::UnimplementedError(absl::StrCat("this server has no definition of ", OpName(op)));
+}
+
+const OpDefinition& DefinitionOf(const v1::Op& op) {
+  static constexpr OpDefinition kNone = {};
+  const auto found = Definitions().find(op.kind_case());
+  return found == Definitions().end() ? kNone : *found->second;
+}
+
+const google::protobuf::Message& AttributesOf(const v1::Op& op) {
+  return v1::Op::GetReflection()->GetMessage(
+      op, v1::Op::descriptor()->FindFieldByNumber(op.kind_case()));
 }
 
 std::string_view OpName(const v1::Op& op) {

@@ -9,6 +9,11 @@
 namespace kiln {
 namespace {
 
+std::optional<v1::Activation> ActivationOf(const v1::Op& op) {
+  const auto read = DefinitionOf(op).rewrites.activation;
+  return read == nullptr ? std::nullopt : std::optional(read(op));
+}
+
 void FuseAfter(Graph& graph) {
   Usage usage(graph);
   for (Node& node : graph.nodes) {

@@ -9,6 +9,7 @@
 #include "core/graph/attributes.h"
 #include "core/graph/axes.h"
 #include "core/graph/lazy_weights.h"
+#include "core/ops/registry.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -42,8 +43,9 @@ class ChannelMover {
   int Rank(int value) const { return graph_.values[value].rank(); }
 
   bool Gains(const Node& node) const {
-    const Family family = FamilyOf(node);
-    if (family == Family::kWindow && IsLayer(node.op)) return !IsChannelsLast(node.op);
+    const OpNode rules = Describe(graph_, node);
+    const ChannelsLast how = rules.rewrites.channels_last;
+    if (how == ChannelsLast::kPreferred && IsLayer(node.op)) return !IsChannelsLast(node.op);
     if (std::ranges::none_of(node.inputs, [&](auto& in) { return arrive_.contains(in.value); })) {
       return false;
     }
@@ -51,25 +53,26 @@ class ChannelMover {
     if (std::ranges::any_of(node.inputs, [&](auto& in) { return Rank(in.value) != rank; })) {
       return false;
     }
-    switch (family) {
-      case Family::kWindow:
-      case Family::kBatchNorm:
+    switch (how) {
+      case ChannelsLast::kPreferred:
+      case ChannelsLast::kByAttribute:
         return !IsChannelsLast(node.op);
-      case Family::kArithmetic:
+      case ChannelsLast::kElementwise:
         return Rank(node.y()) == rank && !node.inputs.contains("weight");
-      case Family::kReduction:
-        return node.inputs.size() == 1 && DimOf(node.op, rank) > 0;
-      default:
-        return family == Family::kActivation || family == Family::kAlongDim ||
-               family == Family::kJoinOrSlice;
+      case ChannelsLast::kByDim:
+        return !rules.axes.reduces || (node.inputs.size() == 1 && rules.dim() > 0);
+      case ChannelsLast::kNever:
+        break;
     }
+    return false;
   }
 
   void Keep(Node node) {
+    const auto permutation = DefinitionOf(node.op).axes.permutation;
     // One that undoes the transpose before it draws nothing after it.
-    if (IsPermutation(node.op) && !arrive_.contains(node.x())) {
+    if (permutation != nullptr && !arrive_.contains(node.x())) {
       const int rank = Rank(node.x());
-      if (rank >= 3 && PermutationOf(node.op, rank) == ChannelMove(rank, /*to_last=*/false)) {
+      if (rank >= 3 && permutation(node.op, rank) == ChannelMove(rank, /*to_last=*/false)) {
         arrive_.insert(node.y());
         last_[node.y()] = node.x();
       }
@@ -93,7 +96,8 @@ class ChannelMover {
   }
 
   void Convert(Node node) {
-    const Family family = FamilyOf(node);
+    const OpDefinition& definition = DefinitionOf(node.op);
+    const ChannelsLast how = definition.rewrites.channels_last;
     const int rank = Rank(node.x());
     for (auto& [port, value] : node.inputs) {
       if (port == "weight" || port == "bias") continue;
@@ -105,12 +109,12 @@ class ChannelMover {
       value = last_.at(value);
     }
     bool has_channels = true;
-    if (family == Family::kWindow || family == Family::kBatchNorm) {
+    if (how == ChannelsLast::kPreferred || how == ChannelsLast::kByAttribute) {
       SetChannelsLast(node.op);
-    } else if (family == Family::kArithmetic) {
+    } else if (how == ChannelsLast::kElementwise) {
       for (auto& weight : node.weights) weight.value = WithChannelsLast(weight.value, rank);
-    } else if (family != Family::kActivation) {
-      const int dim = DimOf(node.op, rank);
+    } else if (how == ChannelsLast::kByDim) {
+      const int dim = AxisAt(definition.axes.dim(node.op), rank);
       SetDim(ChannelMove(rank, /*to_last=*/false)[dim], node.op);
       has_channels = Rank(node.y()) == rank || (dim != 1 && rank > 3);
     }
@@ -135,7 +139,9 @@ class ChannelMover {
 void PutChannelsLast(Graph& graph) {
   // A lone convolution is faster transposing its own tiles, while they are in cache.
   const auto takes_part = [](const Node& node) {
-    return FamilyOf(node) == Family::kWindow || IsPermutation(node.op);
+    const OpDefinition& definition = DefinitionOf(node.op);
+    return definition.rewrites.channels_last == ChannelsLast::kPreferred ||
+           definition.axes.permutation != nullptr;
   };
   if (std::ranges::count_if(graph.nodes, takes_part) > 1) ChannelMover(graph).Run();
 }

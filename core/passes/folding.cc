@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/graph/attributes.h"
 #include "core/graph/lazy_weights.h"
+#include "core/ops/registry.h"
 #include "core/tensor/convert.h"
 
 namespace kiln {
@@ -28,13 +29,11 @@ struct WeightView {
 };
 
 WeightView ViewOfWeight(const v1::Op& op, const TensorSpec& weight) {
-  const Shape& shape = weight.shape;
-  if (op.has_conv_transpose1d()) {
-    const int64_t groups = op.conv_transpose1d().has_groups() ? op.conv_transpose1d().groups() : 1;
-    return {groups, shape[0] / groups, shape[1], shape[2]};
-  }
-  if (op.has_linear() && op.linear().layout() != v1::PYTORCH) return {1, shape[0], shape[1], 1};
-  return {1, 1, shape[0], weight.elements() / shape[0]};
+  const auto [axis, groups] = DefinitionOf(op).rewrites.weight_outputs(op);
+  int64_t before = 1;
+  for (int i = 0; i < axis; ++i) before *= weight.shape[i];
+  const int64_t channels = weight.shape[axis];
+  return {groups, before / groups, channels, weight.elements() / before / channels};
 }
 
 // Calls `visit(element, its channel's affine)` for each element of `weight`, in order.
@@ -103,7 +102,8 @@ Node* OpenLayer(const Graph& graph, const Usage& usage, int value) {
 }
 
 int OutputChannelAxis(const Graph& graph, const Node& layer) {
-  const bool last = layer.op.has_linear() || IsChannelsLast(layer.op);
+  const bool last =
+      DefinitionOf(layer.op).rewrites.channels_always_last || IsChannelsLast(layer.op);
   return last ? graph.values[layer.y()].rank() - 1 : 1;
 }
 

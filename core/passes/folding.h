@@ -10,11 +10,6 @@
 
 namespace kiln {
 
-// y = x * scale + shift.
-struct ChannelAffine {
-  double scale = 1;
-  double shift = 0;
-};
 // Called again when the layer is packed, so that nothing large is held until then.
 using MakeAffines = std::function<std::vector<ChannelAffine>()>;
 

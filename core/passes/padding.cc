@@ -17,6 +17,8 @@
 #include "absl/container/flat_hash_set.h"
 #include "core/graph/attributes.h"
 #include "core/graph/axes.h"
+#include "core/ops/mask.h"
+#include "core/ops/registry.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -62,7 +64,8 @@ class TokenPacker {
   int Rank(int value) const { return graph_.values[value].rank(); }
 
   bool AttendsUnderMask(const Node& node) const {
-    return HidesKeys(node) && MaskOf(node) == mask_ && !node.inputs.contains("mask_attn");
+    return HidesKeys(Describe(graph_, node)) && MaskOf(node) == mask_ &&
+           !node.inputs.contains("mask_attn");
   }
 
   // The mask's own, and those that an attention checks against it.
@@ -79,31 +82,25 @@ class TokenPacker {
     if (node.internal != nullptr || node.outputs.size() != 1) return false;
     const int rank = Rank(node.y());
     if (rank < 3 || !grids_.contains(GridOf(node.y()))) return false;
+    const OpNode rules = Describe(graph_, node);
+    if (rules.rewrites.per_token == PerToken::kNo) return false;
     const bool attends = AttendsUnderMask(node);
     for (const auto& [port, value] : node.inputs) {
       if (attends && IsPaddingMask(port)) continue;
       if (Rank(value) != rank || GridOf(value) != GridOf(node.y())) return false;
-      if (!attends && (Follow(graph_, node, port, 0) != 0 || Follow(graph_, node, port, 1) != 1)) {
+      if (!attends && (rules.Follow(port, 0) != 0 || rules.Follow(port, 1) != 1)) {
         return false;
       }
     }
-    switch (FamilyOf(node)) {
-      case Family::kArithmetic:
-        return node.weights.empty() || node.weights[0].value.spec.rank() <= rank - 2;
-      case Family::kActivation:
-      case Family::kLastAxis:
-      case Family::kAlongDim:
-      case Family::kJoinOrSlice:
-        return true;
-      default:
-        return attends;
-    }
+    // A weight that broadcasts must not vary along the batch or the length.
+    return !rules.axes.broadcasts || std::ranges::all_of(node.weights, [&](const auto& weight) {
+      return weight.value.spec.rank() <= rank - 2;
+    });
   }
 
   bool PoolsTokens(const Node& node) const {
-    return TakesFirst(graph_, node, 1) ||
-           (FamilyOf(node) == Family::kReduction && MaskOf(node) == mask_ &&
-            DimOf(node.op, Rank(node.x())) == 1);
+    const OpNode rules = Describe(graph_, node);
+    return TakesFirst(rules, 1) || (Reduces(rules, 1) && MaskOf(node) == mask_);
   }
 
   // By node: whether it can be packed, and nothing depends on its padded positions.
@@ -128,11 +125,12 @@ class TokenPacker {
       const Node& node = graph_.nodes[index];
       const bool follows = std::ranges::any_of(
           node.inputs, [&](const auto& input) { return only_packed_.contains(input.value); });
-      if (region[index] && (follows || node.op.has_linear() || node.op.has_attention())) {
+      const OpNode rules = Describe(graph_, node);
+      if (region[index] && (follows || rules.rewrites.per_token == PerToken::kCostly)) {
         only_packed_.insert(node.y());
       } else {
         region[index] = false;
-        reads_first_ = reads_first_ || (follows && node.op.has_slice());
+        reads_first_ = reads_first_ || (follows && TakesFirst(rules, 1));
       }
     }
     return region;
@@ -169,17 +167,15 @@ class TokenPacker {
 
   void Pack(Node& node) {
     if (found_.empty()) AddFinder(node.label);
-    const Family family = FamilyOf(node);
-    if (family == Family::kAlongDim || family == Family::kJoinOrSlice) {
-      SetDim(DimOf(node.op, Rank(node.y())) - 1, node.op);
-    }
+    const AxisRule& rule = DefinitionOf(node.op).axes;
+    if (rule.dim != nullptr) SetDim(AxisAt(rule.dim(node.op), Rank(node.y())) - 1, node.op);
     Wires inputs;
     for (const auto& [port, value] : node.inputs) {
       if (IsPaddingMask(port)) continue;
       if (!packed_.contains(value)) AddMove(kPackTokens, value, AddPacked(value), node.label);
       inputs.Add(port, packed_.at(value));
     }
-    if (family == Family::kAttention) {
+    if (rule.attention != nullptr) {
       for (const std::string_view port : {"lengths", "mask_pad"}) inputs.Add(port, found_.at(port));
     }
     node.inputs = std::move(inputs);

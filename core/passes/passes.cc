@@ -7,10 +7,7 @@ void RunPasses(Graph& graph) {
   PutChannelsLast(graph);
   CancelTransposes(graph);
   RemoveDeadNodes(graph);
-  // A bias may come before a batch norm, and a scale after it.
-  FoldConstants(graph);
-  FoldBatchNorms(graph);
-  FoldConstants(graph);
+  FoldAffines(graph);
   MergeProjections(graph);
   FuseResiduals(graph);
   FuseActivations(graph);

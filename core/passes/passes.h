@@ -1,6 +1,9 @@
-// The passes. Each rewrites a graph into one that gives the same outputs but for
-// rounding, NaNs and infinities included, and leaves alone whatever it cannot prove that of. Each
-// has its own file, pass_*.cc.
+// The passes, each in a file of its own. Each rewrites a graph into one that gives the same outputs
+// but for rounding, NaNs and infinities included, and leaves alone whatever it cannot prove that
+// of.
+//
+// They learn what an op allows from its Rewrites and its AxisRule. A new fusion goes on the graph's
+// Node, as an InternalOp: v1::Fusion is public, and does not grow.
 
 #pragma once
 
@@ -24,11 +27,9 @@ void PutChannelsLast(Graph& graph);
 // Makes one transpose of two in a row, and none of two that undo each other.
 void CancelTransposes(Graph& graph);
 
-// Folds into a linear layer's or a convolution's weights the batch norm that follows it.
-void FoldBatchNorms(Graph& graph);
-
-// Likewise for adding, subtracting, multiplying or dividing by a number for each channel.
-void FoldConstants(Graph& graph);
+// Folds into a linear layer's or a convolution's weights the ops that follow it and only scale and
+// shift each channel, such as a batch norm or the addition of a constant.
+void FoldAffines(Graph& graph);
 
 // Makes one linear layer of the three that give an attention its query, key and value.
 void MergeProjections(Graph& graph);

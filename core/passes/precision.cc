@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/graph/attributes.h"
+#include "core/ops/registry.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -29,7 +30,8 @@ absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Graph& graph,
   for (Node& node : graph.nodes) {
     if (!IsLayer(node.op)) continue;
     const std::optional<DType> own = DTypeFromNumber(FusionOf(node.op).precision());
-    if (!own && (general == DType::kFp32 || (general == DType::kInt8 && !node.op.has_linear()))) {
+    const bool takes_int8 = DefinitionOf(node.op).rewrites.takes_int8;
+    if (!own && (general == DType::kFp32 || (general == DType::kInt8 && !takes_int8))) {
       continue;
     }
     const DType chosen = own ? effective(*own) : general;

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/graph/attributes.h"
 #include "core/graph/lazy_weights.h"
+#include "core/ops/registry.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -13,14 +14,17 @@ namespace {
 
 using Projections = std::array<Node*, 3>;
 
+int OutputAxisOfWeight(const Node& layer) {
+  return DefinitionOf(layer.op).rewrites.weight_outputs(layer.op).axis;
+}
+
 bool AreAlike(const Projections& layers) {
   return std::ranges::all_of(layers, [&](const Node* layer) {
     if (layer == nullptr || !layer->op.has_linear() || layer->inputs.size() > 1) return false;
     const Node& first = *layers[0];
     return layer->x() == first.x() &&
            layer->weights.at("weight").spec.shape == first.weights.at("weight").spec.shape &&
-           (layer->op.linear().layout() == v1::PYTORCH) ==
-               (first.op.linear().layout() == v1::PYTORCH) &&
+           OutputAxisOfWeight(*layer) == OutputAxisOfWeight(first) &&
            FusionOf(layer->op).SerializeAsString() == FusionOf(first.op).SerializeAsString();
   });
 }
@@ -38,8 +42,7 @@ void MergeLayers(const Projections& layers, Graph& graph) {
     biases.push_back(bias == nullptr ? Zeros(width) : *bias);
     biased = biased || bias != nullptr;
   }
-  merged.weights = {
-      {"weight", Joined(weights, merged.op.linear().layout() == v1::PYTORCH ? 0 : 1)}};
+  merged.weights = {{"weight", Joined(weights, OutputAxisOfWeight(merged))}};
   if (biased) merged.weights.Add("bias", Joined(biases, 0));
   AllowBias(merged.op);
   width *= 3;

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "core/graph/attributes.h"
+#include "core/ops/registry.h"
 #include "core/passes/folding.h"
 #include "core/passes/passes.h"
 
@@ -9,7 +10,7 @@ namespace kiln {
 void FuseResiduals(Graph& graph) {
   Usage usage(graph);
   for (Node& sum : graph.nodes) {
-    if (!sum.op.has_add() || !sum.inputs.contains("other")) continue;
+    if (!DefinitionOf(sum.op).rewrites.adds || !sum.inputs.contains("other")) continue;
     const int x = sum.x();
     const int other = sum.inputs.at("other");
     // Sizes that may differ may broadcast, which a residual does not.

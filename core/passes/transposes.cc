@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "core/graph/attributes.h"
+#include "core/ops/registry.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
@@ -14,11 +15,13 @@ void CancelTransposes(Graph& graph) {
   std::iota(same.begin(), same.end(), 0);
   for (Node& node : graph.nodes) {
     for (auto& input : node.inputs) input.value = same[input.value];
-    if (!IsPermutation(node.op)) continue;
+    const auto permutation = DefinitionOf(node.op).axes.permutation;
+    if (permutation == nullptr) continue;
     const int rank = graph.values[node.x()].rank();
-    Shape axes = PermutationOf(node.op, rank);
-    if (const Node* before = usage.Source(node.x()); before && IsPermutation(before->op)) {
-      const Shape earlier = PermutationOf(before->op, rank);
+    Shape axes = permutation(node.op, rank);
+    const Node* before = usage.Source(node.x());
+    if (const auto first = before ? DefinitionOf(before->op).axes.permutation : nullptr) {
+      const Shape earlier = first(before->op, rank);
       for (int64_t& axis : axes) axis = earlier[axis];
       node.op = PermuteOp(axes);
       node.inputs = before->inputs;

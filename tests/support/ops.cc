@@ -10,6 +10,7 @@
 #include <string>
 
 #include "absl/status/status_macros.h"
+#include "core/ops/dnnl/implementations.h"
 #include "core/ops/module.h"
 #include "core/tensor/convert.h"
 
@@ -42,7 +43,9 @@ absl::StatusOr<NamedTensors> OpRunner::Run(std::string_view op, const NamedTenso
     outputs[0].value = *input = Tensor::CopyOf(input->spec(), input->bytes().data());
   }
   Context context{buffers, primitives, threads, {}, proceed};
+  ImplementationLog log;
   ABSL_RETURN_IF_ERROR(module->Run(inputs, outputs, context));
+  for (const std::string& name : log.Take()) implementations.insert(name);
   warnings = std::move(context.warnings);
   return outputs;
 }

@@ -6,7 +6,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -35,6 +37,8 @@ class OpRunner {
   std::function<absl::Status()> proceed = absl::OkStatus;
   BufferPool buffers{16 << 20};
   PrimitiveCache primitives{64 << 20};
+  // oneDNN's names for the implementations that any run has used, such as "jit:uni".
+  std::set<std::string> implementations;
   // Of the last run.
   std::vector<Warning> warnings;
 };

@@ -2,31 +2,31 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "core/ops/array/definition.h"
 #include "core/ops/array/loops.h"
 #include "core/ops/array/walk.h"
-#include "core/ops/definitions.h"
 #include "core/ops/simd/as_fp32.h"
 #include "core/tensor/convert.h"
 
 namespace kiln::array {
 namespace {
 
-struct Arithmetic {
-  Operation operation;
-  const v1::Arithmetic& attributes;
+// What tells one of these ops from the others.
+struct Operator {
+  Operation floats;
+  // Null if the result of two integers is a float.
+  void (*integers)(Operand<uint64_t> a, Operand<uint64_t> b, uint64_t* y, int64_t count);
+  // What it does to x, with the constant as the right operand and as the left. Null if that is not
+  // affine.
+  ChannelAffine (*affine)(double constant);
+  ChannelAffine (*reversed_affine)(double constant);
 };
-
-Arithmetic ReadArithmetic(const v1::Op& op) {
-  if (op.has_add()) return {Operation::kAdd, op.add()};
-  if (op.has_sub()) return {Operation::kSub, op.sub()};
-  if (op.has_mul()) return {Operation::kMul, op.mul()};
-  return {Operation::kDiv, op.div()};
-}
 
 // A scalar has no type of its own, so it counts as an integer if one holds it, which none does -0.
 DType ScalarType(float scalar) {
@@ -35,10 +35,10 @@ DType ScalarType(float scalar) {
 }
 
 // `weak` is for a weight or a scalar, which takes the type of an x that is a float.
-DType ResultType(Operation operation, DType x, DType other, bool weak) {
+DType ResultType(const Operator& operation, DType x, DType other, bool weak) {
   if (IsFloat(x)) return weak || !IsFloat(other) || other == x ? x : DType::kFp32;
   if (IsFloat(other)) return weak ? DType::kFp32 : other;
-  return operation == Operation::kDiv ? DType::kFp32 : DType::kInt64;
+  return operation.integers == nullptr ? DType::kFp32 : DType::kInt64;
 }
 
 DType WorkingType(DType result) { return IsFloat(result) ? DType::kFp32 : DType::kInt64; }
@@ -61,9 +61,10 @@ std::optional<Shape> Broadcast(const Shape& a, const Shape& b) {
   return shape;
 }
 
+template <const Operator& kOperator>
 absl::StatusOr<Outline> InferArithmetic(const v1::Op& op, const NamedSpecs& tensors,
                                         const OpLimits& /*limits*/) {
-  const auto [operation, attributes] = ReadArithmetic(op);
+  const auto& attributes = AttributesAs<v1::Arithmetic>(op);
   const TensorSpec& x = tensors.at("x");
   const TensorSpec* sent = tensors.Find("other");
   const TensorSpec* weight = tensors.Find("weight");
@@ -83,7 +84,7 @@ absl::StatusOr<Outline> InferArithmetic(const v1::Op& op, const NamedSpecs& tens
     return Invalid("x ", FormatShape(x.shape), " and ", sent != nullptr ? "other " : "weight ",
                    FormatShape(other.shape), " do not broadcast");
   }
-  const TensorSpec y{ResultType(operation, x.dtype, other.dtype, sent == nullptr),
+  const TensorSpec y{ResultType(kOperator, x.dtype, other.dtype, sent == nullptr),
                      *std::move(shape)};
   const DType working = WorkingType(y.dtype);
   Outline outline{
@@ -114,19 +115,19 @@ Axes BroadcastAxes(const Shape& a, const Shape& b, const Shape& y) {
 }
 
 // Unsigned, so that an overflow wraps.
-void CombineIntegers(Operation operation, Operand<uint64_t> a, Operand<uint64_t> b, uint64_t* y,
-                     int64_t count) {
+template <typename Formula>
+void CombineIntegers(Operand<uint64_t> a, Operand<uint64_t> b, uint64_t* y, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
     const uint64_t u = a.data[a.repeated ? 0 : i];
     const uint64_t v = b.data[b.repeated ? 0 : i];
-    y[i] = operation == Operation::kAdd ? u + v : operation == Operation::kSub ? u - v : u * v;
+    y[i] = Formula()(u, v);
   }
 }
 
 class ArithmeticKernel final : public Kernel {
  public:
   // `held` is the weight or the scalar, if there is one.
-  ArithmeticKernel(Operation operation, bool reverse, Tensor held)
+  ArithmeticKernel(const Operator& operation, bool reverse, Tensor held)
       : operation_(operation), reverse_(reverse), held_(std::move(held)) {}
 
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
@@ -143,20 +144,21 @@ class ArithmeticKernel final : public Kernel {
       const T* left = a.values<T>().data();
       const T* right = b.values<T>().data();
       ForEachStretch(axes, 1, context.threads, [&](const Stretch& run) {
-        loop(operation_, Operand<T>{left + run.a, axes.back().a == 0},
+        loop(Operand<T>{left + run.a, axes.back().a == 0},
              Operand<T>{right + run.b, axes.back().b == 0}, out + run.index, run.count);
       });
     };
     if (working == DType::kInt64) {
-      combine(CombineIntegers, y.mutable_values<uint64_t>().data());
+      combine(operation_.integers, y.mutable_values<uint64_t>().data());
     } else {
-      WriteFloats(y, context, [&](float* out) { combine(LoopsForThisCpu().combine, out); });
+      const auto floats = std::bind_front(LoopsForThisCpu().combine, operation_.floats);
+      WriteFloats(y, context, [&](float* out) { combine(floats, out); });
     }
     return absl::OkStatus();
   }
 
  private:
-  const Operation operation_;
+  const Operator& operation_;
   const bool reverse_;
   const Tensor held_;
 };
@@ -167,12 +169,13 @@ Tensor ScalarTensor(float scalar) {
   return Tensor::CopyOf({DType::kInt64, {1}}, &whole);
 }
 
+template <const Operator& kOperator>
 absl::StatusOr<std::unique_ptr<Kernel>> PrepareArithmetic(const v1::Op& op,
                                                           const NamedTensors& weights,
                                                           Context& /*context*/) {
-  const auto [operation, attributes] = ReadArithmetic(op);
+  const auto& attributes = AttributesAs<v1::Arithmetic>(op);
   const Tensor* weight = weights.Find("weight");
-  return std::make_unique<ArithmeticKernel>(operation, attributes.reverse(),
+  return std::make_unique<ArithmeticKernel>(kOperator, attributes.reverse(),
                                             weight != nullptr
                                                 ? Convert(*weight, HeldType(weight->dtype()))
                                                 : ScalarTensor(attributes.scalar()));
@@ -184,16 +187,70 @@ Ports ArithmeticPorts(const v1::Op& /*op*/) {
           {.name = "weight", .optional = true, .weight = true}};
 }
 
-constexpr OpDefinition kArithmetic = {ArithmeticPorts, InferArithmetic, PrepareArithmetic};
+template <const Operator& kOperator>
+auto AffineOf(const v1::Op& op) {
+  return AttributesAs<v1::Arithmetic>(op).reverse() ? kOperator.reversed_affine : kOperator.affine;
+}
+
+// A weight must have one number, or one for each index of `axis`, and so leave the shape of x as it
+// is.
+template <const Operator& kOperator>
+bool IsAffineArithmetic(const OpNode& node, int axis) {
+  if (node.inputs.size() > 1 || AffineOf<kOperator>(node.op) == nullptr) return false;
+  if (node.weights.empty()) return true;
+  const SizeList weight = node.weights.at("weight");
+  const int64_t skipped = std::ssize(node.x()) - std::ssize(weight);
+  if (skipped < 0) return false;
+  for (int64_t i = skipped; i < std::ssize(node.x()); ++i) {
+    const int64_t size = weight[i - skipped];
+    if (size != 1 && (i != axis || size != node.x()[i])) return false;
+  }
+  return true;
+}
+
+template <const Operator& kOperator>
+std::vector<ChannelAffine> ArithmeticAffines(const v1::Op& op, const NamedTensors& weights,
+                                             int64_t channels) {
+  const float scalar = AttributesAs<v1::Arithmetic>(op).scalar();
+  const std::span<const float> constants =
+      weights.empty() ? std::span(&scalar, 1) : weights.at("weight").values<float>();
+  const auto affine = AffineOf<kOperator>(op);
+  std::vector<ChannelAffine> affines(channels);
+  for (int64_t channel = 0; channel < channels; ++channel)
+    affines[channel] = affine(constants[channel % constants.size()]);
+  return affines;
+}
+
+template <const Operator& kOperator>
+constexpr OpDefinition Arithmetic() {
+  return {.ports = ArithmeticPorts,
+          .infer = InferArithmetic<kOperator>,
+          .prepare = PrepareArithmetic<kOperator>,
+          .axes = {.follow = FollowEveryAxis, .broadcasts = true},
+          .rewrites = {.adds = kOperator.floats == Operation::kAdd,
+                       .is_affine = IsAffineArithmetic<kOperator>,
+                       .affines = ArithmeticAffines<kOperator>,
+                       .channels_last = ChannelsLast::kElementwise,
+                       .per_token = PerToken::kCheap}};
+}
+
+ChannelAffine Plus(double constant) { return {1, constant}; }
+ChannelAffine Minus(double constant) { return {1, -constant}; }
+ChannelAffine SubtractedFrom(double constant) { return {-1, constant}; }
+ChannelAffine MultipliedBy(double constant) { return {constant, 0}; }
+ChannelAffine DividedBy(double constant) { return {1 / constant, 0}; }
+
+constexpr Operator kSum = {Operation::kAdd, CombineIntegers<std::plus<>>, Plus, Plus};
+constexpr Operator kDifference = {Operation::kSub, CombineIntegers<std::minus<>>, Minus,
+                                  SubtractedFrom};
+constexpr Operator kProduct = {Operation::kMul, CombineIntegers<std::multiplies<>>, MultipliedBy,
+                               MultipliedBy};
+constexpr Operator kQuotient = {Operation::kDiv, nullptr, DividedBy, nullptr};
+
+const RegisteredOp kAdd(v1::Op::kAdd, Arithmetic<kSum>());
+const RegisteredOp kSub(v1::Op::kSub, Arithmetic<kDifference>());
+const RegisteredOp kMul(v1::Op::kMul, Arithmetic<kProduct>());
+const RegisteredOp kDiv(v1::Op::kDiv, Arithmetic<kQuotient>());
 
 }  // namespace
 }  // namespace kiln::array
-
-namespace kiln {
-
-const OpDefinition kAdd = array::kArithmetic;
-const OpDefinition kDiv = array::kArithmetic;
-const OpDefinition kMul = array::kArithmetic;
-const OpDefinition kSub = array::kArithmetic;
-
-}  // namespace kiln

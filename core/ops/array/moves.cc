@@ -9,7 +9,6 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/array/definition.h"
 #include "core/ops/array/walk.h"
-#include "core/ops/definitions.h"
 
 namespace kiln::array {
 namespace {
@@ -115,37 +114,41 @@ void FillSlice(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context&
        context.threads);
 }
 
-// For each axis of y, the axis of x that it is.
-absl::StatusOr<Shape> AxisOrder(const v1::Op& op, const TensorSpec& x) {
-  Shape identity(x.rank());
-  std::iota(identity.begin(), identity.end(), 0);
-  if (op.has_transpose()) {
-    const auto& dims = op.transpose().dims();
-    if (!dims.empty() && dims.size() != 2) {
-      return Invalid("dims is ", FormatShape(dims), ", but must name two axes");
-    }
-    ABSL_ASSIGN_OR_RETURN(const int a, FindAxis("one of dims", dims.empty() ? -2 : dims[0], x));
-    ABSL_ASSIGN_OR_RETURN(const int b, FindAxis("one of dims", dims.empty() ? -1 : dims[1], x));
-    std::swap(identity[a], identity[b]);
-    return identity;
+// These two give, for each axis of y, the axis of x that it is.
+absl::StatusOr<Shape> TransposedOrder(const v1::Op& op, const TensorSpec& x) {
+  const auto& dims = op.transpose().dims();
+  if (!dims.empty() && dims.size() != 2) {
+    return Invalid("dims is ", FormatShape(dims), ", but must name two axes");
   }
+  ABSL_ASSIGN_OR_RETURN(const int a, FindAxis("one of dims", dims.empty() ? -2 : dims[0], x));
+  ABSL_ASSIGN_OR_RETURN(const int b, FindAxis("one of dims", dims.empty() ? -1 : dims[1], x));
+  Shape order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[a], order[b]);
+  return order;
+}
+
+absl::StatusOr<Shape> PermutedOrder(const v1::Op& op, const TensorSpec& x) {
   const auto& axes = op.permute().axes();
-  Shape order;
   if (axes.size() == x.rank()) {
+    Shape order;
     for (const int64_t dim : axes) {
       ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("one of axes", dim, x));
       order.push_back(axis);
     }
+    Shape identity(x.rank());
+    std::iota(identity.begin(), identity.end(), 0);
     if (std::ranges::is_permutation(order, identity)) return order;
   }
   return Invalid("axes is ", FormatShape(axes), ", but must name each axis of x ",
                  FormatShape(x.shape), " once");
 }
 
+template <auto kOrder>
 absl::StatusOr<Outline> InferPermute(const v1::Op& op, const NamedSpecs& tensors,
                                      const OpLimits& /*limits*/) {
   const TensorSpec& x = tensors.at("x");
-  ABSL_ASSIGN_OR_RETURN(const Shape order, AxisOrder(op, x));
+  ABSL_ASSIGN_OR_RETURN(const Shape order, kOrder(op, x));
   TensorSpec y{x.dtype, {}};
   Shape long_axes;
   for (const int64_t axis : order) {
@@ -157,25 +160,61 @@ absl::StatusOr<Outline> InferPermute(const v1::Op& op, const NamedSpecs& tensors
   return Outline{.outputs = {{"y", y}}, .in_place = "x", .view = View::kAlways};
 }
 
+template <auto kOrder>
 void FillPermute(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
   const Tensor& x = inputs.at("x");
   const Shape strides = StridesOf(x.shape());
-  Shape from = *AxisOrder(op, x.spec());
+  Shape from = *kOrder(op, x.spec());
   for (int64_t& axis : from) axis = strides[axis];
   Copy(AxesOf(y.shape(), from, StridesOf(y.shape())), y.dtype(), x.bytes().data(),
        y.mutable_bytes().data(), context.threads);
 }
 
+std::optional<int> FollowPermuted(const OpNode& node, std::string_view /*port*/, int axis,
+                                  size_t /*output*/) {
+  const Shape order = node.axes.permutation(node.op, node.x().size());
+  return std::ranges::find(order, axis) - order.begin();
+}
+
+template <auto kOrder>
+constexpr OpDefinition Permutation() {
+  constexpr auto kPermutation = [](const v1::Op& op, int rank) {
+    return *kOrder(op, {DType::kFp32, Shape(rank)});
+  };
+  return {.ports = OnlyX,
+          .infer = InferPermute<kOrder>,
+          .prepare = Prepare<FillPermute<kOrder>>,
+          .axes = {.follow = FollowPermuted, .permutation = kPermutation}};
+}
+
+int64_t CatDim(const v1::Op& op) { return op.cat().dim(); }
+int64_t SliceDim(const v1::Op& op) { return op.slice().dim(); }
+
+bool SliceTakesFirst(const v1::Op& op) { return op.slice().start() == 0 && op.slice().end() == 1; }
+
+// Other slices stop growing with their input.
+bool SliceGrows(const v1::Op& op) {
+  return op.slice().start() >= 0 && (!op.slice().has_end() || op.slice().end() < 0);
+}
+
+const RegisteredOp kCat(v1::Op::kCat,
+                        {.ports = CatPorts,
+                         .infer = InferCat,
+                         .prepare = Prepare<FillCat>,
+                         .axes = {.follow = FollowAllButDim, .dim = CatDim, .joins = true},
+                         .rewrites = {.channels_last = ChannelsLast::kByDim,
+                                      .per_token = PerToken::kCheap}});
+const RegisteredOp kSlice(v1::Op::kSlice, {.ports = OnlyX,
+                                           .infer = InferSlice,
+                                           .prepare = Prepare<FillSlice>,
+                                           .axes = {.follow = FollowAllButDim,
+                                                    .dim = SliceDim,
+                                                    .takes_first = SliceTakesFirst,
+                                                    .grows_in_steps = SliceGrows},
+                                           .rewrites = {.channels_last = ChannelsLast::kByDim,
+                                                        .per_token = PerToken::kCheap}});
+const RegisteredOp kPermute(v1::Op::kPermute, Permutation<PermutedOrder>());
+const RegisteredOp kTranspose(v1::Op::kTranspose, Permutation<TransposedOrder>());
+
 }  // namespace
 }  // namespace kiln::array
-
-namespace kiln {
-
-const OpDefinition kCat = {array::CatPorts, array::InferCat, array::Prepare<array::FillCat>};
-const OpDefinition kPermute = {array::OnlyX, array::InferPermute,
-                               array::Prepare<array::FillPermute>};
-const OpDefinition kSlice = {array::OnlyX, array::InferSlice, array::Prepare<array::FillSlice>};
-const OpDefinition kTranspose = {array::OnlyX, array::InferPermute,
-                                 array::Prepare<array::FillPermute>};
-
-}  // namespace kiln

@@ -10,9 +10,8 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/array/definition.h"
 #include "core/ops/array/loops.h"
-#include "core/ops/array/walk.h"
-#include "core/ops/definitions.h"
 #include "core/ops/mask.h"
+#include "core/ops/parallel.h"
 #include "core/ops/simd/as_fp32.h"
 
 namespace kiln::array {
@@ -45,19 +44,21 @@ void ForEachBand(const Tensor& x, int64_t dim, Tensor& y, Context& context,
   const int axis = AxisAt(dim, shape.size());
   const int64_t length = shape[axis];
   const int64_t stride = Product(shape.subspan(axis + 1));
-  const int64_t across = (stride + kBandWidth - 1) / kBandWidth;
+  const int64_t across = DivideUp(stride, kBandWidth);
   const Tensor wide = Widened(x, DType::kFp32, context);
   const float* in = wide.values<float>().data();
+  const int64_t bands = Product(shape.first(axis)) * across;
+  const int threads = ThreadsFor(bands * length * std::min(stride, kBandWidth), context.threads,
+                                 kElementsPerThread);
   WriteFloats(y, context, [&](float* out) {
-    Divide(context.threads, Product(shape.first(axis)) * across,
-           length * std::min(stride, kBandWidth), [&](int64_t begin, int64_t end) {
-             for (int64_t i = begin; i < end; ++i) {
-               const int64_t column = across == 1 ? 0 : i % across * kBandWidth;
-               work({across == 1 ? i : i / across, column, std::min(kBandWidth, stride - column),
-                     length, stride},
-                    in, out);
-             }
-           });
+    ParallelFor(threads, bands, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t column = across == 1 ? 0 : i % across * kBandWidth;
+        work({across == 1 ? i : i / across, column, std::min(kBandWidth, stride - column), length,
+              stride},
+             in, out);
+      }
+    });
   });
 }
 
@@ -69,7 +70,7 @@ absl::StatusOr<Outline> OutlineAlong(const TensorSpec& x, int64_t dim) {
 }
 
 int64_t SoftmaxDim(const v1::Op& op) {
-  const v1::Softmax& softmax = op.has_softmax() ? op.softmax() : op.log_softmax();
+  const auto& softmax = AttributesAs<v1::Softmax>(op);
   return softmax.has_dim() ? softmax.dim() : -1;
 }
 
@@ -92,7 +93,7 @@ void SoftmaxAcross(const Loops& loops, bool log, const Band& band, const float* 
     float* row = y + band.At(i);
     float* powers = log ? terms.data() : row;
     loops.combine(Operation::kSub, {x + band.At(i)}, {top.data()}, row, width);
-    loops.activate(Function::kExp, 0, row, powers, width);
+    loops.exp(row, powers, width);
     loops.accumulate(/*squares=*/false, powers, sums.data(), width);
   }
   for (int64_t i = 0; i < width; ++i) terms[i] = log ? -std::log(sums[i]) : 1 / sums[i];
@@ -102,17 +103,19 @@ void SoftmaxAcross(const Loops& loops, bool log, const Band& band, const float* 
   }
 }
 
+template <bool kLog>
 void FillSoftmax(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
   const Loops& loops = LoopsForThisCpu();
-  const bool log = op.has_log_softmax();
   ForEachBand(inputs.at("x"), SoftmaxDim(op), y, context,
               [&](const Band& band, const float* in, float* out) {
-                if (band.stride > 1) return SoftmaxAcross(loops, log, band, in, out);
-                loops.softmax(log, in + band.At(0), out + band.At(0), band.length);
+                if (band.stride > 1) return SoftmaxAcross(loops, kLog, band, in, out);
+                loops.softmax(kLog, in + band.At(0), out + band.At(0), band.length);
               });
 }
 
-int64_t L2Dim(const v1::L2Normalize& l2) { return l2.has_dim() ? l2.dim() : -1; }
+int64_t L2Dim(const v1::Op& op) {
+  return op.l2_normalize().has_dim() ? op.l2_normalize().dim() : -1;
+}
 float L2Epsilon(const v1::L2Normalize& l2) { return l2.has_epsilon() ? l2.epsilon() : 1e-12F; }
 
 absl::StatusOr<Outline> InferL2(const v1::Op& op, const NamedSpecs& tensors,
@@ -120,7 +123,7 @@ absl::StatusOr<Outline> InferL2(const v1::Op& op, const NamedSpecs& tensors,
   if (const float epsilon = L2Epsilon(op.l2_normalize()); !std::isfinite(epsilon) || epsilon < 0) {
     return Invalid("epsilon is ", epsilon, ", but must be finite and not negative");
   }
-  return OutlineAlong(tensors.at("x"), L2Dim(op.l2_normalize()));
+  return OutlineAlong(tensors.at("x"), L2Dim(op));
 }
 
 void NormalizeBand(const Loops& loops, double epsilon, const Band& band, const float* x, float* y) {
@@ -148,16 +151,13 @@ void NormalizeBand(const Loops& loops, double epsilon, const Band& band, const f
 void FillL2(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
   const Loops& loops = LoopsForThisCpu();
   const float epsilon = L2Epsilon(op.l2_normalize());
-  ForEachBand(inputs.at("x"), L2Dim(op.l2_normalize()), y, context,
+  ForEachBand(inputs.at("x"), L2Dim(op), y, context,
               [&](const Band& band, const float* in, float* out) {
                 NormalizeBand(loops, epsilon, band, in, out);
               });
 }
 
-const v1::Reduction& ReductionOf(const v1::Op& op) {
-  if (op.has_first_dim()) return op.first_dim();
-  return op.has_max_dim() ? op.max_dim() : op.mean_dim();
-}
+int64_t ReductionDim(const v1::Op& op) { return AttributesAs<v1::Reduction>(op).dim(); }
 
 Ports ReductionPorts(const v1::Op& /*op*/) {
   return {{"x"}, {.name = "mask_pad", .optional = true}, {.name = "mask_keep", .optional = true}};
@@ -165,7 +165,7 @@ Ports ReductionPorts(const v1::Op& /*op*/) {
 
 absl::StatusOr<Outline> InferReduction(const v1::Op& op, const NamedSpecs& tensors,
                                        const OpLimits& /*limits*/) {
-  const v1::Reduction& reduction = ReductionOf(op);
+  const auto& reduction = AttributesAs<v1::Reduction>(op);
   const TensorSpec& x = tensors.at("x");
   ABSL_RETURN_IF_ERROR(CheckFloat(x));
   if (!reduction.has_dim()) return Invalid("dim is required");
@@ -262,27 +262,44 @@ void FillReduction(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Cont
     ReadPadding(inputs, 0, {reinterpret_cast<uint8_t*>(mask.get()), count});
   }
   const auto* hidden = reinterpret_cast<const uint8_t*>(mask.get());
-  ForEachBand(inputs.at("x"), ReductionOf(op).dim(), y, context,
+  ForEachBand(inputs.at("x"), ReductionDim(op), y, context,
               [&](const Band& band, const float* in, float* out) {
                 kReduceBand(loops, band, hidden, in, out + band.slab * band.stride + band.column);
               });
 }
 
+std::optional<int> FollowReduced(const OpNode& node, std::string_view /*port*/, int axis,
+                                 size_t /*output*/) {
+  const bool drops_dim = node.y().size() < node.x().size();
+  return AxisIf(axis != node.dim(), drops_dim && axis > node.dim() ? axis - 1 : axis);
+}
+
+template <Fill kFill>
+constexpr OpDefinition AlongDim(decltype(OpDefinition::infer) infer, decltype(AxisRule::dim) dim) {
+  return {.ports = OnlyX,
+          .infer = infer,
+          .prepare = Prepare<kFill>,
+          .axes = {.follow = FollowAllButDim, .size = SizeOfX, .dim = dim},
+          .rewrites = {.channels_last = ChannelsLast::kByDim, .per_token = PerToken::kCheap}};
+}
+
+template <auto kReduceBand>
+constexpr OpDefinition Reduction() {
+  return {.ports = ReductionPorts,
+          .infer = InferReduction,
+          .prepare = Prepare<FillReduction<kReduceBand>>,
+          .axes = {.follow = FollowReduced, .dim = ReductionDim, .reduces = true},
+          .rewrites = {.channels_last = ChannelsLast::kByDim}};
+}
+
+const RegisteredOp kSoftmax(v1::Op::kSoftmax,
+                            AlongDim<FillSoftmax<false>>(InferSoftmax, SoftmaxDim));
+const RegisteredOp kLogSoftmax(v1::Op::kLogSoftmax,
+                               AlongDim<FillSoftmax<true>>(InferSoftmax, SoftmaxDim));
+const RegisteredOp kL2Normalize(v1::Op::kL2Normalize, AlongDim<FillL2>(InferL2, L2Dim));
+const RegisteredOp kMaxDim(v1::Op::kMaxDim, Reduction<MaxOfBand>());
+const RegisteredOp kMeanDim(v1::Op::kMeanDim, Reduction<MeanOfBand>());
+const RegisteredOp kFirstDim(v1::Op::kFirstDim, Reduction<FirstOfBand>());
+
 }  // namespace
 }  // namespace kiln::array
-
-namespace kiln {
-
-const OpDefinition kSoftmax = {array::OnlyX, array::InferSoftmax,
-                               array::Prepare<array::FillSoftmax>};
-const OpDefinition kLogSoftmax = {array::OnlyX, array::InferSoftmax,
-                                  array::Prepare<array::FillSoftmax>};
-const OpDefinition kL2Normalize = {array::OnlyX, array::InferL2, array::Prepare<array::FillL2>};
-const OpDefinition kMaxDim = {array::ReductionPorts, array::InferReduction,
-                              array::Prepare<array::FillReduction<array::MaxOfBand>>};
-const OpDefinition kMeanDim = {array::ReductionPorts, array::InferReduction,
-                               array::Prepare<array::FillReduction<array::MeanOfBand>>};
-const OpDefinition kFirstDim = {array::ReductionPorts, array::InferReduction,
-                                array::Prepare<array::FillReduction<array::FirstOfBand>>};
-
-}  // namespace kiln

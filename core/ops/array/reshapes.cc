@@ -8,7 +8,6 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/array/definition.h"
 #include "core/ops/array/walk.h"
-#include "core/ops/definitions.h"
 
 namespace kiln::array {
 namespace {
@@ -47,12 +46,15 @@ absl::StatusOr<Outline> InferUnsqueeze(const v1::Op& op, const NamedSpecs& tenso
   return Reshaped(x, std::move(shape));
 }
 
+int64_t FlattenStart(const v1::Flatten& flatten) {
+  return flatten.has_start_dim() ? flatten.start_dim() : 1;
+}
+
 absl::StatusOr<Outline> InferFlatten(const v1::Op& op, const NamedSpecs& tensors,
                                      const OpLimits& /*limits*/) {
   const v1::Flatten& flatten = op.flatten();
   const TensorSpec& x = tensors.at("x");
-  ABSL_ASSIGN_OR_RETURN(
-      const int first, FindAxis("start_dim", flatten.has_start_dim() ? flatten.start_dim() : 1, x));
+  ABSL_ASSIGN_OR_RETURN(const int first, FindAxis("start_dim", FlattenStart(flatten), x));
   ABSL_ASSIGN_OR_RETURN(const int last,
                         FindAxis("end_dim", flatten.has_end_dim() ? flatten.end_dim() : -1, x));
   if (first > last) return Invalid("start_dim is axis ", first, ", after end_dim, axis ", last);
@@ -138,23 +140,83 @@ absl::StatusOr<Outline> InferReshape(const v1::Op& op, const NamedSpecs& tensors
   return Reshaped(x, std::move(shape));
 }
 
-Ports ReshapePorts(const v1::Op& /*op*/) { return {{"x"}, {.name = "like", .optional = true}}; }
+Ports ReshapePorts(const v1::Op& /*op*/) {
+  return {{"x"}, {.name = "like", .optional = true, .shape_only = true}};
+}
 
 void FillSame(const v1::Op& /*op*/, const NamedTensors& inputs, Tensor& y, Context& context) {
   Copy({{y.elements(), 1, 1}}, y.dtype(), inputs.at("x").bytes().data(), y.mutable_bytes().data(),
        context.threads);
 }
 
+// Each of these four gives the size that an axis of y takes over from one axis of an input.
+std::optional<int64_t> SqueezedSize(const OpNode& node, int axis) {
+  return node.x()[axis < AxisAt(node.op.squeeze().dim(), node.x().size()) ? axis : axis + 1];
+}
+
+std::optional<int64_t> UnsqueezedSize(const OpNode& node, int axis) {
+  return node.x()[axis < AxisAt(node.op.unsqueeze().dim(), node.y().size()) ? axis : axis - 1];
+}
+
+std::optional<int64_t> FlattenedSize(const OpNode& node, int axis) {
+  const int start = AxisAt(FlattenStart(node.op.flatten()), node.x().size());
+  if (axis == start) return std::nullopt;
+  return node.x()[axis < start ? axis : axis + node.x().size() - node.y().size()];
+}
+
+std::optional<int64_t> ReshapedSize(const OpNode& node, int axis) {
+  const SizeList source = node.inputs.at(node.inputs.contains("like") ? "like" : "x");
+  const auto& shape = node.op.reshape().shape();
+  if (shape.empty()) return source[axis];
+  if (shape[axis] != 0) return std::nullopt;
+  const auto& like_dims = node.op.reshape().like_dims();
+  const auto zeros = static_cast<int>(std::count(shape.begin(), shape.begin() + axis, 0));
+  return source[AxisAt(like_dims.empty() ? axis : like_dims[zeros], source.size())];
+}
+
+template <auto kCopiedSize>
+std::optional<int64_t> RegroupedSize(const OpNode& node, size_t /*output*/, int axis) {
+  if (const auto copied = kCopiedSize(node, axis)) return copied;
+  // This axis takes what the others leave.
+  Shape others(node.y().begin(), node.y().end());
+  for (int i = 0; i < std::ssize(others); ++i) {
+    if (others[i] == kUnknownSize) others[i] = kCopiedSize(node, i).value_or(1);
+  }
+  const Volume whole = Volume::Of(node.x());
+  for (const int64_t symbol : whole.symbols) {
+    others[axis] = symbol;
+    if (whole.known > 0 && Volume::Of(others) == whole) return symbol;
+  }
+  return std::nullopt;
+}
+
+// To the axis of y that has the same size, and as many elements before it.
+std::optional<int> FollowRegrouped(const OpNode& node, std::string_view port, int axis,
+                                   size_t /*output*/) {
+  if (port != "x") return std::nullopt;
+  for (int candidate = 0; candidate < std::ssize(node.y()); ++candidate) {
+    if (node.y()[candidate] == node.x()[axis] &&
+        Volume::Of(node.y().first(candidate)) == Volume::Of(node.x().first(axis))) {
+      return candidate;
+    }
+  }
+  return std::nullopt;
+}
+
+template <auto kCopiedSize>
+constexpr OpDefinition Regrouping(decltype(OpDefinition::infer) infer,
+                                  decltype(OpDefinition::ports) ports = OnlyX) {
+  return {
+      .ports = ports,
+      .infer = infer,
+      .prepare = Prepare<FillSame>,
+      .axes = {.follow = FollowRegrouped, .size = RegroupedSize<kCopiedSize>, .regroups = true}};
+}
+
+const RegisteredOp kFlatten(v1::Op::kFlatten, Regrouping<FlattenedSize>(InferFlatten));
+const RegisteredOp kReshape(v1::Op::kReshape, Regrouping<ReshapedSize>(InferReshape, ReshapePorts));
+const RegisteredOp kSqueeze(v1::Op::kSqueeze, Regrouping<SqueezedSize>(InferSqueeze));
+const RegisteredOp kUnsqueeze(v1::Op::kUnsqueeze, Regrouping<UnsqueezedSize>(InferUnsqueeze));
+
 }  // namespace
 }  // namespace kiln::array
-
-namespace kiln {
-
-const OpDefinition kFlatten = {array::OnlyX, array::InferFlatten, array::Prepare<array::FillSame>};
-const OpDefinition kReshape = {array::ReshapePorts, array::InferReshape,
-                               array::Prepare<array::FillSame>};
-const OpDefinition kSqueeze = {array::OnlyX, array::InferSqueeze, array::Prepare<array::FillSame>};
-const OpDefinition kUnsqueeze = {array::OnlyX, array::InferUnsqueeze,
-                                 array::Prepare<array::FillSame>};
-
-}  // namespace kiln

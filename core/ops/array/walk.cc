@@ -4,8 +4,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "core/ops/array/loops.h"
 #include "core/ops/parallel.h"
+#include "core/ops/simd/transpose.h"
 
 namespace kiln::array {
 namespace {
@@ -32,10 +32,10 @@ void CopyTransposed(Axes outer, Axis rows, Axis columns, const T* from, T* to, i
   };
   const int64_t height = side(columns);
   const int64_t width = side(rows);
-  const int64_t down = (rows.size + height - 1) / height;
-  const int64_t across = (columns.size + width - 1) / width;
+  const int64_t down = DivideUp(rows.size, height);
+  const int64_t across = DivideUp(columns.size, width);
   outer.push_back({down * across, 0, 0});
-  const Loops& loops = LoopsForThisCpu();
+
   const int64_t area = std::min(height, rows.size) * std::min(width, columns.size);
   // Fetching the next tile early costs more than it saves while the data is near the second cache.
   const bool fetch = rows.size * columns.size >= 1 << 19;
@@ -55,9 +55,10 @@ void CopyTransposed(Axes outer, Axis rows, Axis columns, const T* from, T* to, i
         // A thinner tile, such as of an image's colours, would leave most lanes empty.
         if (std::min(tile_rows.size, tile_columns.size) > 4) {
           const auto [next_row, next_column] = corner(fetch ? tile + 1 : tile);
-          loops.transpose(source, rows.a, target, columns.b, tile_rows.size, tile_columns.size,
-                          (next_row - row) * rows.a + next_column - column,
-                          (next_column - column) * columns.b + next_row - row);
+          Transpose(reinterpret_cast<const float*>(source), rows.a, tile_rows.size,
+                    tile_columns.size, reinterpret_cast<float*>(target), columns.b,
+                    {.from_ahead = (next_row - row) * rows.a + next_column - column,
+                     .to_ahead = (next_column - column) * columns.b + next_row - row});
           continue;
         }
       }
@@ -89,11 +90,6 @@ void CopyAs(Axes axes, const std::byte* from_bytes, std::byte* to_bytes, int thr
 
 }  // namespace
 
-void Divide(int threads, int64_t count, int64_t weight,
-            absl::FunctionRef<void(int64_t begin, int64_t end)> work) {
-  ParallelFor(static_cast<int>(std::min<int64_t>(threads, count * weight / kGrain)), count, work);
-}
-
 Shape StridesOf(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (size_t i = shape.size(); i > 1; --i) strides[i - 2] = strides[i - 1] * shape[i - 1];
@@ -119,28 +115,30 @@ void ForEachStretch(const Axes& axes, int64_t weight, int threads,
                     absl::FunctionRef<void(const Stretch&)> visit) {
   int64_t total = 1;
   for (const Axis& axis : axes) total *= axis.size;
-  Divide(threads, total, weight, [&](int64_t begin, int64_t end) {
-    const int last = static_cast<int>(axes.size()) - 1;
-    Shape place(axes.size());
-    Stretch run{begin, 0, 0, 0};
-    const auto move = [&](int axis, int64_t steps) {
-      place[axis] += steps;
-      run.a += steps * axes[axis].a;
-      run.b += steps * axes[axis].b;
-    };
-    int64_t rest = begin;
-    for (int axis = last; axis >= 0; rest /= axes[axis--].size) move(axis, rest % axes[axis].size);
-    for (; run.index < end; run.index += run.count) {
-      run.count = std::min(axes[last].size - place[last], end - run.index);
-      visit(run);
-      move(last, -place[last]);
-      for (int axis = last - 1; axis >= 0; --axis) {
-        move(axis, 1);
-        if (place[axis] < axes[axis].size) break;
-        move(axis, -place[axis]);
-      }
-    }
-  });
+  ParallelFor(ThreadsFor(total * weight, threads, kElementsPerThread), total,
+              [&](int64_t begin, int64_t end) {
+                const int last = static_cast<int>(axes.size()) - 1;
+                Shape place(axes.size());
+                Stretch run{begin, 0, 0, 0};
+                const auto move = [&](int axis, int64_t steps) {
+                  place[axis] += steps;
+                  run.a += steps * axes[axis].a;
+                  run.b += steps * axes[axis].b;
+                };
+                int64_t rest = begin;
+                for (int axis = last; axis >= 0; rest /= axes[axis--].size)
+                  move(axis, rest % axes[axis].size);
+                for (; run.index < end; run.index += run.count) {
+                  run.count = std::min(axes[last].size - place[last], end - run.index);
+                  visit(run);
+                  move(last, -place[last]);
+                  for (int axis = last - 1; axis >= 0; --axis) {
+                    move(axis, 1);
+                    if (place[axis] < axes[axis].size) break;
+                    move(axis, -place[axis]);
+                  }
+                }
+              });
 }
 
 void Copy(const Axes& axes, DType dtype, const std::byte* from, std::byte* to, int threads) {

@@ -11,13 +11,6 @@
 
 namespace kiln::array {
 
-// The fewest elements that are worth waking a thread for.
-inline constexpr int64_t kGrain = 1 << 15;
-
-// ParallelFor() over `count` items of about `weight` elements each, on as many threads as pay.
-void Divide(int threads, int64_t count, int64_t weight,
-            absl::FunctionRef<void(int64_t begin, int64_t end)> work);
-
 // The strides of a dense tensor, in elements.
 Shape StridesOf(const Shape& shape);
 

@@ -1,12 +1,16 @@
 // softmax(query * key' / sqrt(head size)) * value, on tensors that are already projected.
 
 #include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "core/ops/attention/heads.h"
-#include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
+#include "core/ops/mask.h"
+#include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln::dense {
@@ -76,8 +80,46 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareAttention(const v1::Op& op,
   return std::make_unique<AttentionKernel>(op.attention());
 }
 
+std::optional<int> FollowBatch(const OpNode& /*node*/, std::string_view /*port*/, int axis,
+                               size_t /*output*/) {
+  return AxisIf(axis == 0, 0);
+}
+
+std::optional<int64_t> SizeOfQuery(const OpNode& node, size_t /*output*/, int axis) {
+  return axis < 2 ? std::optional(node.inputs.at("query")[axis]) : std::nullopt;
+}
+
+std::vector<std::pair<int64_t, int64_t>> KeyLengths(const OpNode& node) {
+  const int64_t keys = node.inputs.at(node.inputs.contains("key") ? "key" : "query")[1];
+  std::vector<std::pair<int64_t, int64_t>> pairs;
+  for (const auto& [port, sizes] : node.inputs) {
+    if (port == "value" || IsPaddingMask(port)) pairs.emplace_back(keys, sizes[1]);
+  }
+  return pairs;
+}
+
+KeyMasking MaskingOf(const v1::Op& op) {
+  return {.causal = op.attention().causal(), .hides_keys = MinFloatOf(op.attention()) <= -1e4F};
+}
+
+// With `lengths`, the sequences lie end to end along the first axis.
+bool HasBatchAxis(const OpNode& node) { return !node.inputs.contains("lengths"); }
+
+void AdoptAttentionFormula(BurnRelease release, v1::Op& op) {
+  AdoptSoftmax(release, *op.mutable_attention());
+}
+
+const RegisteredOp kAttention(v1::Op::kAttention,
+                              {.ports = AttentionPorts,
+                               .infer = InferAttention,
+                               .prepare = PrepareAttention,
+                               .axes = {.follow = FollowBatch,
+                                        .size = SizeOfQuery,
+                                        .equal_sizes = KeyLengths,
+                                        .attention = MaskingOf},
+                               .rewrites = {.per_token = PerToken::kCostly},
+                               .rules_hold = HasBatchAxis,
+                               .burn = {.adopt_formula = AdoptAttentionFormula}});
+
 }  // namespace
 }  // namespace kiln::dense
-
-const kiln::OpDefinition kiln::kAttention = {dense::AttentionPorts, dense::InferAttention,
-                                             dense::PrepareAttention};

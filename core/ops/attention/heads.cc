@@ -145,7 +145,7 @@ absl::Status Heads::Run(const Operands& operands, const NamedTensors& inputs,
   // Tasks differ in size, so each thread takes the next that is left.
   std::atomic<int64_t> next_task = 0;
   std::atomic<bool> hidden_keys_count = false;
-  const int threads = ThreadsFor(work, context);
+  const int threads = ThreadsFor(work, context.threads);
   ParallelFor(threads, std::min<int64_t>(threads, tasks), [&](int64_t /*begin*/, int64_t /*end*/) {
     Tensor scratch =
         context.buffers.Allocate({DType::kFp32, {AttentionScratchRows(head_size), kPanel}});

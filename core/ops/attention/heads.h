@@ -10,6 +10,20 @@
 
 namespace kiln::dense {
 
+// The score of a hidden key, from a v1::Attention or a v1::MultiHeadAttention.
+template <typename Options>
+float MinFloatOf(const Options& options) {
+  return options.has_min_float() ? options.min_float() : -1e4F;
+}
+
+// Burn's quiet softmax once subtracted the largest score first.
+template <typename Options>
+void AdoptSoftmax(BurnRelease release, Options& options) {
+  constexpr BurnRelease kUnshifted = {20, 5};
+  if (release < kUnshifted && !options.has_quiet_softmax_shifted())
+    options.set_quiet_softmax_shifted(true);
+}
+
 // Immutable. Its memory is linear in the length of a sequence, and it compiles nothing.
 class Heads {
  public:
@@ -31,7 +45,7 @@ class Heads {
   template <typename Options>
   explicit Heads(const Options& options)
       : count_(options.n_heads()),
-        min_float_(options.has_min_float() ? options.min_float() : -1e4F),
+        min_float_(MinFloatOf(options)),
         causal_(options.causal()),
         softmax_(!options.quiet_softmax()          ? Softmax::kPlain
                  : options.quiet_softmax_shifted() ? Softmax::kQuietShifted

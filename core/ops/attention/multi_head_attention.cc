@@ -6,10 +6,11 @@
 
 #include "absl/status/status_macros.h"
 #include "core/ops/attention/heads.h"
-#include "core/ops/definitions.h"
+#include "core/ops/attention/layer_parts.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/linear_layer.h"
+#include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln::dense {
@@ -168,15 +169,35 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareMultiHead(const v1::Op& op,
 void FillMultiHeadDefaults(v1::Op& op) {
   v1::MultiHeadAttention& options = *op.mutable_multi_head_attention();
   if (!options.has_bias()) options.set_bias(true);
-  if (!options.has_min_float()) options.set_min_float(-1e4F);
+  options.set_min_float(MinFloatOf(options));
   options.set_causal(options.causal());
   options.set_quiet_softmax(options.quiet_softmax());
   options.set_quiet_softmax_shifted(options.quiet_softmax() && options.quiet_softmax_shifted());
 }
 
+absl::StatusOr<int> ExpandMultiHead(const Whole& whole) {
+  const v1::MultiHeadAttention& options = whole.op.multi_head_attention();
+  v1::Op op = AttentionOp(options);
+  if (options.has_min_float()) op.mutable_attention()->set_min_float(options.min_float());
+  const int x = whole.inputs.at("x");
+  const int key = whole.inputs.contains("key") ? whole.inputs.at("key") : x;
+  const int value = whole.inputs.contains("value") ? whole.inputs.at("value") : key;
+  return LayerParts(whole, 0, "", options.layout()).Attention("", op, x, key, value);
+}
+
+void AdoptMultiHeadFormula(BurnRelease release, v1::Op& op) {
+  AdoptSoftmax(release, *op.mutable_multi_head_attention());
+}
+
+// It stays whole in a graph only if a request sends its weights.
+const RegisteredOp kMultiHeadAttention(v1::Op::kMultiHeadAttention,
+                                       {.ports = MultiHeadPorts,
+                                        .infer = InferMultiHead,
+                                        .prepare = PrepareMultiHead,
+                                        .fill_defaults = FillMultiHeadDefaults,
+                                        .axes = kMixesEveryAxis,
+                                        .composite = {.expand = ExpandMultiHead},
+                                        .burn = {.adopt_formula = AdoptMultiHeadFormula}});
+
 }  // namespace
 }  // namespace kiln::dense
-
-const kiln::OpDefinition kiln::kMultiHeadAttention = {dense::MultiHeadPorts, dense::InferMultiHead,
-                                                      dense::PrepareMultiHead,
-                                                      dense::FillMultiHeadDefaults};

@@ -1,6 +1,7 @@
 // The two ways to tell a model where each token is: `positions`, for an embedding to look up, and
 // `positional_encoding`.
 
+#include <algorithm>
 #include <cmath>
 #include <memory>
 #include <optional>
@@ -8,9 +9,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status_macros.h"
 #include "absl/synchronization/mutex.h"
-#include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
+#include "core/ops/registry.h"
 #include "core/tensor/convert.h"
 #include "kiln/v1/op.pb.h"
 
@@ -18,8 +19,6 @@ namespace kiln::dense {
 namespace {
 
 constexpr int64_t kLargestStart = int64_t{1} << 32;
-
-Ports OnlyX(const v1::Op& /*op*/) { return {{.name = "x"}}; }
 
 class PositionsKernel : public Kernel {
  public:
@@ -161,10 +160,25 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareEncoding(const v1::Op& op,
   return std::make_unique<EncodingKernel>(EncodingOptions(op).max_timescale());
 }
 
+std::optional<int64_t> LastPosition(const OpNode& node) {
+  const v1::Positions& options = node.op.positions();
+  if (options.has_pad_token()) return std::nullopt;
+  return options.start() + std::max<int64_t>(node.y()[1], 1) - 1;
+}
+
+const RegisteredOp kPositions(v1::Op::kPositions, {.ports = OnlyX,
+                                                   .infer = InferPositions,
+                                                   .prepare = PreparePositions,
+                                                   .axes = {.follow = FollowFirstAxis,
+                                                            .size = SizeOfX,
+                                                            .looks_only_back = true,
+                                                            .index_reached = LastPosition}});
+const RegisteredOp kPositionalEncoding(
+    v1::Op::kPositionalEncoding,
+    {.ports = OnlyX,
+     .infer = InferEncoding,
+     .prepare = PrepareEncoding,
+     .axes = {.follow = FollowFirstAxis, .size = SizeOfX, .looks_only_back = true}});
+
 }  // namespace
 }  // namespace kiln::dense
-
-const kiln::OpDefinition kiln::kPositions = {dense::OnlyX, dense::InferPositions,
-                                             dense::PreparePositions};
-const kiln::OpDefinition kiln::kPositionalEncoding = {dense::OnlyX, dense::InferEncoding,
-                                                      dense::PrepareEncoding};

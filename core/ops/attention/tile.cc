@@ -6,13 +6,14 @@
 #include <limits>
 
 #include "core/ops/simd/dispatch.h"
+#include "core/ops/simd/transpose.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/attention/tile.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "core/ops/simd/math-inl.h"
+#include "core/ops/dense/multiply-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::dense::HWY_NAMESPACE {
@@ -38,7 +39,7 @@ class RunningAttention {
       hn::Store(All(0), kTag, queries_ + row * kPanel + width_ - kLanes);
     }
     Transpose(tile.query, tile.pitch, tile.queries, tile.head_size, queries_, kPanel,
-              kLog2E / std::sqrt(static_cast<float>(tile.head_size)));
+              {.factor = kLog2E / std::sqrt(static_cast<float>(tile.head_size))});
     // The quiet softmax has one more key, whose score and value are 0.
     const bool quiet = tile.softmax == Softmax::kQuiet;
     std::fill_n(largest_, kPanel, quiet ? 0 : -kLargest);
@@ -104,7 +105,7 @@ class RunningAttention {
       }
       ScaleSums(column, scale);
     }
-    Transpose(sums_, kPanel, tile_.head_size, tile_.queries, tile_.y, tile_.y_pitch, 1);
+    Transpose(sums_, kPanel, tile_.head_size, tile_.queries, tile_.y, tile_.y_pitch);
   }
 
  private:

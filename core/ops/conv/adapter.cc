@@ -4,11 +4,12 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "core/ops/conv/pieces.h"
-#include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
-#include "core/ops/simd/convert.h"
+#include "core/ops/parallel.h"
+#include "core/ops/simd/activation.h"
+#include "core/ops/simd/as_fp32.h"
+#include "core/ops/simd/transpose.h"
 
 namespace kiln {
 namespace {
@@ -20,19 +21,6 @@ constexpr int64_t kActivatedElements = 2048;
 
 bool IsIdentity(const v1::Activation& activation) {
   return activation.kind() == v1::Activation::KIND_UNSPECIFIED;
-}
-
-// One of the two is FP32.
-absl::Status Recast(const Tensor& from, Tensor& to, const Context& context) {
-  return ShareStretches(1, from.elements(), kWorkPerElement, context, [&](int64_t, Interval run) {
-    if (to.dtype() == DType::kFp32) {
-      ToFp32(from.dtype(), from.buffer().get() + run.begin * ElementSize(from.dtype()),
-             to.mutable_values<float>().data() + run.begin, run.size());
-    } else {
-      FromFp32(to.dtype(), from.values<float>().data() + run.begin,
-               to.buffer().get() + run.begin * ElementSize(to.dtype()), run.size());
-    }
-  });
 }
 
 Shape WithChannelsMoved(Shape shape, bool from_last) {
@@ -53,12 +41,8 @@ absl::Status MoveChannels(const Tensor& from, bool from_last, Tensor& to, const 
     for (int64_t square = squares.begin; square < squares.end; ++square) {
       const Interval rows = Piece(square / across, kTransposedSide, height);
       const Interval columns = Piece(square % across, kTransposedSide, width);
-      for (int64_t j = columns.begin; j < columns.end; ++j) {
-#pragma GCC unroll 4
-        for (int64_t i = rows.begin; i < rows.end; ++i) {
-          target[j * height + i] = source[i * width + j];
-        }
-      }
+      Transpose(source + rows.begin * width + columns.begin, width, rows.size(), columns.size(),
+                target + columns.begin * height + rows.begin, height);
     }
   };
   return ShareStretches(from.shape()[0], DivideUp(height, kTransposedSide) * across,
@@ -67,10 +51,10 @@ absl::Status MoveChannels(const Tensor& from, bool from_last, Tensor& to, const 
 }
 
 // `to` = activation(`from` + `residual`), all FP32. `residual` may be null, and `from` may be `to`.
-absl::Status Activate(const v1::Activation& activation, const Tensor& from, const Tensor* residual,
-                      Tensor& to, const Context& context) {
+absl::Status ActivateSum(const v1::Activation& activation, const Tensor& from,
+                         const Tensor* residual, Tensor& to, const Context& context) {
   const std::optional<Rectifier> rectifier = RectifierOf(activation);
-  const dense::Activation rest = rectifier ? dense::Activation{} : LoopActivation(activation);
+  const Activation rest = rectifier ? Activation{} : LoopActivation(activation);
   const double work = (rectifier ? 1 : 4) * kWorkPerElement;
   return ShareStretches(1, from.elements(), work, context, [&](int64_t, Interval run) {
     for (int64_t start = run.begin; start < run.end; start += kActivatedElements) {
@@ -79,7 +63,7 @@ absl::Status Activate(const v1::Activation& activation, const Tensor& from, cons
       Rectify(rectifier.value_or(Rectifier{}), from.values<float>().data() + start,
               residual != nullptr ? residual->values<float>().data() + start : nullptr, block,
               count);
-      dense::Activate(rest, block, block, count);
+      Activate(rest, block, block, count);
     }
   });
 }
@@ -109,11 +93,7 @@ class AdaptedKernel final : public Kernel {
 };
 
 absl::StatusOr<Tensor> AdaptedKernel::Arrange(Tensor tensor, Context& context) const {
-  if (tensor.dtype() != DType::kFp32) {
-    Tensor wide = context.buffers.Allocate({DType::kFp32, tensor.shape()});
-    ABSL_RETURN_IF_ERROR(Recast(tensor, wide, context));
-    tensor = std::move(wide);
-  }
+  tensor = Widened(tensor, DType::kFp32, context);
   if (!moves_channels_) return tensor;
   Tensor moved = context.buffers.Allocate(
       {DType::kFp32, WithChannelsMoved(tensor.shape(), how_.channels_last)});
@@ -125,12 +105,12 @@ absl::StatusOr<Tensor> AdaptedKernel::KernelInput(const Tensor& x, Context& cont
   ABSL_ASSIGN_OR_RETURN(Tensor input, Arrange(x, context));
   if (!IsIdentity(how_.fusion.before())) {
     Tensor activated = context.buffers.Allocate(input.spec());
-    ABSL_RETURN_IF_ERROR(Activate(how_.fusion.before(), input, nullptr, activated, context));
+    ABSL_RETURN_IF_ERROR(ActivateSum(how_.fusion.before(), input, nullptr, activated, context));
     input = std::move(activated);
   }
   if (how_.kernel_input == DType::kFp32) return input;
   Tensor narrow = context.buffers.Allocate({how_.kernel_input, input.shape()});
-  ABSL_RETURN_IF_ERROR(Recast(input, narrow, context));
+  Recast(input, narrow, context.threads);
   return narrow;
 }
 
@@ -141,7 +121,8 @@ absl::Status AdaptedKernel::Deliver(Tensor sums, Tensor& y, Context& context) co
     ABSL_RETURN_IF_ERROR(MoveChannels(sums, how_.kernel_channels_last, moved, context));
     sums = std::move(moved);
   }
-  return y.dtype() == DType::kFp32 ? absl::OkStatus() : Recast(sums, y, context);
+  if (y.dtype() != DType::kFp32) Recast(sums, y, context.threads);
+  return absl::OkStatus();
 }
 
 absl::Status AdaptedKernel::Run(const NamedTensors& inputs, NamedTensors& outputs,
@@ -167,8 +148,8 @@ absl::Status AdaptedKernel::Run(const NamedTensors& inputs, NamedTensors& output
   ABSL_RETURN_IF_ERROR(kernel_->Run(arranged, results, context));
 
   if (how_.fusion.residual() || !IsIdentity(how_.fusion.after())) {
-    ABSL_RETURN_IF_ERROR(Activate(how_.fusion.after(), sums,
-                                  how_.fusion.residual() ? &*residual : nullptr, sums, context));
+    ABSL_RETURN_IF_ERROR(ActivateSum(how_.fusion.after(), sums,
+                                     how_.fusion.residual() ? &*residual : nullptr, sums, context));
   }
   return Deliver(std::move(sums), y, context);
 }
@@ -177,10 +158,10 @@ absl::Status AdaptedKernel::Run(const NamedTensors& inputs, NamedTensors& output
 
 std::optional<Rectifier> RectifierOf(const v1::Activation& activation) {
   const auto [kind, slope] = LoopActivation(activation);
-  if (kind == dense::Activation::kIdentity) return Rectifier{};
-  if (kind == dense::Activation::kRelu) return Rectifier{0};
+  if (kind == Activation::kIdentity) return Rectifier{};
+  if (kind == Activation::kRelu) return Rectifier{0};
   // Any other slope gives a NaN for minus infinity or -0 for 0, which a Rectifier does not.
-  if (kind == dense::Activation::kLeakyRelu && slope > 0) return Rectifier{slope};
+  if (kind == Activation::kLeakyRelu && slope > 0) return Rectifier{slope};
   return std::nullopt;
 }
 

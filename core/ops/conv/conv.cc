@@ -7,9 +7,9 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/conv/layer.h"
 #include "core/ops/conv/window_options.h"
-#include "core/ops/definitions.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
+#include "core/ops/registry.h"
 #include "core/tensor/convert.h"
 #include "kiln/v1/op.pb.h"
 
@@ -32,14 +32,15 @@ ConvOptions ConvOptionsOf(const Message& conv, WindowOptions window) {
           conv.fusion()};
 }
 
-ConvOptions ConvOptionsOf(const v1::Op& op) {
-  if (op.has_conv1d()) {
-    const v1::Conv1d& conv = op.conv1d();
-    return ConvOptionsOf(conv, {.axes = 1,
-                                .kernel_size = ListOf(conv.has_kernel_size(), conv.kernel_size()),
-                                .stride = ListOf(conv.has_stride(), conv.stride()),
-                                .dilation = ListOf(conv.has_dilation(), conv.dilation())});
-  }
+ConvOptions ReadConv1d(const v1::Op& op) {
+  const v1::Conv1d& conv = op.conv1d();
+  return ConvOptionsOf(conv, {.axes = 1,
+                              .kernel_size = ListOf(conv.has_kernel_size(), conv.kernel_size()),
+                              .stride = ListOf(conv.has_stride(), conv.stride()),
+                              .dilation = ListOf(conv.has_dilation(), conv.dilation())});
+}
+
+ConvOptions ReadConv2d(const v1::Op& op) {
   const v1::Conv2d& conv = op.conv2d();
   return ConvOptionsOf(conv, {.axes = 2,
                               .kernel_size = ListOf(conv.kernel_size()),
@@ -47,30 +48,33 @@ ConvOptions ConvOptionsOf(const v1::Op& op) {
                               .dilation = ListOf(conv.dilation())});
 }
 
-void FillConvDefaults(v1::Op& op) {
-  const ConvOptions options = ConvOptionsOf(op);
-  const auto fill = [&](auto& conv) {
-    conv.set_padding_same(options.window.padding_same);
-    conv.set_groups(options.groups);
-    conv.set_bias(options.bias);
-    conv.set_channels_last(options.window.channels_last);
-  };
-  if (op.has_conv1d()) {
-    v1::Conv1d& conv = *op.mutable_conv1d();
-    fill(conv);
-    conv.set_stride(ForAxis(options.window.stride, 0));
-    conv.set_dilation(ForAxis(options.window.dilation, 0));
-    return;
-  }
+template <typename Message>
+void WriteConvOptions(const ConvOptions& options, Message& conv) {
+  conv.set_padding_same(options.window.padding_same);
+  conv.set_groups(options.groups);
+  conv.set_bias(options.bias);
+  conv.set_channels_last(options.window.channels_last);
+}
+
+void FillConv1dDefaults(v1::Op& op) {
+  const ConvOptions options = ReadConv1d(op);
+  v1::Conv1d& conv = *op.mutable_conv1d();
+  WriteConvOptions(options, conv);
+  conv.set_stride(ForAxis(options.window.stride, 0));
+  conv.set_dilation(ForAxis(options.window.dilation, 0));
+}
+
+void FillConv2dDefaults(v1::Op& op) {
   v1::Conv2d& conv = *op.mutable_conv2d();
-  fill(conv);
+  WriteConvOptions(ReadConv2d(op), conv);
   for (auto* list : {conv.mutable_stride(), conv.mutable_dilation()}) {
     while (list->size() < 2) list->Add(list->empty() ? 1 : int64_t{list->Get(0)});
   }
 }
 
+template <auto kRead>
 Ports ConvPorts(const v1::Op& op) {
-  const ConvOptions options = ConvOptionsOf(op);
+  const ConvOptions options = kRead(op);
   Ports ports = {{.name = "x"}, {.name = "weight", .weight = true}};
   if (options.bias) ports.push_back({.name = "bias", .optional = true, .weight = true});
   if (options.fusion.residual()) ports.push_back({.name = "residual"});
@@ -144,9 +148,10 @@ absl::StatusOr<TensorSpec> ConvolvedSpec(WindowOptions window, TensorSpec x, con
   return y;
 }
 
+template <auto kRead>
 absl::StatusOr<Outline> InferConv(const v1::Op& op, const NamedSpecs& tensors,
                                   const OpLimits& /*limits*/) {
-  const ConvOptions options = ConvOptionsOf(op);
+  const ConvOptions options = kRead(op);
   const TensorSpec& x = tensors.at("x");
   const TensorSpec& weight = tensors.at("weight");
   ABSL_RETURN_IF_ERROR(options.window.Check(x));
@@ -166,9 +171,10 @@ absl::StatusOr<Outline> InferConv(const v1::Op& op, const NamedSpecs& tensors,
   return outline;
 }
 
+template <auto kRead>
 absl::StatusOr<std::unique_ptr<Kernel>> PrepareConvOp(const v1::Op& op, const NamedTensors& weights,
                                                       Context& context) {
-  const ConvOptions options = ConvOptionsOf(op);
+  const ConvOptions options = kRead(op);
   const Tensor& weight = weights.at("weight");
   return PrepareConv(
       ConvLayerOf(options, weight.shape()), options.window.channels_last,
@@ -176,9 +182,47 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareConvOp(const v1::Op& op, const Na
       context);
 }
 
+template <auto kRead>
+std::optional<Striding> ConvStriding(const OpNode& node, int axis) {
+  WindowOptions window = kRead(node.op).window;
+  const int spatial = axis - window.spatial_axis(0);
+  const SizeList* weight = node.weights.Find("weight");
+  if (weight == nullptr || spatial < 0 || spatial >= window.axes) return std::nullopt;
+  window.kernel_size.assign(weight->begin() + 2, weight->end());
+  const Slide slide = window.slides()[spatial + 2 - window.axes];
+  if (slide.same && slide.dilation != 1) return std::nullopt;
+  return Striding{.growth = slide.same ? 0 : slide.before + slide.after - slide.extent() + 1,
+                  .stride = slide.stride};
+}
+
+WeightOutputs ConvWeightOutputs(const v1::Op& /*op*/) { return {.axis = 0}; }
+
+template <auto kRead>
+std::optional<ChangedDefault> FindChangedConv(BurnRelease release, const v1::Op& op,
+                                              absl::FunctionRef<Shape()> weight) {
+  WindowOptions window = kRead(op).window;
+  if (!window.padding_same || release >= kStridedSame) return std::nullopt;
+  const Shape shape = weight();
+  window.kernel_size = shape.size() > 2 ? Shape(shape.begin() + 2, shape.end()) : Shape();
+  return FindChangedSame(release, window);
+}
+
+template <auto kRead>
+constexpr OpDefinition ConvDefinition(decltype(OpDefinition::fill_defaults) fill_defaults) {
+  return {
+      .ports = ConvPorts<kRead>,
+      .infer = InferConv<kRead>,
+      .prepare = PrepareConvOp<kRead>,
+      .fill_defaults = fill_defaults,
+      .axes = {.follow = FollowFirstAxis,
+               .grows_in_steps = WindowsGrowInSteps,
+               .striding = ConvStriding<kRead>},
+      .rewrites = {.weight_outputs = ConvWeightOutputs, .channels_last = ChannelsLast::kPreferred},
+      .burn = {.changed_default = FindChangedConv<kRead>}};
+}
+
+const RegisteredOp kConv1d(v1::Op::kConv1D, ConvDefinition<ReadConv1d>(FillConv1dDefaults));
+const RegisteredOp kConv2d(v1::Op::kConv2D, ConvDefinition<ReadConv2d>(FillConv2dDefaults));
+
 }  // namespace
-
-const OpDefinition kConv1d = {ConvPorts, InferConv, PrepareConvOp, FillConvDefaults};
-const OpDefinition kConv2d = {ConvPorts, InferConv, PrepareConvOp, FillConvDefaults};
-
 }  // namespace kiln

@@ -17,9 +17,9 @@
 #include "core/ops/conv/layer.h"
 #include "core/ops/conv/transposed_kernel.h"
 #include "core/ops/conv/window_options.h"
-#include "core/ops/definitions.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
+#include "core/ops/registry.h"
 #include "core/tensor/convert.h"
 #include "kiln/v1/op.pb.h"
 
@@ -244,8 +244,19 @@ absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTen
   return adaptation.has_value() ? Adapted(std::move(kernel), *adaptation) : std::move(kernel);
 }
 
+WeightOutputs TransposedWeightOutputs(const v1::Op& op) {
+  return {.axis = 1, .groups = WithDefaults(op).groups()};
+}
+
+const RegisteredOp kConvTranspose1d(v1::Op::kConvTranspose1D,
+                                    {.ports = GetPorts,
+                                     .infer = Infer,
+                                     .prepare = Prepare,
+                                     .fill_defaults = FillDefaults,
+                                     .axes = {.follow = FollowFirstAxis,
+                                              .grows_in_steps = WindowsGrowInSteps},
+                                     .rewrites = {.weight_outputs = TransposedWeightOutputs,
+                                                  .channels_last = ChannelsLast::kPreferred}});
+
 }  // namespace
-
-const OpDefinition kConvTranspose1d = {GetPorts, Infer, Prepare, FillDefaults};
-
 }  // namespace kiln

@@ -6,7 +6,7 @@
 
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/layer.h"
-#include "core/ops/conv/pieces.h"
+#include "core/ops/parallel.h"
 
 namespace kiln {
 namespace {

@@ -11,9 +11,9 @@
 
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/panels.h"
-#include "core/ops/conv/pieces.h"
-#include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/fusion.h"
+#include "core/ops/parallel.h"
+#include "core/ops/simd/activation.h"
 
 namespace kiln {
 namespace {
@@ -79,7 +79,7 @@ class DirectWorker {
   const ConvLayer& layer_;
   const PanelSizes& sizes_;
   const Rectifier before_;
-  const dense::Activation after_;
+  const Activation after_;
   const int64_t element_;
   Context& context_;
   std::optional<Execution> whole_;
@@ -225,7 +225,7 @@ void DirectWorker::Compute(int64_t piece) {
   if (!execution.has_value()) execution.emplace(*multiplier.primitive, context_.buffers);
   run_.panels.Bind(panel, *execution);
   execution->Bind(DNNL_ARG_SRC, tile_).Bind(DNNL_ARG_DST, products).Run();
-  dense::Activate(after_, products, products, pixels.size() * sizes_.width);
+  Activate(after_, products, products, pixels.size() * sizes_.width);
   if (into_y) return;
   ForEachOutputRun(panel, pixels, [&](int64_t in_y, int64_t at, int64_t count) {
     std::copy_n(products + at, count, y + in_y);

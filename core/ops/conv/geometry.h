@@ -1,30 +1,12 @@
-// Intervals, and where the taps of a transposed convolution land. Plain values.
+// Where the taps of a transposed convolution land. Plain values.
 
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
+#include "core/ops/interval.h"
+
 namespace kiln {
-
-// The integers from `begin` up to, but without, `end`.
-struct Interval {
-  int64_t begin = 0;
-  int64_t end = 0;
-
-  int64_t size() const { return end - begin; }
-  bool empty() const { return end <= begin; }
-};
-
-// The `index`th piece of [0, count), cut into pieces of `size`.
-inline Interval Piece(int64_t index, int64_t size, int64_t count) {
-  return {index * size, std::min(count, (index + 1) * size)};
-}
-
-// `a` is not negative and `b` is positive.
-inline int64_t DivideUp(int64_t a, int64_t b) { return a / b + (a % b != 0 ? 1 : 0); }
-
-inline int64_t RoundUp(int64_t a, int64_t b) { return DivideUp(a, b) * b; }
 
 // Those i of `among` for which origin + i * step is in `window`. `among` holds no negative number.
 inline Interval StepsInside(Interval window, int64_t origin, int64_t step, Interval among) {

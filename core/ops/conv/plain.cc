@@ -8,9 +8,9 @@
 
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/layer.h"
-#include "core/ops/conv/pieces.h"
-#include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/fusion.h"
+#include "core/ops/parallel.h"
+#include "core/ops/simd/activation.h"
 #include "core/tensor/convert.h"
 
 namespace kiln {
@@ -47,7 +47,7 @@ class PlainKernel final : public Kernel {
         const float sum = Sum(grid, image, uncut / channels, uncut % channels);
         to[i] = residual != nullptr ? sum + residual->values<float>()[sample * elements + i] : sum;
       }
-      dense::Activate(after_, to + run.begin, to + run.begin, run.size());
+      Activate(after_, to + run.begin, to + run.begin, run.size());
     };
     return ShareStretches(grid.samples, elements, kWorkPerPlainProduct * layer_.depth(), context,
                           compute);
@@ -81,7 +81,7 @@ class PlainKernel final : public Kernel {
 
   const ConvLayer layer_;
   const Rectifier before_;
-  const dense::Activation after_;
+  const Activation after_;
   Tensor weights_;
   const std::vector<float> bias_;
 };

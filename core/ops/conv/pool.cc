@@ -3,14 +3,17 @@
 // They are vector loops rather than oneDNN's pooling, which compiles anew for each size, has no
 // adaptive windows, and refuses padding as wide as its window.
 
+#include <algorithm>
 #include <limits>
 #include <memory>
+#include <optional>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "core/ops/conv/adapter.h"
-#include "core/ops/conv/pieces.h"
 #include "core/ops/conv/window_options.h"
-#include "core/ops/definitions.h"
+#include "core/ops/parallel.h"
+#include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln {
@@ -20,6 +23,7 @@ struct PoolOptions {
   Pooling pooling;
   WindowOptions window;
   Shape output_size = {};
+  bool default_stride = false;
 };
 
 template <typename Message>
@@ -39,8 +43,9 @@ PoolOptions SlidingPool(Pooling pooling, const Message& pool) {
     window.kernel_size = ListOf(pool.has_kernel_size(), pool.kernel_size());
     window.stride = ListOf(pool.has_stride(), pool.stride());
   }
-  if (window.stride.empty()) window.stride = window.kernel_size;
-  return {pooling, std::move(window)};
+  const bool default_stride = window.stride.empty();
+  if (default_stride) window.stride = window.kernel_size;
+  return {.pooling = pooling, .window = std::move(window), .default_stride = default_stride};
 }
 
 template <typename Message>
@@ -49,26 +54,30 @@ PoolOptions AveragePool(const Message& pool) {
   return SlidingPool(padding_counts ? Pooling::kMeanWithPadding : Pooling::kMean, pool);
 }
 
-PoolOptions PoolOptionsOf(const v1::Op& op) {
-  if (op.has_max_pool1d()) {
-    const auto& pool = op.max_pool1d();
-    PoolOptions options = SlidingPool(Pooling::kMax, pool);
-    options.window.dilation = ListOf(pool.has_dilation(), pool.dilation());
-    return options;
-  }
-  if (op.has_max_pool2d()) {
-    PoolOptions options = SlidingPool(Pooling::kMax, op.max_pool2d());
-    options.window.dilation = ListOf(op.max_pool2d().dilation());
-    return options;
-  }
-  if (op.has_avg_pool1d()) return AveragePool(op.avg_pool1d());
-  if (op.has_avg_pool2d()) return AveragePool(op.avg_pool2d());
-  if (op.has_adaptive_avg_pool1d()) {
-    const auto& pool = op.adaptive_avg_pool1d();
-    return {Pooling::kAdaptiveMean,
-            {.axes = 1, .channels_last = pool.channels_last()},
-            ListOf(pool.has_output_size(), pool.output_size())};
-  }
+PoolOptions ReadMaxPool1d(const v1::Op& op) {
+  const auto& pool = op.max_pool1d();
+  PoolOptions options = SlidingPool(Pooling::kMax, pool);
+  options.window.dilation = ListOf(pool.has_dilation(), pool.dilation());
+  return options;
+}
+
+PoolOptions ReadMaxPool2d(const v1::Op& op) {
+  PoolOptions options = SlidingPool(Pooling::kMax, op.max_pool2d());
+  options.window.dilation = ListOf(op.max_pool2d().dilation());
+  return options;
+}
+
+PoolOptions ReadAvgPool1d(const v1::Op& op) { return AveragePool(op.avg_pool1d()); }
+PoolOptions ReadAvgPool2d(const v1::Op& op) { return AveragePool(op.avg_pool2d()); }
+
+PoolOptions ReadAdaptiveAvgPool1d(const v1::Op& op) {
+  const auto& pool = op.adaptive_avg_pool1d();
+  return {Pooling::kAdaptiveMean,
+          {.axes = 1, .channels_last = pool.channels_last()},
+          ListOf(pool.has_output_size(), pool.output_size())};
+}
+
+PoolOptions ReadAdaptiveAvgPool2d(const v1::Op& op) {
   const auto& pool = op.adaptive_avg_pool2d();
   return {Pooling::kAdaptiveMean,
           {.axes = 2, .channels_last = pool.channels_last()},
@@ -110,8 +119,6 @@ class PoolKernel final : public Kernel {
   const float empty_mean_;
 };
 
-Ports PoolPorts(const v1::Op& /*op*/) { return {{.name = "x"}}; }
-
 absl::StatusOr<TensorSpec> PooledSpec(const PoolOptions& options, const TensorSpec& x) {
   const WindowOptions& window = options.window;
   ABSL_RETURN_IF_ERROR(window.Check(x));
@@ -130,9 +137,10 @@ absl::StatusOr<TensorSpec> PooledSpec(const PoolOptions& options, const TensorSp
   return y;
 }
 
+template <auto kRead>
 absl::StatusOr<Outline> InferPool(const v1::Op& op, const NamedSpecs& tensors,
                                   const OpLimits& /*limits*/) {
-  const PoolOptions options = PoolOptionsOf(op);
+  const PoolOptions options = kRead(op);
   const TensorSpec& x = tensors.at("x");
   ABSL_ASSIGN_OR_RETURN(const TensorSpec y, PooledSpec(options, x));
   ABSL_ASSIGN_OR_RETURN(const TensorSpec known_x, KnownPart("x", x));
@@ -142,21 +150,90 @@ absl::StatusOr<Outline> InferPool(const v1::Op& op, const NamedSpecs& tensors,
                  .scratch_bytes = adaptation.ScratchBytes(known_x, known_y, /*residual=*/false)};
 }
 
+template <auto kRead>
 absl::StatusOr<std::unique_ptr<Kernel>> PreparePool(const v1::Op& op,
                                                     const NamedTensors& /*weights*/,
                                                     Context& /*context*/) {
-  const PoolOptions options = PoolOptionsOf(op);
+  const PoolOptions options = kRead(op);
   return Adapted(std::make_unique<PoolKernel>(options),
                  {.channels_last = options.window.channels_last});
 }
 
+// The first releases of Burn with today's defaults.
+constexpr BurnRelease kStrideOfKernel = {18, 0};
+constexpr BurnRelease kLastWindowDropped = {22};
+
+// `kMessage` is the method of v1::Op that gives the pool's attributes.
+template <auto kRead, auto kMessage>
+void AdoptPoolFormula(BurnRelease release, v1::Op& op) {
+  auto& pool = *(op.*kMessage)();
+  // Before 0.20, Burn had no `ceil_mode`, and so no formula for it.
+  if (release.minor >= 20 && release < kLastWindowDropped && !pool.has_keep_last_window())
+    pool.set_keep_last_window(true);
+  if constexpr (requires { pool.count_include_pad(); }) {
+    // Burn 0.21 padded the input itself where the two ends differed, and the pool then took those
+    // zeros for data.
+    const PoolOptions options = kRead(op);
+    const WindowOptions& window = options.window;
+    const Shape& padding = window.padding;
+    const bool written =
+        std::ssize(padding) == 2 * window.axes &&
+        !std::equal(padding.begin(), padding.begin() + window.axes, padding.begin() + window.axes);
+    const bool implied = window.padding_same && !options.default_stride &&
+                         std::ranges::max(window.stride) == 1 && window.has_even_kernel();
+    if (release.minor == 21 && (written || implied)) pool.set_count_include_pad(true);
+  }
+}
+
+template <auto kRead>
+std::optional<ChangedDefault> FindChangedPool(BurnRelease release, const v1::Op& op,
+                                              absl::FunctionRef<Shape()> /*weight*/) {
+  const PoolOptions options = kRead(op);
+  const WindowOptions& window = options.window;
+  if (release < kStrideOfKernel && options.default_stride && window.strided()) {
+    return ChangedDefault{
+        kStrideOfKernel,
+        absl::StrCat("gave a pool a stride of 1 by default, and not its kernel's size; write `",
+                     window.stride_name, "` out")};
+  }
+  if (release.minor == 21 && window.padding_same && window.strided() &&
+      options.pooling == Pooling::kMean) {
+    return ChangedDefault{
+        kLastWindowDropped,
+        "counted `Same` padding whenever a size made its two ends differ; in place of "
+        "padding_same write `padding`"};
+  }
+  return FindChangedSame(release, window);
+}
+
+template <auto kRead>
+constexpr OpDefinition PoolDefinition(BurnHistory burn = {}) {
+  return {.ports = OnlyX,
+          .infer = InferPool<kRead>,
+          .prepare = PreparePool<kRead>,
+          .axes = {.follow = FollowFirstAxis, .grows_in_steps = WindowsGrowInSteps},
+          .rewrites = {.channels_last = ChannelsLast::kPreferred},
+          .burn = burn};
+}
+
+template <auto kRead, auto kMessage>
+constexpr OpDefinition SlidingPoolDefinition() {
+  return PoolDefinition<kRead>({.adopt_formula = AdoptPoolFormula<kRead, kMessage>,
+                                .changed_default = FindChangedPool<kRead>});
+}
+
+const RegisteredOp kAdaptiveAvgPool1d(v1::Op::kAdaptiveAvgPool1D,
+                                      PoolDefinition<ReadAdaptiveAvgPool1d>());
+const RegisteredOp kAdaptiveAvgPool2d(v1::Op::kAdaptiveAvgPool2D,
+                                      PoolDefinition<ReadAdaptiveAvgPool2d>());
+const RegisteredOp kAvgPool1d(v1::Op::kAvgPool1D,
+                              SlidingPoolDefinition<ReadAvgPool1d, &v1::Op::mutable_avg_pool1d>());
+const RegisteredOp kAvgPool2d(v1::Op::kAvgPool2D,
+                              SlidingPoolDefinition<ReadAvgPool2d, &v1::Op::mutable_avg_pool2d>());
+const RegisteredOp kMaxPool1d(v1::Op::kMaxPool1D,
+                              SlidingPoolDefinition<ReadMaxPool1d, &v1::Op::mutable_max_pool1d>());
+const RegisteredOp kMaxPool2d(v1::Op::kMaxPool2D,
+                              SlidingPoolDefinition<ReadMaxPool2d, &v1::Op::mutable_max_pool2d>());
+
 }  // namespace
-
-const OpDefinition kAdaptiveAvgPool1d = {PoolPorts, InferPool, PreparePool};
-const OpDefinition kAdaptiveAvgPool2d = {PoolPorts, InferPool, PreparePool};
-const OpDefinition kAvgPool1d = {PoolPorts, InferPool, PreparePool};
-const OpDefinition kAvgPool2d = {PoolPorts, InferPool, PreparePool};
-const OpDefinition kMaxPool1d = {PoolPorts, InferPool, PreparePool};
-const OpDefinition kMaxPool2d = {PoolPorts, InferPool, PreparePool};
-
 }  // namespace kiln

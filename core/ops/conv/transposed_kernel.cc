@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "core/ops/conv/overlap_add.h"
-#include "core/ops/conv/pieces.h"
 #include "core/ops/conv/tile_multiplier.h"
+#include "core/ops/parallel.h"
 #include "core/ops/simd/convert.h"
 
 namespace kiln {
@@ -80,7 +80,7 @@ absl::Status Convolution::Run(Context& context) const {
   const int64_t frames = x_.shape()[2];
   const double work = static_cast<double>(samples * frames) * y_.shape()[1] * filter_.taps *
                       (filter_.inputs + kWorkPerElement);
-  const int threads = ThreadsFor(work, context);
+  const int threads = ThreadsFor(work, context.threads, kMultiplyAddsPerQueue);
 
   // Threads share out samples and groups; if those are few, the time axis; and then the outputs,
   // each part of which must load the tiles again.

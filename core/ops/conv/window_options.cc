@@ -84,6 +84,24 @@ absl::StatusOr<TensorSpec> WindowOptions::Windows(const TensorSpec& x) const {
   return y;
 }
 
+std::optional<ChangedDefault> FindChangedSame(BurnRelease release, const WindowOptions& window) {
+  constexpr BurnRelease kNoEvenSame = {16, 0};
+  if (!window.padding_same || release >= kStridedSame) return std::nullopt;
+  if (window.strided()) {
+    return ChangedDefault{kStridedSame,
+                          "padded `Same` so as to keep a size L in spite of a stride; in place of "
+                          "padding_same write `padding`, which was ceil((stride * (L - 1) - L + "
+                          "kernel_size) / 2)"};
+  }
+  if (release < kNoEvenSame && window.has_even_kernel()) {
+    return ChangedDefault{
+        kNoEvenSame,
+        "padded `Same` equally at both ends, even for an even kernel; in place of "
+        "padding_same write `padding`, which was floor(kernel_size / 2)"};
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<TensorSpec> KnownPart(std::string_view name, const TensorSpec& spec) {
   TensorSpec known = spec;
   std::ranges::replace(known.shape, kUnknownSize, 0);

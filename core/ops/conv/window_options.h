@@ -4,19 +4,16 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
+#include "core/errors/invalid.h"
 #include "core/ops/conv/window.h"
+#include "core/ops/op.h"
 #include "core/tensor/spec.h"
 
 namespace kiln {
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 inline bool IsKnown(const TensorSpec& spec) {
   return std::ranges::count(spec.shape, kUnknownSize) == 0;
@@ -61,12 +58,28 @@ struct WindowOptions {
 
   Slides slides() const;
 
+  bool strided() const {
+    return std::ranges::any_of(stride, [](int64_t step) { return step > 1; });
+  }
+  bool has_even_kernel() const {
+    return std::ranges::any_of(kernel_size, [](int64_t size) { return size % 2 == 0; });
+  }
+
   int channel_axis() const { return channels_last ? axes + 1 : 1; }
   int spatial_axis(int axis) const { return axis + (channels_last ? 1 : 2); }
 
   // x, with the number of windows for each spatial size. Sizes may be unknown.
   absl::StatusOr<TensorSpec> Windows(const TensorSpec& x) const;
 };
+
+// The `grows_in_steps` of an op that slides windows.
+inline bool WindowsGrowInSteps(const v1::Op& /*op*/) { return true; }
+
+// The first release of Burn whose `Same` padding takes account of the stride.
+inline constexpr BurnRelease kStridedSame = {21, 0};
+
+// What `Same` padding meant to an earlier release, if it differs for these windows.
+std::optional<ChangedDefault> FindChangedSame(BurnRelease release, const WindowOptions& window);
 
 // `spec` with each unknown size as 0, or INVALID_ARGUMENT if the sizes that are known overflow.
 absl::StatusOr<TensorSpec> KnownPart(std::string_view name, const TensorSpec& spec);

@@ -16,10 +16,10 @@
 
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/layer.h"
-#include "core/ops/conv/pieces.h"
 #include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/primitive.h"
 #include "core/ops/dnnl/primitive_cache.h"
+#include "core/ops/parallel.h"
 
 namespace kiln {
 namespace {

@@ -9,15 +9,10 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
+#include "core/errors/invalid.h"
 #include "core/tensor/named.h"
 
 namespace kiln::dense {
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 // The product, to which an unknown factor is 0. It saturates, far above any memory and far below
 // where a sum of a few would overflow.

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
-#include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/parallel.h"
+#include "core/ops/registry.h"
 #include "core/ops/simd/convert.h"
 #include "core/tensor/convert.h"
 
@@ -48,12 +48,14 @@ class EmbeddingKernel : public Kernel {
     const int64_t width = table_.shape()[1];
     const size_t row_bytes = width * ElementSize(table_.dtype());
     float* y = MutableFloats(outputs.at("y"));
-    ParallelFor(ThreadsFor(16.0 * count * width, context), count, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i) {
-        ToFp32(table_.dtype(), table_.buffer().get() + static_cast<int64_t>(id_at(i)) * row_bytes,
-               y + i * width, width);
-      }
-    });
+    ParallelFor(ThreadsFor(16.0 * count * width, context.threads), count,
+                [&](int64_t begin, int64_t end) {
+                  for (int64_t i = begin; i < end; ++i) {
+                    ToFp32(table_.dtype(),
+                           table_.buffer().get() + static_cast<int64_t>(id_at(i)) * row_bytes,
+                           y + i * width, width);
+                  }
+                });
     return absl::OkStatus();
   }
 
@@ -93,8 +95,21 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareEmbedding(const v1::Op& /*op*/,
 // It has no attributes, but calls should share the copy.
 void FillEmbeddingDefaults(v1::Op& /*op*/) {}
 
+std::optional<int> FollowIds(const OpNode& /*node*/, std::string_view port, int axis,
+                             size_t /*output*/) {
+  return AxisIf(port == "x", axis);
+}
+
+std::optional<int64_t> TableRows(const OpNode& node) {
+  return node.weights.empty() ? std::nullopt : std::optional(node.weights.at("weight")[0]);
+}
+
+const RegisteredOp kEmbedding(v1::Op::kEmbedding,
+                              {.ports = EmbeddingPorts,
+                               .infer = InferEmbedding,
+                               .prepare = PrepareEmbedding,
+                               .fill_defaults = FillEmbeddingDefaults,
+                               .axes = {.follow = FollowIds, .index_limit = TableRows}});
+
 }  // namespace
 }  // namespace kiln::dense
-
-const kiln::OpDefinition kiln::kEmbedding = {dense::EmbeddingPorts, dense::InferEmbedding,
-                                             dense::PrepareEmbedding, dense::FillEmbeddingDefaults};

@@ -1,11 +1,11 @@
 #include "core/ops/dense/fp32_kernel.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "core/ops/dense/checks.h"
-#include "core/ops/simd/convert.h"
-#include "core/tensor/convert.h"
+#include "core/ops/simd/as_fp32.h"
 
 namespace kiln::dense {
 namespace {
@@ -39,29 +39,16 @@ absl::Status Fp32Kernel::Run(const NamedTensors& inputs, NamedTensors& outputs,
 
   NamedTensors wide_inputs = inputs;
   for (auto& [name, tensor] : wide_inputs) {
-    if (!IsNarrow(tensor.dtype()) || IsWeightName(name)) continue;
-    Tensor wide = context.buffers.Allocate({DType::kFp32, tensor.shape()});
-    ToFp32(tensor.dtype(), tensor.bytes().data(), MutableFloats(wide), wide.elements());
-    tensor = std::move(wide);
+    if (IsNarrow(tensor.dtype()) && !IsWeightName(name))
+      tensor = Widened(tensor, DType::kFp32, context);
   }
   NamedTensors wide_outputs;
   for (const auto& [name, tensor] : outputs) {
     wide_outputs.Add(name, context.buffers.Allocate({DType::kFp32, tensor.shape()}));
   }
   ABSL_RETURN_IF_ERROR(RunFp32(wide_inputs, wide_outputs, context));
-  for (auto& [name, tensor] : outputs) {
-    FromFp32(tensor.dtype(), FloatsOf(wide_outputs, name), tensor.mutable_bytes().data(),
-             tensor.elements());
-  }
+  for (auto& [name, tensor] : outputs) Recast(wide_outputs.at(name), tensor, context.threads);
   return absl::OkStatus();
-}
-
-Tensor WeightAsFp32(const Tensor& weight) {
-  if (!IsNarrow(weight.dtype())) return Convert(weight, DType::kFp32);
-  const Tensor aligned = Convert(weight, weight.dtype());
-  Tensor wide = Tensor::Allocate({DType::kFp32, weight.shape()});
-  ToFp32(weight.dtype(), aligned.bytes().data(), MutableFloats(wide), wide.elements());
-  return wide;
 }
 
 }  // namespace kiln::dense

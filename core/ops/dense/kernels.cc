@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <utility>
 
 #include "core/ops/simd/dispatch.h"
 
@@ -12,57 +11,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "core/ops/simd/math-inl.h"
+#include "core/ops/dense/multiply-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::dense::HWY_NAMESPACE {
 namespace {
-
-template <Activation::Kind Kind>
-HWY_INLINE Floats Activated(Floats x, float slope) {
-  if constexpr (Kind == Activation::kRelu) x = hn::Max(All(0), x);
-  if constexpr (Kind == Activation::kLeakyRelu) {
-    x = hn::IfThenElse(hn::Gt(x, All(0)), x, hn::Mul(x, All(slope)));
-  }
-  if constexpr (Kind == Activation::kGelu) x = Gelu(x);
-  if constexpr (Kind == Activation::kGeluApproximate) x = GeluApproximate(x);
-  if constexpr (Kind == Activation::kSilu) x = OverOnePlusExp2(x, hn::Mul(x, All(-kLog2E)));
-  if constexpr (Kind == Activation::kTanh) x = Tanh(x);
-  if constexpr (Kind == Activation::kSigmoid) x = Sigmoid(x);
-  return x;
-}
-
-template <Activation::Kind Kind>
-void ActivateAs(float slope, const float* from, float* to, int64_t rows, int64_t columns,
-                int64_t pitch) {
-  for (int64_t row = 0; row < rows; ++row, from += pitch, to += pitch) {
-    int64_t i = 0;
-    HWY_UNROLL(2)
-    for (; i + kLanes <= columns; i += kLanes) {
-      hn::StoreU(Activated<Kind>(hn::LoadU(kTag, from + i), slope), kTag, to + i);
-    }
-    if (const int64_t left = columns - i; left > 0) {
-      hn::StoreN(Activated<Kind>(hn::LoadN(kTag, from + i, left), slope), kTag, to + i, left);
-    }
-  }
-}
-
-void ActivateRows(Activation activation, const float* from, float* to, int64_t rows,
-                  int64_t columns, int64_t pitch) {
-  using enum Activation::Kind;
-  static constexpr decltype(&ActivateAs<kRelu>) kLoops[] = {ActivateAs<kIdentity>,
-                                                            ActivateAs<kRelu>,
-                                                            ActivateAs<kLeakyRelu>,
-                                                            ActivateAs<kGelu>,
-                                                            ActivateAs<kGeluApproximate>,
-                                                            ActivateAs<kSilu>,
-                                                            ActivateAs<kTanh>,
-                                                            ActivateAs<kSigmoid>};
-  if (activation.kind == kIdentity && from == to) return;
-  // Narrow rows would each leave part of a vector idle.
-  if (columns == pitch) columns *= std::exchange(rows, 1);
-  kLoops[activation.kind](activation.slope, from, to, rows, columns, pitch);
-}
 
 bool AreAllFinite(const float* values, int64_t count) {
   // Times 0, a finite value is a zero and any other a NaN.
@@ -88,41 +41,6 @@ void AddOneRowProduct(const float* row, int64_t depth, const float* matrix, int6
     }
     hn::StoreU(left, kTag, sums + column);
     hn::StoreU(right, kTag, sums + column + kLanes);
-  }
-}
-
-void TransposeMatrix(const float* from, int64_t from_pitch, int64_t rows, int64_t columns,
-                     float* to, int64_t to_pitch, float factor) {
-  int64_t whole_rows = 0;
-  int64_t whole_columns = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> four;
-  const auto scale = hn::Set(four, factor);
-  whole_rows = rows / 4 * 4;
-  whole_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < whole_rows; row += 4) {
-    for (int64_t column = 0; column < whole_columns; column += 4) {
-      const float* in = from + row * from_pitch + column;
-      const auto a = hn::Mul(scale, hn::LoadU(four, in));
-      const auto b = hn::Mul(scale, hn::LoadU(four, in + from_pitch));
-      const auto c = hn::Mul(scale, hn::LoadU(four, in + 2 * from_pitch));
-      const auto d = hn::Mul(scale, hn::LoadU(four, in + 3 * from_pitch));
-      const auto ac_low = hn::InterleaveLower(four, a, c);
-      const auto ac_high = hn::InterleaveUpper(four, a, c);
-      const auto bd_low = hn::InterleaveLower(four, b, d);
-      const auto bd_high = hn::InterleaveUpper(four, b, d);
-      float* out = to + column * to_pitch + row;
-      hn::StoreU(hn::InterleaveLower(four, ac_low, bd_low), four, out);
-      hn::StoreU(hn::InterleaveUpper(four, ac_low, bd_low), four, out + to_pitch);
-      hn::StoreU(hn::InterleaveLower(four, ac_high, bd_high), four, out + 2 * to_pitch);
-      hn::StoreU(hn::InterleaveUpper(four, ac_high, bd_high), four, out + 3 * to_pitch);
-    }
-  }
-#endif
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = row < whole_rows ? whole_columns : 0; column < columns; ++column) {
-      to[column * to_pitch + row] = from[row * from_pitch + column] * factor;
-    }
   }
 }
 
@@ -177,7 +95,7 @@ void DequantizeTile(const IntegerProducts& given) {
       StoreUpTo(value, y + i, tile.columns - i);
     }
   }
-  ActivateRows(tile.after, tile.y, tile.y, tile.rows, tile.columns, tile.pitch);
+  ActivateTile(tile.after, tile.y, tile.rows, tile.columns, tile.pitch);
 }
 
 void StepLstmRows(const LstmStep& step) {
@@ -213,22 +131,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::dense {
 
-HWY_EXPORT(ActivateRows);
 HWY_EXPORT(AreAllFinite);
 HWY_EXPORT(AddOneRowProduct);
-HWY_EXPORT(TransposeMatrix);
 HWY_EXPORT(QuantizeOneRow);
 HWY_EXPORT(DequantizeTile);
 HWY_EXPORT(StepLstmRows);
-
-void Activate(Activation activation, const float* from, float* to, int64_t count) {
-  KILN_DISPATCH(ActivateRows)(activation, from, to, 1, count, count);
-}
-
-void ActivateTile(Activation activation, float* tile, int64_t rows, int64_t columns,
-                  int64_t pitch) {
-  KILN_DISPATCH(ActivateRows)(activation, tile, tile, rows, columns, pitch);
-}
 
 bool AllFinite(const float* values, int64_t count) {
   return KILN_DISPATCH(AreAllFinite)(values, count);
@@ -237,11 +144,6 @@ bool AllFinite(const float* values, int64_t count) {
 void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t pitch, float* sums,
                    int64_t columns) {
   KILN_DISPATCH(AddOneRowProduct)(row, depth, matrix, pitch, sums, columns);
-}
-
-void Transpose(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
-               int64_t to_pitch, float factor) {
-  KILN_DISPATCH(TransposeMatrix)(from, from_pitch, rows, columns, to, to_pitch, factor);
 }
 
 RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count) {

@@ -5,6 +5,9 @@
 
 #include <cstdint>
 
+#include "core/ops/interval.h"
+#include "core/ops/simd/activation.h"
+
 namespace kiln::dense {
 
 // The most floats in a vector. Arrays that are said to be padded have room for a whole last one.
@@ -12,34 +15,12 @@ inline constexpr int64_t kVector = 16;
 // The columns of the right side of a product that lie together.
 inline constexpr int64_t kPanel = 64;
 
-constexpr int64_t DivideUp(int64_t count, int64_t unit) {
-  return count / unit + (count % unit > 0);
-}
-
-// Each gives a NaN or an infinity exactly where the op of its name does.
-struct Activation {
-  // Numbered as v1::Activation::Kind is.
-  enum Kind { kIdentity, kRelu, kLeakyRelu, kGelu, kGeluApproximate, kSilu, kTanh, kSigmoid };
-  Kind kind = kIdentity;
-  float slope = 0;
-};
-
-// `to` may be `from`.
-void Activate(Activation activation, const float* from, float* to, int64_t count);
-
-// In place, on rows that lie `pitch` apart.
-void ActivateTile(Activation activation, float* tile, int64_t rows, int64_t columns, int64_t pitch);
-
 bool AllFinite(const float* values, int64_t count);
 
 // sums [columns] += row [depth] * matrix [depth, columns], whose rows lie `pitch` apart. `columns`
 // is a multiple of 2 * kVector.
 void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t pitch, float* sums,
                    int64_t columns);
-
-// to[column][row] = from[row][column] * factor. A pitch is the distance between rows.
-void Transpose(const float* from, int64_t from_pitch, int64_t rows, int64_t columns, float* to,
-               int64_t to_pitch, float factor = 1);
 
 // A row's value is (byte - zero) * scale.
 struct RowScale {

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/linear_layer.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
+#include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln::dense {
@@ -95,8 +95,26 @@ void FillLinearDefaults(v1::Op& op) {
   }
 }
 
+WeightOutputs LinearWeightOutputs(const v1::Op& op) {
+  return {.axis = op.linear().layout() == v1::PYTORCH ? 0 : 1};
+}
+
+std::optional<int64_t> LinearWidth(const OpNode& node) {
+  const SizeList* weight = node.weights.Find("weight");
+  if (weight == nullptr) return std::nullopt;
+  return (*weight)[1 - LinearWeightOutputs(node.op).axis];
+}
+
+const RegisteredOp kLinear(v1::Op::kLinear,
+                           {.ports = LinearPorts,
+                            .infer = InferLinear,
+                            .prepare = PrepareLinear,
+                            .fill_defaults = FillLinearDefaults,
+                            .axes = {.follow = FollowAllButLast, .width = LinearWidth},
+                            .rewrites = {.weight_outputs = LinearWeightOutputs,
+                                         .channels_always_last = true,
+                                         .takes_int8 = true,
+                                         .per_token = PerToken::kCostly}});
+
 }  // namespace
 }  // namespace kiln::dense
-
-const kiln::OpDefinition kiln::kLinear = {dense::LinearPorts, dense::InferLinear,
-                                          dense::PrepareLinear, dense::FillLinearDefaults};

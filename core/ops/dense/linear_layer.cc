@@ -14,6 +14,7 @@
 #include "core/ops/dnnl/primitive.h"
 #include "core/ops/dnnl/primitive_cache.h"
 #include "core/ops/parallel.h"
+#include "core/ops/simd/as_fp32.h"
 #include "core/ops/simd/convert.h"
 
 namespace kiln::dense {
@@ -253,7 +254,7 @@ absl::Status LinearLayer::Run(const float* x, int64_t rows, const float* residua
   if (rows == 0) return absl::OkStatus();
   const DType precision = matrix_.precision();
   // Reading the weights costs as much as multiplying by several rows.
-  const int threads = ThreadsFor((rows + 8.0) * inputs() * outputs(), context);
+  const int threads = ThreadsFor((rows + 8.0) * inputs() * outputs(), context.threads);
   Operands operands = {.x = reinterpret_cast<const std::byte*>(x),
                        .row_bytes = inputs() * static_cast<int64_t>(ElementSize(precision)),
                        .residual = residual,
@@ -262,9 +263,10 @@ absl::Status LinearLayer::Run(const float* x, int64_t rows, const float* residua
   std::vector<RowScale> scales(precision == DType::kInt8 ? rows : 0);
   if (precision != DType::kFp32 || before_.kind != Activation::kIdentity || x == y) {
     staged = context.buffers.Allocate(rows * operands.row_bytes);
-    ParallelFor(ThreadsFor(64.0 * rows * inputs(), context), rows, [&](int64_t begin, int64_t end) {
-      Stage(x, begin, end, staged.get(), scales.data(), context);
-    });
+    ParallelFor(ThreadsFor(64.0 * rows * inputs(), context.threads), rows,
+                [&](int64_t begin, int64_t end) {
+                  Stage(x, begin, end, staged.get(), scales.data(), context);
+                });
     operands.x = staged.get();
     operands.scales = scales.data();
   }

@@ -6,13 +6,13 @@
 #include <utility>
 
 #include "absl/status/status_macros.h"
-#include "core/ops/definitions.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
 #include "core/ops/dense/linear_layer.h"
 #include "core/ops/dense/lstm_weights.h"
 #include "core/ops/parallel.h"
+#include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln::dense {
@@ -27,14 +27,15 @@ struct LstmOptions {
   bool reverse;
 };
 
-LstmOptions LstmOptionsOf(const v1::Op& op) {
-  const auto read = [](const auto& options, int directions, bool reverse) -> LstmOptions {
-    return {{directions, !options.has_bias() || options.bias(), options.layout() == v1::PYTORCH},
-            !options.has_batch_first() || options.batch_first(),
-            reverse};
-  };
-  return op.has_lstm() ? read(op.lstm(), 1, op.lstm().reverse()) : read(op.bi_lstm(), 2, false);
+template <typename Message>
+LstmOptions LstmOptionsOf(const Message& options, int directions, bool reverse) {
+  return {{directions, !options.has_bias() || options.bias(), options.layout() == v1::PYTORCH},
+          !options.has_batch_first() || options.batch_first(),
+          reverse};
 }
+
+LstmOptions ReadLstm(const v1::Op& op) { return LstmOptionsOf(op.lstm(), 1, op.lstm().reverse()); }
+LstmOptions ReadBiLstm(const v1::Op& op) { return LstmOptionsOf(op.bi_lstm(), 2, false); }
 
 class LstmKernel : public Fp32Kernel {
  public:
@@ -61,7 +62,7 @@ class LstmKernel : public Fp32Kernel {
     Tensor gates = context.buffers.Allocate({DType::kFp32, {tokens, input_.outputs()}});
     ABSL_RETURN_IF_ERROR(
         input_.Run(FloatsOf(inputs, "x"), tokens, nullptr, MutableFloats(gates), context));
-    const int threads = ThreadsFor(4.0 * tokens * hidden_.elements(), context);
+    const int threads = ThreadsFor(4.0 * tokens * hidden_.elements(), context.threads);
     ParallelFor(threads, options_.form.directions * batch, [&](int64_t begin, int64_t end) {
       Pacer pacer(context);
       while (begin < end) {
@@ -134,16 +135,18 @@ class LstmKernel : public Fp32Kernel {
   const int64_t units_;
 };
 
+template <auto kRead>
 Ports LstmPorts(const v1::Op& op) {
   Ports ports = {
       {.name = "x"}, {.name = "cell", .optional = true}, {.name = "hidden", .optional = true}};
-  AddLstmPorts(LstmOptionsOf(op).form, ports);
+  AddLstmPorts(kRead(op).form, ports);
   return ports;
 }
 
+template <auto kRead>
 absl::StatusOr<Outline> InferLstm(const v1::Op& op, const NamedSpecs& tensors,
                                   const OpLimits& /*limits*/) {
-  const LstmOptions options = LstmOptionsOf(op);
+  const LstmOptions options = kRead(op);
   const int directions = options.form.directions;
   const TensorSpec& x = tensors.at("x");
   ABSL_RETURN_IF_ERROR(
@@ -173,30 +176,53 @@ absl::StatusOr<Outline> InferLstm(const v1::Op& op, const NamedSpecs& tensors,
   return outline;
 }
 
+template <auto kRead>
 absl::StatusOr<std::unique_ptr<Kernel>> PrepareLstm(const v1::Op& op, const NamedTensors& weights,
                                                     Context& context) {
-  const LstmOptions options = LstmOptionsOf(op);
+  const LstmOptions options = kRead(op);
   LstmWeights arranged = ArrangeLstmWeights(options.form, weights);
   ABSL_ASSIGN_OR_RETURN(LinearLayer input, LinearLayer::Pack(arranged.input, /*transposed=*/true,
                                                              &arranged.bias, {}, context));
   return std::make_unique<LstmKernel>(options, std::move(input), std::move(arranged.hidden));
 }
 
-void FillLstmDefaults(v1::Op& op) {
-  const LstmOptions options = LstmOptionsOf(op);
-  const auto fill = [&](auto& message) {
-    message.set_bias(options.form.bias);
-    message.set_batch_first(options.batch_first);
-  };
-  if (!op.has_lstm()) return fill(*op.mutable_bi_lstm());
-  fill(*op.mutable_lstm());
-  op.mutable_lstm()->set_reverse(options.reverse);
+template <typename Message>
+void WriteLstmOptions(const LstmOptions& options, Message& message) {
+  message.set_bias(options.form.bias);
+  message.set_batch_first(options.batch_first);
+  if constexpr (requires { message.reverse(); }) message.set_reverse(options.reverse);
 }
+
+void FillLstmDefaults(v1::Op& op) { WriteLstmOptions(ReadLstm(op), *op.mutable_lstm()); }
+void FillBiLstmDefaults(v1::Op& op) { WriteLstmOptions(ReadBiLstm(op), *op.mutable_bi_lstm()); }
+
+// Only the batch is followed. The outputs after the first are states.
+template <auto kRead>
+std::optional<int> FollowSequences(const OpNode& node, std::string_view port, int axis,
+                                   size_t output) {
+  const LstmOptions options = kRead(node.op);
+  const auto batch_axis = [&](bool of_state) {
+    return (of_state ? options.form.directions == 2 : !options.batch_first) ? 1 : 0;
+  };
+  const bool state = port == "cell" || port == "hidden";
+  return AxisIf((state || port == "x") && axis == batch_axis(state), batch_axis(output > 0));
+}
+
+std::optional<int64_t> SequenceSize(const OpNode& node, size_t output, int axis) {
+  return output == 0 && axis < 2 ? std::optional(node.x()[axis]) : std::nullopt;
+}
+
+template <auto kRead>
+constexpr OpDefinition Recurrent(decltype(OpDefinition::fill_defaults) fill_defaults) {
+  return {.ports = LstmPorts<kRead>,
+          .infer = InferLstm<kRead>,
+          .prepare = PrepareLstm<kRead>,
+          .fill_defaults = fill_defaults,
+          .axes = {.follow = FollowSequences<kRead>, .size = SequenceSize}};
+}
+
+const RegisteredOp kLstm(v1::Op::kLstm, Recurrent<ReadLstm>(FillLstmDefaults));
+const RegisteredOp kBiLstm(v1::Op::kBiLstm, Recurrent<ReadBiLstm>(FillBiLstmDefaults));
 
 }  // namespace
 }  // namespace kiln::dense
-
-const kiln::OpDefinition kiln::kLstm = {dense::LstmPorts, dense::InferLstm, dense::PrepareLstm,
-                                        dense::FillLstmDefaults};
-const kiln::OpDefinition kiln::kBiLstm = {dense::LstmPorts, dense::InferLstm, dense::PrepareLstm,
-                                          dense::FillLstmDefaults};

@@ -11,6 +11,7 @@
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
+#include "core/ops/simd/as_fp32.h"
 
 namespace kiln::dense {
 namespace {

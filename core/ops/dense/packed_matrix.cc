@@ -13,7 +13,9 @@
 #include "core/ops/dnnl/precision.h"
 #include "core/ops/dnnl/primitive.h"
 #include "core/ops/dnnl/primitive_cache.h"
+#include "core/ops/simd/as_fp32.h"
 #include "core/ops/simd/convert.h"
+#include "core/ops/simd/transpose.h"
 
 namespace kiln::dense {
 namespace {

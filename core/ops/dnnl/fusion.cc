@@ -11,9 +11,7 @@
 namespace kiln {
 namespace {
 
-float SlopeOf(const v1::Activation& activation) {
-  return activation.has_negative_slope() ? activation.negative_slope() : 0.01F;
-}
+float SlopeOf(const v1::Activation& activation) { return LoopActivation(activation).slope; }
 
 // The slope of the leaky ReLU among the post-ops, or 0 if there is none.
 float PostOpSlope(const v1::Fusion& fusion) {
@@ -58,11 +56,6 @@ DType RequestedPrecision(const v1::Fusion& fusion) {
   return DTypeFromNumber(fusion.precision()).value_or(DType::kFp32);
 }
 
-dense::Activation LoopActivation(const v1::Activation& activation) {
-  static_assert(int{dense::Activation::kSigmoid} == int{v1::Activation::Kind_MAX});
-  return {static_cast<dense::Activation::Kind>(activation.kind()), SlopeOf(activation)};
-}
-
 dnnl::post_ops PostOpsOf(const v1::Fusion& fusion) {
   dnnl::post_ops post_ops;
   if (fusion.residual()) post_ops.append_sum();
@@ -72,8 +65,8 @@ dnnl::post_ops PostOpsOf(const v1::Fusion& fusion) {
   return post_ops;
 }
 
-dense::Activation AfterPostOps(const v1::Fusion& fusion) {
-  return PostOpSlope(fusion) != 0 ? dense::Activation{} : LoopActivation(fusion.after());
+Activation AfterPostOps(const v1::Fusion& fusion) {
+  return PostOpSlope(fusion) != 0 ? Activation{} : LoopActivation(fusion.after());
 }
 
 void AddToKey(const v1::Fusion& fusion, PrimitiveCache::Key& key) {

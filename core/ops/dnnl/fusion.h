@@ -5,8 +5,9 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "absl/status/status.h"
-#include "core/ops/dense/kernels.h"
+#include "core/ops/array/activations.h"
 #include "core/ops/dnnl/primitive_cache.h"
+#include "core/ops/simd/activation.h"
 #include "core/tensor/named.h"
 #include "kiln/v1/fusion.pb.h"
 
@@ -21,16 +22,13 @@ absl::Status CheckResidual(const NamedSpecs& tensors, const TensorSpec& y);
 // FP32 if unset. For a fusion that CheckFusion() accepts.
 DType RequestedPrecision(const v1::Fusion& fusion);
 
-// `activation` as Kiln's own loops take it.
-dense::Activation LoopActivation(const v1::Activation& activation);
-
 // The post-ops add the residual, if `fusion` has one, which is what the destination holds before
 // the run. Of the activations they apply only a leaky ReLU with a slope other than 0: oneDNN's
 // ReLU, and whatever it builds on its exp, can make a number of a NaN or a NaN of an infinity.
 dnnl::post_ops PostOpsOf(const v1::Fusion& fusion);
 
 // What is left to apply after those, which is cheap while the destination is in the cache.
-dense::Activation AfterPostOps(const v1::Fusion& fusion);
+Activation AfterPostOps(const v1::Fusion& fusion);
 
 // Appends one number: all that goes into PostOpsOf().
 void AddToKey(const v1::Fusion& fusion, PrimitiveCache::Key& key);

@@ -21,14 +21,6 @@ std::shared_ptr<const Primitive> PrimitiveCache::Get(const Key& key,
   return cache_.Insert(key, primitive, primitive->bytes());
 }
 
-std::vector<std::string> PrimitiveCache::Implementations() const {
-  std::vector<std::string> names;
-  cache_.ForEach([&](const Primitive& primitive) {
-    names.emplace_back(primitive.descriptor().impl_info_str());
-  });
-  return names;
-}
-
 std::string DnnlVersion() {
   const dnnl::version_t& version = *dnnl::version();
   return absl::StrCat(version.major, ".", version.minor, ".", version.patch);

@@ -8,7 +8,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
@@ -32,9 +31,6 @@ class PrimitiveCache {
   std::shared_ptr<const Primitive> Get(const Key& key, absl::FunctionRef<Primitive()> compile);
 
   size_t bytes() const { return cache_.bytes(); }
-
-  // oneDNN's name for each primitive's implementation, such as "jit:uni".
-  std::vector<std::string> Implementations() const;
 
  private:
   LruCache<Key, Primitive> cache_;

@@ -56,7 +56,7 @@ Tensor AlignedFp32(const Tensor& weight) {
 
 class NormKernel : public Kernel {
  public:
-  NormKernel(const Attributes& norm, NamedTensors weights, std::function<void(const Job&)> compute)
+  NormKernel(const Attributes& norm, NamedTensors weights, std::function<void(const Args&)> compute)
       : norm_(norm), weights_(std::move(weights)), compute_(std::move(compute)) {
     std::tie(gamma_, beta_) = FindPair(weights_, "gamma", "beta", "scale_shift");
     if (norm_.running && norm_.use_global_stats && !norm_.backward()) Fold();
@@ -114,7 +114,7 @@ class NormKernel : public Kernel {
 
   const Attributes norm_;
   const NamedTensors weights_;  // In FP32.
-  const std::function<void(const Job&)> compute_;
+  const std::function<void(const Args&)> compute_;
   const float* gamma_;
   const float* beta_;
   std::optional<Affines> folded_;
@@ -122,13 +122,13 @@ class NormKernel : public Kernel {
 
 }  // namespace
 
-int Job::threads() const {
-  return std::clamp<int64_t>(x.elements() / kElementsWorthAThread, 1, context.threads);
+int Args::threads() const {
+  return ThreadsFor(x.elements(), context.threads, kElementsWorthAThread);
 }
 
-void ChannelSums::StoreAsGradients(const Job& job) const {
-  if (job.diff_beta != nullptr) std::ranges::copy(first, job.diff_beta);
-  if (job.diff_gamma != nullptr) std::ranges::copy(second, job.diff_gamma);
+void ChannelSums::StoreAsGradients(const Args& args) const {
+  if (args.diff_beta != nullptr) std::ranges::copy(first, args.diff_beta);
+  if (args.diff_gamma != nullptr) std::ranges::copy(second, args.diff_gamma);
 }
 
 ChannelSums ParallelSum(
@@ -150,7 +150,7 @@ ChannelSums ParallelSum(
 }
 
 absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Attributes& norm, const NamedTensors& weights,
-                                                std::function<void(const Job&)> compute) {
+                                                std::function<void(const Args&)> compute) {
   NamedTensors fp32;
   for (const auto& [name, tensor] : weights) fp32.Add(name, AlignedFp32(tensor));
   if (norm.running && norm.use_global_stats) {

@@ -14,8 +14,8 @@
 
 namespace kiln::norm {
 
-// An array is null if the run has no such tensor. Threads may share a job.
-struct Job {
+// An array is null if the run has no such tensor. Threads may share them.
+struct Args {
   // Statistic `index` as the caller gave it; or else what `measure()` returns, which is also stored
   // if statistics are among the outputs.
   template <typename Measure>
@@ -60,7 +60,7 @@ struct Job {
 struct ChannelSums {
   explicit ChannelSums(int64_t channels) : first(channels), second(channels) {}
 
-  void StoreAsGradients(const Job& job) const;
+  void StoreAsGradients(const Args& args) const;
 
   std::vector<double> first, second;
 };
@@ -73,6 +73,6 @@ ChannelSums ParallelSum(
 
 // A kernel that hands each run to `compute`, but for those on an empty x.
 absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Attributes& norm, const NamedTensors& weights,
-                                                std::function<void(const Job&)> compute);
+                                                std::function<void(const Args&)> compute);
 
 }  // namespace kiln::norm

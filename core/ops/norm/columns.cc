@@ -4,8 +4,8 @@
 #include <bit>
 #include <vector>
 
-#include "core/ops/norm/staging.h"
 #include "core/ops/parallel.h"
+#include "core/ops/simd/as_fp32.h"
 
 namespace kiln::norm {
 namespace {
@@ -22,44 +22,44 @@ int64_t BlockRows(int64_t width) {
 
 class Columns {
  public:
-  Columns(const Job& job, int64_t width)
-      : job_(job),
-        buffers_(job.context.buffers),
+  Columns(const Args& args, int64_t width)
+      : args_(args),
+        buffers_(args.context.buffers),
         width_(width),
-        rows_(job.x.elements() / width),
+        rows_(args.x.elements() / width),
         block_(BlockRows(width)),
         capacity_(std::min(block_, rows_) * width) {}
 
   void Forward() const {
-    if (job_.folded != nullptr) return Transform(*job_.folded, job_.x);
+    if (args_.folded != nullptr) return Transform(*args_.folded, args_.x);
     Affines f = Normalizers();
-    for (int64_t c = 0; c < width_; ++c) f.Set(c, f[c].Then(job_.Gamma(c), job_.Beta(c)));
-    Transform(f, job_.x);
+    for (int64_t c = 0; c < width_; ++c) f.Set(c, f[c].Then(args_.Gamma(c), args_.Beta(c)));
+    Transform(f, args_.x);
   }
 
   void Backward() const {
     const Affines h = Normalizers();
     const ChannelSums sums = ParallelSum(
-        job_.threads(), rows_, width_, [&](int64_t begin, int64_t end, ChannelSums& part) {
+        args_.threads(), rows_, width_, [&](int64_t begin, int64_t end, ChannelSums& part) {
           ForEachPair(begin, end, [&](int64_t, int64_t rows, const float* x, const float* dy) {
             SumColumnGradients(h, x, dy, rows, width_, part.first.data(), part.second.data());
           });
         });
-    sums.StoreAsGradients(job_);
+    sums.StoreAsGradients(args_);
 
     // dx = g(dy) - h(x) * slopes.
-    const double share = job_.norm.use_global_stats ? 0 : 1.0 / rows_;
+    const double share = args_.norm.use_global_stats ? 0 : 1.0 / rows_;
     Affines g(width_);
     std::vector<float> slopes(width_);
     for (int64_t c = 0; c < width_; ++c) {
-      g.scale[c] = h.scale[c] * job_.Gamma(c);
+      g.scale[c] = h.scale[c] * args_.Gamma(c);
       if (share == 0) continue;
       g.center[c] = static_cast<float>(sums.first[c] * share);
       slopes[c] = static_cast<float>(sums.second[c] * share * g.scale[c]);
     }
-    if (share == 0) return Transform(g, *job_.diff_y);
-    ParallelFor(job_.threads(), rows_, [&](int64_t begin, int64_t end) {
-      Sink sink(job_.result, capacity_, buffers_);
+    if (share == 0) return Transform(g, *args_.diff_y);
+    ParallelFor(args_.threads(), rows_, [&](int64_t begin, int64_t end) {
+      Fp32Writer sink(args_.result, capacity_, buffers_);
       ForEachPair(begin, end, [&](int64_t start, int64_t rows, const float* x, const float* dy) {
         sink.Write(start * width_, rows * width_,
                    [&](float* dx) { BackpropagateColumns(h, g, slopes.data(), x, dy, dx, rows); });
@@ -71,8 +71,8 @@ class Columns {
   // Calls `visit(start, rows, x, dy)` on each block of the rows [begin, end).
   template <typename Visit>
   void ForEachPair(int64_t begin, int64_t end, Visit visit) const {
-    Source x(job_.x, capacity_, buffers_);
-    Source dy(*job_.diff_y, capacity_, buffers_);
+    Fp32Reader x(args_.x, capacity_, buffers_);
+    Fp32Reader dy(*args_.diff_y, capacity_, buffers_);
     ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
       visit(start, rows, x.Read(start * width_, rows * width_),
             dy.Read(start * width_, rows * width_));
@@ -81,12 +81,12 @@ class Columns {
 
   Affines Normalizers() const {
     // Measuring from the first row cancels a large mean before it is squared.
-    Source first_row(job_.x, width_, buffers_);
+    Fp32Reader first_row(args_.x, width_, buffers_);
     const float* origin = first_row.Read(0, width_);
-    const ChannelSums sums = job_.given_variance == nullptr ? SumFrom(origin) : ChannelSums(0);
+    const ChannelSums sums = args_.given_variance == nullptr ? SumFrom(origin) : ChannelSums(0);
     Affines h(width_);
     for (int64_t c = 0; c < width_; ++c) {
-      h.Set(c, job_.norm.Normalizer(job_.Resolve(c, [&] {
+      h.Set(c, args_.norm.Normalizer(args_.Resolve(c, [&] {
         const double offset = sums.first[c] / rows_;
         return Statistics{origin[c] + offset, sums.second[c] / rows_ - offset * offset};
       })));
@@ -95,9 +95,9 @@ class Columns {
   }
 
   ChannelSums SumFrom(const float* origin) const {
-    return ParallelSum(job_.threads(), rows_, width_,
+    return ParallelSum(args_.threads(), rows_, width_,
                        [&](int64_t begin, int64_t end, ChannelSums& sums) {
-                         Source x(job_.x, capacity_, buffers_);
+                         Fp32Reader x(args_.x, capacity_, buffers_);
                          ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
                            SumColumns(origin, x.Read(start * width_, rows * width_), rows, width_,
                                       sums.first.data(), sums.second.data());
@@ -119,9 +119,9 @@ class Columns {
 
   // `f` covers some whole rows.
   void TransformInTurns(const Affines& f, const Tensor& input) const {
-    ParallelFor(job_.threads(), rows_, [&](int64_t begin, int64_t end) {
-      Source source(input, capacity_, buffers_);
-      Sink sink(job_.result, capacity_, buffers_);
+    ParallelFor(args_.threads(), rows_, [&](int64_t begin, int64_t end) {
+      Fp32Reader source(input, capacity_, buffers_);
+      Fp32Writer sink(args_.result, capacity_, buffers_);
       ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
         const float* x = source.Read(start * width_, rows * width_);
         sink.Write(start * width_, rows * width_,
@@ -130,7 +130,7 @@ class Columns {
     });
   }
 
-  const Job& job_;
+  const Args& args_;
   BufferPool& buffers_;
   const int64_t width_, rows_, block_, capacity_;
 };
@@ -146,9 +146,9 @@ Scratch ColumnScratch(const Attributes& /*norm*/, const TensorSpec& x, int64_t c
           .shared = 12 * row + (32 << 10)};
 }
 
-void NormalizeColumns(const Job& job, int64_t channels) {
-  const Columns columns(job, channels);
-  job.norm.backward() ? columns.Backward() : columns.Forward();
+void NormalizeColumns(const Args& args, int64_t channels) {
+  const Columns columns(args, channels);
+  args.norm.backward() ? columns.Backward() : columns.Forward();
 }
 
 }  // namespace kiln::norm

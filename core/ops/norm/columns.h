@@ -14,6 +14,6 @@ namespace kiln::norm {
 
 Scratch ColumnScratch(const Attributes& norm, const TensorSpec& x, int64_t channels);
 
-void NormalizeColumns(const Job& job, int64_t channels);
+void NormalizeColumns(const Args& args, int64_t channels);
 
 }  // namespace kiln::norm

@@ -3,9 +3,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/ops/definitions.h"
+#include "core/ops/norm/divisor.h"
 #include "core/ops/norm/planes.h"
-#include "kiln/v1/op.pb.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {
@@ -46,17 +46,37 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareGroupNorm(const v1::Op& op,
                                                          const NamedTensors& weights,
                                                          Context& /*context*/) {
   return norm::Prepare(ReadGroupNorm(op), weights,
-                       [groups = op.group_norm().num_groups()](const norm::Job& job) {
-                         norm::NormalizeGroups(job, groups);
+                       [groups = op.group_norm().num_groups()](const norm::Args& args) {
+                         norm::NormalizeGroups(args, groups);
                        });
 }
 
+Ports GroupNormPorts(const v1::Op& op) { return norm::PortsOf(ReadGroupNorm(op)); }
+
+void AdoptGroupNormFormula(BurnRelease release, v1::Op& op) {
+  v1::GroupNorm& options = *op.mutable_group_norm();
+  // Only 0.11, the first release to have a GroupNorm, took the variance from square roots.
+  if (release.minor == 11 && !options.has_variance_from_sqrt())
+    options.set_variance_from_sqrt(true);
+  norm::AdoptDivisor(release < norm::kGroupNormEpsilonInside, options);
+}
+
+void CopyGroupNormFormula(const v1::Op& stated, v1::Op& op) {
+  v1::GroupNorm& options = *op.mutable_group_norm();
+  norm::CopyDivisor(stated.group_norm(), options);
+  if (stated.group_norm().has_variance_from_sqrt() && !options.has_variance_from_sqrt()) {
+    options.set_variance_from_sqrt(stated.group_norm().variance_from_sqrt());
+  }
+}
+
+const RegisteredOp kGroupNorm(v1::Op::kGroupNorm,
+                              {.ports = GroupNormPorts,
+                               .infer = InferGroupNorm,
+                               .prepare = PrepareGroupNorm,
+                               .axes = {.follow = FollowFirstAxis, .size = SizeOfX},
+                               .rules_hold = norm::OnlyNormalizes,
+                               .burn = {.adopt_formula = AdoptGroupNormFormula,
+                                        .copy_formula = CopyGroupNormFormula}});
+
 }  // namespace
-
-const OpDefinition kGroupNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadGroupNorm(op)); },
-    .infer = InferGroupNorm,
-    .prepare = PrepareGroupNorm,
-};
-
 }  // namespace kiln

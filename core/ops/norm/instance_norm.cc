@@ -2,9 +2,9 @@
 // each sample.
 
 #include "absl/status/status_macros.h"
-#include "core/ops/definitions.h"
+#include "core/ops/norm/divisor.h"
 #include "core/ops/norm/planes.h"
-#include "kiln/v1/op.pb.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {
@@ -25,16 +25,29 @@ absl::StatusOr<Outline> InferInstanceNorm(const v1::Op& op, const NamedSpecs& te
 absl::StatusOr<std::unique_ptr<Kernel>> PrepareInstanceNorm(const v1::Op& op,
                                                             const NamedTensors& weights,
                                                             Context& /*context*/) {
-  return norm::Prepare(ReadInstanceNorm(op), weights,
-                       [](const norm::Job& job) { norm::NormalizeGroups(job, job.x.shape()[1]); });
+  return norm::Prepare(ReadInstanceNorm(op), weights, [](const norm::Args& args) {
+    norm::NormalizeGroups(args, args.x.shape()[1]);
+  });
 }
 
+Ports InstanceNormPorts(const v1::Op& op) { return norm::PortsOf(ReadInstanceNorm(op)); }
+
+void AdoptInstanceNormFormula(BurnRelease release, v1::Op& op) {
+  norm::AdoptDivisor(release < norm::kGroupNormEpsilonInside, *op.mutable_instance_norm());
+}
+
+void CopyInstanceNormFormula(const v1::Op& stated, v1::Op& op) {
+  norm::CopyDivisor(stated.instance_norm(), *op.mutable_instance_norm());
+}
+
+const RegisteredOp kInstanceNorm(v1::Op::kInstanceNorm,
+                                 {.ports = InstanceNormPorts,
+                                  .infer = InferInstanceNorm,
+                                  .prepare = PrepareInstanceNorm,
+                                  .axes = {.follow = FollowFirstAxis, .size = SizeOfX},
+                                  .rules_hold = norm::OnlyNormalizes,
+                                  .burn = {.adopt_formula = AdoptInstanceNormFormula,
+                                           .copy_formula = CopyInstanceNormFormula}});
+
 }  // namespace
-
-const OpDefinition kInstanceNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadInstanceNorm(op)); },
-    .infer = InferInstanceNorm,
-    .prepare = PrepareInstanceNorm,
-};
-
 }  // namespace kiln

@@ -1,8 +1,8 @@
 // y = (x - mean) / sqrt(variance + epsilon) * gamma + beta, over the last axis of x.
 
-#include "core/ops/definitions.h"
+#include "core/ops/norm/divisor.h"
 #include "core/ops/norm/rows.h"
-#include "kiln/v1/op.pb.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {
@@ -20,12 +20,26 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareLayerNorm(const v1::Op& op,
   return norm::Prepare(ReadLayerNorm(op), weights, norm::NormalizeRows);
 }
 
+Ports LayerNormPorts(const v1::Op& op) { return norm::PortsOf(ReadLayerNorm(op)); }
+
+void AdoptLayerNormFormula(BurnRelease release, v1::Op& op) {
+  norm::AdoptDivisor(release < norm::kLayerNormEpsilonInside, *op.mutable_layer_norm());
+}
+
+void CopyLayerNormFormula(const v1::Op& stated, v1::Op& op) {
+  norm::CopyDivisor(stated.layer_norm(), *op.mutable_layer_norm());
+  norm::CopyDivisor(stated.transformer_encoder(), *op.mutable_layer_norm());
+}
+
+const RegisteredOp kLayerNorm(
+    v1::Op::kLayerNorm,
+    {.ports = LayerNormPorts,
+     .infer = InferLayerNorm,
+     .prepare = PrepareLayerNorm,
+     .axes = {.follow = FollowAllButLast, .size = SizeOfX, .width = norm::GammaWidth},
+     .rewrites = {.per_token = PerToken::kCheap},
+     .rules_hold = norm::OnlyNormalizes,
+     .burn = {.adopt_formula = AdoptLayerNormFormula, .copy_formula = CopyLayerNormFormula}});
+
 }  // namespace
-
-const OpDefinition kLayerNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadLayerNorm(op)); },
-    .infer = InferLayerNorm,
-    .prepare = PrepareLayerNorm,
-};
-
 }  // namespace kiln

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "core/ops/norm/staging.h"
 #include "core/ops/parallel.h"
+#include "core/ops/simd/as_fp32.h"
 
 namespace kiln::norm {
 namespace {
@@ -65,7 +65,7 @@ struct Planes {
     return set_samples == 1 ? std::min(kMostTilePlanes, tile_planes) / set_channels : 0;
   }
 
-  Statistics Measure(int64_t set, Source& x) const {
+  Statistics Measure(int64_t set, Fp32Reader& x) const {
     Moments moments;
     ForEachTile(set,
                 [&](Tile tile) { moments.Add(x.Read(tile.offset, tile.count()), tile.count()); });
@@ -73,7 +73,7 @@ struct Planes {
   }
 
   // What Burn 0.11 took for the variance. It is NaN if any element is negative.
-  double MeanOfRoots(int64_t set, Source& x) const {
+  double MeanOfRoots(int64_t set, Fp32Reader& x) const {
     double sum = 0;
     ForEachTile(set, [&](Tile tile) {
       for (const float value : std::span(x.Read(tile.offset, tile.count()), tile.count())) {
@@ -88,19 +88,19 @@ struct Planes {
   const int64_t tile_planes;
 };
 
-void Forward(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
-  Source source(job.x, kTile, job.context.buffers);
-  Sink sink(job.result, kTile, job.context.buffers);
+void Forward(const Args& args, const Planes& planes, int64_t begin, int64_t end) {
+  Fp32Reader source(args.x, kTile, args.context.buffers);
+  Fp32Writer sink(args.result, kTile, args.context.buffers);
   Affines f(std::min(planes.tile_planes, planes.set_channels));
   for (int64_t set = begin; set < end; ++set) {
-    const Affine h = job.norm.Normalizer(job.Resolve(set, [&] {
+    const Affine h = args.norm.Normalizer(args.Resolve(set, [&] {
       Statistics statistics = planes.Measure(set, source);
-      if (job.norm.variance_from_sqrt) statistics.variance = planes.MeanOfRoots(set, source);
+      if (args.norm.variance_from_sqrt) statistics.variance = planes.MeanOfRoots(set, source);
       return statistics;
     }));
     planes.ForEachTile(set, [&](Tile tile) {
       for (int64_t i = 0; i < tile.planes; ++i) {
-        f.Set(i, h.Then(job.Gamma(tile.channel + i), job.Beta(tile.channel + i)));
+        f.Set(i, h.Then(args.Gamma(tile.channel + i), args.Beta(tile.channel + i)));
       }
       const float* x = source.Read(tile.offset, tile.count());
       sink.Write(tile.offset, tile.count(),
@@ -111,9 +111,9 @@ void Forward(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
 
 // As Forward(), for sets of one sample that are small enough to share a tile. Each step is taken
 // for the whole tile, so that no set waits for its sums or its square root.
-void ForwardSmall(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
-  Source source(job.x, kTile, job.context.buffers);
-  Sink sink(job.result, kTile, job.context.buffers);
+void ForwardSmall(const Args& args, const Planes& planes, int64_t begin, int64_t end) {
+  Fp32Reader source(args.x, kTile, args.context.buffers);
+  Fp32Writer sink(args.result, kTile, args.context.buffers);
   const int64_t set_size = planes.set_channels * planes.length;
   const int64_t tile_sets = planes.SetsInATile();
   std::vector<Statistics> storage(tile_sets);
@@ -123,12 +123,12 @@ void ForwardSmall(const Job& job, const Planes& planes, int64_t begin, int64_t e
     const std::span sets(storage.data(), std::min(tile_sets, end - start));
     const int64_t count = std::ssize(sets) * set_size;
     const float* x = source.Read(start * set_size, count);
-    if (job.given_variance == nullptr) MeasureRows(x, set_size, /*centered=*/true, sets);
+    if (args.given_variance == nullptr) MeasureRows(x, set_size, /*centered=*/true, sets);
     int64_t plane = 0;
     for (int64_t i = 0; i < std::ssize(sets); ++i) {
-      const Affine h = job.norm.Normalizer(job.Resolve(start + i, [&] { return sets[i]; }));
+      const Affine h = args.norm.Normalizer(args.Resolve(start + i, [&] { return sets[i]; }));
       for (int64_t left = planes.set_channels; left > 0; --left, ++channel) {
-        f.Set(plane++, h.Then(job.Gamma(channel), job.Beta(channel)));
+        f.Set(plane++, h.Then(args.Gamma(channel), args.Beta(channel)));
       }
       if (channel == planes.channels) channel = 0;
     }
@@ -138,13 +138,13 @@ void ForwardSmall(const Job& job, const Planes& planes, int64_t begin, int64_t e
 }
 
 // With nothing to measure, this goes through the planes [begin, end) in the order of memory.
-void ForwardFolded(const Job& job, const Planes& planes, int64_t begin, int64_t end) {
-  Source source(job.x, kTile, job.context.buffers);
-  Sink sink(job.result, kTile, job.context.buffers);
+void ForwardFolded(const Args& args, const Planes& planes, int64_t begin, int64_t end) {
+  Fp32Reader source(args.x, kTile, args.context.buffers);
+  Fp32Writer sink(args.result, kTile, args.context.buffers);
   const auto apply = [&](Tile tile) {
     const float* x = source.Read(tile.offset, tile.count());
     sink.Write(tile.offset, tile.count(), [&](float* y) {
-      ApplyToPlanes(*job.folded, tile.channel, tile.planes, tile.length, x, y);
+      ApplyToPlanes(*args.folded, tile.channel, tile.planes, tile.length, x, y);
     });
   };
   for (int64_t sample = begin / planes.channels; sample * planes.channels < end; ++sample) {
@@ -154,14 +154,15 @@ void ForwardFolded(const Job& job, const Planes& planes, int64_t begin, int64_t 
   }
 }
 
-void Backward(const Job& job, const Planes& planes, int64_t begin, int64_t end, ChannelSums& sums) {
-  Source x_source(job.x, kTile, job.context.buffers);
-  Source dy_source(*job.diff_y, kTile, job.context.buffers);
-  Sink sink(job.result, kTile, job.context.buffers);
+void Backward(const Args& args, const Planes& planes, int64_t begin, int64_t end,
+              ChannelSums& sums) {
+  Fp32Reader x_source(args.x, kTile, args.context.buffers);
+  Fp32Reader dy_source(*args.diff_y, kTile, args.context.buffers);
+  Fp32Writer sink(args.result, kTile, args.context.buffers);
   const double share = 1.0 / (planes.set_samples * planes.set_channels * planes.length);
   for (int64_t set = begin; set < end; ++set) {
-    const Statistics statistics = job.Resolve(set, [&] { return planes.Measure(set, x_source); });
-    const Affine h = job.norm.Normalizer(statistics);
+    const Statistics statistics = args.Resolve(set, [&] { return planes.Measure(set, x_source); });
+    const Affine h = args.norm.Normalizer(statistics);
     GradientSums means;  // Of dy * gamma, over the set.
     planes.ForEachTile(set, [&](Tile tile) {
       const float* x = x_source.Read(tile.offset, tile.count());
@@ -170,19 +171,20 @@ void Backward(const Job& job, const Planes& planes, int64_t begin, int64_t end, 
         const GradientSums plane = SumGradient(h, x + i, dy + i, tile.length);
         sums.first[c] += plane.dy;
         sums.second[c] += plane.dy_h;
-        means.Add(plane, job.Gamma(c) * share);
+        means.Add(plane, args.Gamma(c) * share);
       }
     });
-    means.dy_h *= job.norm.DivisorSlope(statistics.variance);
+    means.dy_h *= args.norm.DivisorSlope(statistics.variance);
     planes.ForEachTile(set, [&](Tile tile) {
       const float* x = x_source.Read(tile.offset, tile.count());
       const float* dy = dy_source.Read(tile.offset, tile.count());
       sink.Write(tile.offset, tile.count(), [&](float* dx) {
         for (int64_t i = 0, c = tile.channel; i < tile.count(); i += tile.length, ++c) {
-          if (job.norm.use_global_stats) {
-            Apply({.scale = h.scale * job.Gamma(c)}, nullptr, nullptr, dy + i, dx + i, tile.length);
+          if (args.norm.use_global_stats) {
+            Apply({.scale = h.scale * args.Gamma(c)}, nullptr, nullptr, dy + i, dx + i,
+                  tile.length);
           } else {
-            Backpropagate(h, job.Gamma(c), means, x + i, dy + i, dx + i, tile.length);
+            Backpropagate(h, args.Gamma(c), means, x + i, dy + i, dx + i, tile.length);
           }
         }
       });
@@ -190,21 +192,21 @@ void Backward(const Job& job, const Planes& planes, int64_t begin, int64_t end, 
   }
 }
 
-void Normalize(const Job& job, const Planes& planes) {
-  if (job.norm.backward()) {
-    ParallelSum(job.threads(), planes.sets, planes.channels,
+void Normalize(const Args& args, const Planes& planes) {
+  if (args.norm.backward()) {
+    ParallelSum(args.threads(), planes.sets, planes.channels,
                 [&](int64_t begin, int64_t end, ChannelSums& sums) {
-                  Backward(job, planes, begin, end, sums);
+                  Backward(args, planes, begin, end, sums);
                 })
-        .StoreAsGradients(job);
-  } else if (job.folded != nullptr) {
-    ParallelFor(job.threads(), planes.samples * planes.channels,
-                [&](int64_t begin, int64_t end) { ForwardFolded(job, planes, begin, end); });
+        .StoreAsGradients(args);
+  } else if (args.folded != nullptr) {
+    ParallelFor(args.threads(), planes.samples * planes.channels,
+                [&](int64_t begin, int64_t end) { ForwardFolded(args, planes, begin, end); });
   } else {
-    const bool small = planes.SetsInATile() > 1 && !job.norm.variance_from_sqrt;
+    const bool small = planes.SetsInATile() > 1 && !args.norm.variance_from_sqrt;
     const auto forward = small ? ForwardSmall : Forward;
-    ParallelFor(job.threads(), planes.sets,
-                [&](int64_t begin, int64_t end) { forward(job, planes, begin, end); });
+    ParallelFor(args.threads(), planes.sets,
+                [&](int64_t begin, int64_t end) { forward(args, planes, begin, end); });
   }
 }
 
@@ -217,12 +219,12 @@ Scratch PlaneScratch(const Attributes& norm, const TensorSpec& /*x*/, int64_t ch
                         sizeof(Affine) * std::clamp(channels, kMostTilePlanes, kTile)};
 }
 
-void NormalizeGroups(const Job& job, int64_t groups) {
-  Normalize(job, Planes(job.x, groups, /*whole_batch=*/false));
+void NormalizeGroups(const Args& args, int64_t groups) {
+  Normalize(args, Planes(args.x, groups, /*whole_batch=*/false));
 }
 
-void NormalizeChannels(const Job& job) {
-  Normalize(job, Planes(job.x, job.x.shape()[1], /*whole_batch=*/true));
+void NormalizeChannels(const Args& args) {
+  Normalize(args, Planes(args.x, args.x.shape()[1], /*whole_batch=*/true));
 }
 
 }  // namespace kiln::norm

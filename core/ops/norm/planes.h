@@ -17,9 +17,9 @@ namespace kiln::norm {
 Scratch PlaneScratch(const Attributes& norm, const TensorSpec& x, int64_t channels);
 
 // With statistics [N, groups].
-void NormalizeGroups(const Job& job, int64_t groups);
+void NormalizeGroups(const Args& args, int64_t groups);
 
 // With statistics [C].
-void NormalizeChannels(const Job& job);
+void NormalizeChannels(const Args& args);
 
 }  // namespace kiln::norm

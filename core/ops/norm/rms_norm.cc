@@ -1,8 +1,7 @@
 // y = x / sqrt(mean(x^2) + epsilon) * gamma, over the last axis of x.
 
-#include "core/ops/definitions.h"
 #include "core/ops/norm/rows.h"
-#include "kiln/v1/op.pb.h"
+#include "core/ops/registry.h"
 
 namespace kiln {
 namespace {
@@ -24,12 +23,16 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareRmsNorm(const v1::Op& op,
   return norm::Prepare(ReadRmsNorm(op), weights, norm::NormalizeRows);
 }
 
+Ports RmsNormPorts(const v1::Op& op) { return norm::PortsOf(ReadRmsNorm(op)); }
+
+const RegisteredOp kRmsNorm(v1::Op::kRmsNorm, {.ports = RmsNormPorts,
+                                               .infer = InferRmsNorm,
+                                               .prepare = PrepareRmsNorm,
+                                               .axes = {.follow = FollowAllButLast,
+                                                        .size = SizeOfX,
+                                                        .width = norm::GammaWidth},
+                                               .rewrites = {.per_token = PerToken::kCheap},
+                                               .rules_hold = norm::OnlyNormalizes});
+
 }  // namespace
-
-const OpDefinition kRmsNorm = {
-    .ports = [](const v1::Op& op) { return norm::PortsOf(ReadRmsNorm(op)); },
-    .infer = InferRmsNorm,
-    .prepare = PrepareRmsNorm,
-};
-
 }  // namespace kiln

@@ -31,17 +31,17 @@ bool IsOrdinary(float mean, float squared_divisor) {
 
 // Good until this thread's next call. A thread keeps its last one, since wrapping six arguments for
 // oneDNN takes longer than normalizing a dozen rows.
-Execution& ExecutionFor(const Job& job, int64_t rows, int64_t length) {
+Execution& ExecutionFor(const Args& args, int64_t rows, int64_t length) {
   thread_local struct {
     std::shared_ptr<const Primitive> primitive;
     std::optional<Execution> execution;
   } last;
-  const unsigned flags = dnnl_use_global_stats | (job.gamma != nullptr ? dnnl_use_scale : 0) |
-                         (job.beta != nullptr ? dnnl_use_shift : 0);
-  auto primitive = job.context.primitives.Get({"layer_norm", {rows, length, flags}},
-                                              [&] { return Compile(rows, length, flags); });
+  const unsigned flags = dnnl_use_global_stats | (args.gamma != nullptr ? dnnl_use_scale : 0) |
+                         (args.beta != nullptr ? dnnl_use_shift : 0);
+  auto primitive = args.context.primitives.Get({"layer_norm", {rows, length, flags}},
+                                               [&] { return Compile(rows, length, flags); });
   if (primitive != last.primitive || !last.execution.has_value()) {
-    last.execution.emplace(*primitive, job.context.buffers);
+    last.execution.emplace(*primitive, args.context.buffers);
     last.primitive = std::move(primitive);
   }
   return *last.execution;
@@ -49,26 +49,26 @@ Execution& ExecutionFor(const Job& job, int64_t rows, int64_t length) {
 
 }  // namespace
 
-RowPrimitive::RowPrimitive(const Job& job, int64_t block)
-    : job_(job),
-      length_(job.x.shape().back()),
+RowPrimitive::RowPrimitive(const Args& args, int64_t block)
+    : args_(args),
+      length_(args.x.shape().back()),
       means_(block),
       variances_(block),
-      execution_(ExecutionFor(job, block, length_)) {
+      execution_(ExecutionFor(args, block, length_)) {
   execution_.Bind(DNNL_ARG_MEAN, means_.data()).Bind(DNNL_ARG_VARIANCE, variances_.data());
-  if (job.gamma != nullptr) execution_.Bind(DNNL_ARG_SCALE, job.gamma);
-  if (job.beta != nullptr) execution_.Bind(DNNL_ARG_SHIFT, job.beta);
+  if (args.gamma != nullptr) execution_.Bind(DNNL_ARG_SCALE, args.gamma);
+  if (args.beta != nullptr) execution_.Bind(DNNL_ARG_SHIFT, args.beta);
 }
 
 void RowPrimitive::Run(std::span<const Statistics> rows, const float* x, float* y) {
   for (size_t i = 0; i < rows.size(); ++i) {
     means_[i] = static_cast<float>(rows[i].mean);
-    variances_[i] = static_cast<float>(job_.norm.SquaredDivisor(rows[i].variance));
+    variances_[i] = static_cast<float>(args_.norm.SquaredDivisor(rows[i].variance));
     if (IsOrdinary(means_[i], variances_[i])) continue;
     // Normalized here, in place, the row leaves the primitive only gamma and beta to apply.
     if (x != y) std::copy_n(std::exchange(x, y), rows.size() * length_, y);
     float* row = y + i * length_;
-    Apply(job_.norm.Normalizer(rows[i]), nullptr, nullptr, row, row, length_);
+    Apply(args_.norm.Normalizer(rows[i]), nullptr, nullptr, row, row, length_);
     means_[i] = 0;
     variances_[i] = 1;
   }
@@ -78,7 +78,7 @@ void RowPrimitive::Run(std::span<const Statistics> rows, const float* x, float* 
   // Smaller primitives for what is left would take longer to start than to run. This rounds as
   // oneDNN does, so that a row's result does not depend on its place in the batch.
   for (size_t i = 0; i < rows.size(); ++i) {
-    Apply({.center = means_[i], .scale = 1 / std::sqrt(variances_[i])}, job_.gamma, job_.beta,
+    Apply({.center = means_[i], .scale = 1 / std::sqrt(variances_[i])}, args_.gamma, args_.beta,
           x + i * length_, y + i * length_, length_);
   }
 }

@@ -17,13 +17,13 @@ namespace kiln::norm {
 class RowPrimitive {
  public:
   // Each size of `block` is a primitive of its own.
-  RowPrimitive(const Job& job, int64_t block);
+  RowPrimitive(const Args& args, int64_t block);
 
   // Normalizes `rows.size()` rows of x: a whole block, or what is left after the last one.
   void Run(std::span<const Statistics> rows, const float* x, float* y);
 
  private:
-  const Job& job_;
+  const Args& args_;
   const int64_t length_;
   std::vector<float> means_;
   std::vector<float> variances_;

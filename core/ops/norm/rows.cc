@@ -8,8 +8,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/ops/norm/row_primitive.h"
-#include "core/ops/norm/staging.h"
 #include "core/ops/parallel.h"
+#include "core/ops/simd/as_fp32.h"
 
 namespace kiln::norm {
 namespace {
@@ -47,18 +47,18 @@ struct Block {
 // One thread's rows.
 class Rows {
  public:
-  Rows(const Job& job, int64_t begin, int64_t end)
-      : job_(job),
-        length_(job.x.shape().back()),
+  Rows(const Args& args, int64_t begin, int64_t end)
+      : args_(args),
+        length_(args.x.shape().back()),
         begin_(begin),
         end_(end),
-        block_(
-            std::min<int64_t>(BlockRows(job.norm, length_), std::bit_floor<uint64_t>(end - begin))),
+        block_(std::min<int64_t>(BlockRows(args.norm, length_),
+                                 std::bit_floor<uint64_t>(end - begin))),
         capacity_(block_ * length_) {}
 
   void Forward() const {
-    if (RunsOnDnnl(job_.norm, length_)) {
-      RowPrimitive primitive(job_, block_);
+    if (RunsOnDnnl(args_.norm, length_)) {
+      RowPrimitive primitive(args_, block_);
       return Transform(
           [&](const Block& block, float* y) { primitive.Run(block.rows, block.x, y); });
     }
@@ -66,24 +66,24 @@ class Rows {
     Transform([&](const Block& block, float* y) {
       // All first, so that no row waits for its square root.
       std::ranges::transform(block.rows, h.begin(),
-                             [&](Statistics row) { return job_.norm.Normalizer(row); });
+                             [&](Statistics row) { return args_.norm.Normalizer(row); });
       for (size_t i = 0; i < block.rows.size(); ++i) {
-        Apply(h[i], job_.gamma, job_.beta, block.x + i * length_, y + i * length_, length_);
+        Apply(h[i], args_.gamma, args_.beta, block.x + i * length_, y + i * length_, length_);
       }
     });
   }
 
   void Backward(ChannelSums& sums) const {
-    const Attributes& norm = job_.norm;
+    const Attributes& norm = args_.norm;
     AlignedFloats diff_beta(length_);
     AlignedFloats diff_gamma(length_);
-    const AlignedFloats ones(job_.gamma == nullptr ? length_ : 0, 1);
-    const float* gamma = job_.gamma == nullptr ? ones.data() : job_.gamma;
+    const AlignedFloats ones(args_.gamma == nullptr ? length_ : 0, 1);
+    const float* gamma = args_.gamma == nullptr ? ones.data() : args_.gamma;
     const double share = 1.0 / length_;
     std::vector<Affine> h(block_);
     std::vector<GradientSums> means(block_);
     int64_t rows_done = 0;
-    Source diff_y(*job_.diff_y, capacity_, job_.context.buffers);
+    Fp32Reader diff_y(*args_.diff_y, capacity_, args_.context.buffers);
     // Each step is taken for the whole block, so that no row waits for its square root or its sums.
     Transform([&](const Block& block, float* dx) {
       const float* dy = diff_y.Read(block.offset, block.count);
@@ -114,8 +114,8 @@ class Rows {
   // Calls `fill(block, result)` for each block.
   template <typename Fill>
   void Transform(Fill fill) const {
-    Source source(job_.x, capacity_, job_.context.buffers);
-    Sink sink(job_.result, capacity_, job_.context.buffers);
+    Fp32Reader source(args_.x, capacity_, args_.context.buffers);
+    Fp32Writer sink(args_.result, capacity_, args_.context.buffers);
     std::vector<Statistics> storage(block_);
     for (int64_t start = begin_; start < end_; start += block_) {
       const int64_t rows = std::min(block_, end_ - start);
@@ -123,10 +123,10 @@ class Rows {
       const int64_t count = rows * length_;
       const float* x = source.Read(offset, count);
       const std::span statistics(storage.data(), rows);
-      if (job_.given_variance == nullptr) MeasureRows(x, length_, job_.norm.centered, statistics);
-      if (job_.given_variance != nullptr || job_.variance != nullptr) {
+      if (args_.given_variance == nullptr) MeasureRows(x, length_, args_.norm.centered, statistics);
+      if (args_.given_variance != nullptr || args_.variance != nullptr) {
         for (int64_t i = 0; i < rows; ++i) {
-          statistics[i] = job_.Resolve(start + i, [&] { return statistics[i]; });
+          statistics[i] = args_.Resolve(start + i, [&] { return statistics[i]; });
         }
       }
       sink.Write(offset, count,
@@ -140,7 +140,7 @@ class Rows {
     std::ranges::fill(terms, 0);
   }
 
-  const Job& job_;
+  const Args& args_;
   const int64_t length_, begin_, end_, block_, capacity_;
 };
 
@@ -170,16 +170,16 @@ absl::StatusOr<Outline> InferRows(const Attributes& norm, const NamedSpecs& tens
                 .scratch = RowScratch});
 }
 
-void NormalizeRows(const Job& job) {
-  const int64_t length = job.x.shape().back();
-  const int64_t rows = job.x.elements() / length;
-  if (!job.norm.backward()) {
-    return ParallelFor(job.threads(), rows,
-                       [&](int64_t begin, int64_t end) { Rows(job, begin, end).Forward(); });
+void NormalizeRows(const Args& args) {
+  const int64_t length = args.x.shape().back();
+  const int64_t rows = args.x.elements() / length;
+  if (!args.norm.backward()) {
+    return ParallelFor(args.threads(), rows,
+                       [&](int64_t begin, int64_t end) { Rows(args, begin, end).Forward(); });
   }
-  ParallelSum(job.threads(), rows, length, [&](int64_t begin, int64_t end, ChannelSums& sums) {
-    Rows(job, begin, end).Backward(sums);
-  }).StoreAsGradients(job);
+  ParallelSum(args.threads(), rows, length, [&](int64_t begin, int64_t end, ChannelSums& sums) {
+    Rows(args, begin, end).Backward(sums);
+  }).StoreAsGradients(args);
 }
 
 }  // namespace kiln::norm

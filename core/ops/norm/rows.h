@@ -15,6 +15,6 @@ namespace kiln::norm {
 absl::StatusOr<Outline> InferRows(const Attributes& norm, const NamedSpecs& tensors,
                                   const OpLimits& limits);
 
-void NormalizeRows(const Job& job);
+void NormalizeRows(const Args& args);
 
 }  // namespace kiln::norm

@@ -7,14 +7,10 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/invalid.h"
 
 namespace kiln::norm {
 namespace {
-
-template <typename... Parts>
-absl::Status Invalid(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 bool ShapesMatch(const Shape& a, const Shape& b) { return std::ranges::equal(a, b, SizesMatch); }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "core/ops/norm/attributes.h"
@@ -12,6 +13,17 @@
 namespace kiln::norm {
 
 Ports PortsOf(const Attributes& norm);
+
+// A norm's `rules_hold`: the node reads only x and gives only y, as in inference.
+inline bool OnlyNormalizes(const OpNode& node) {
+  return node.inputs.size() == 1 && node.outputs.size() == 1;
+}
+
+// The `width` of a norm over the last axis.
+inline std::optional<int64_t> GammaWidth(const OpNode& node) {
+  const SizeList* gamma = node.weights.Find("gamma");
+  return gamma == nullptr ? std::nullopt : std::optional(gamma->back());
+}
 
 // Checks the attributes, and that x has a type that norms take and at least `rank` axes.
 absl::Status CheckInput(const Attributes& norm, const TensorSpec& x, int rank);

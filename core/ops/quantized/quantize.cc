@@ -10,10 +10,10 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
-#include "core/ops/definitions.h"
 #include "core/ops/parallel.h"
 #include "core/ops/quantized/loops.h"
 #include "core/ops/quantized/range.h"
+#include "core/ops/registry.h"
 #include "core/ops/simd/convert.h"
 #include "kiln/v1/op.pb.h"
 
@@ -192,32 +192,37 @@ absl::StatusOr<Outline> InferDequantize(const v1::Op& op, const NamedSpecs& tens
   return Outline{.outputs = {{"y", {type, x.shape}}}};
 }
 
-using Prepared = absl::StatusOr<std::unique_ptr<Kernel>>;
+Ports QuantizePorts(const v1::Op& /*op*/) {
+  return {{.name = "x"},
+          {.name = kTensorRange.min, .optional = true},
+          {.name = kTensorRange.max, .optional = true}};
+}
+
+Ports DequantizePorts(const v1::Op& /*op*/) {
+  return {{.name = "x"}, {.name = kTensorRange.min}, {.name = kTensorRange.max}};
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareQuantize(const v1::Op& op,
+                                                        const NamedTensors& /*weights*/,
+                                                        Context& /*context*/) {
+  return std::make_unique<QuantizeKernel>(op.quantize());
+}
+
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareDequantize(const v1::Op& /*op*/,
+                                                          const NamedTensors& /*weights*/,
+                                                          Context& /*context*/) {
+  return std::make_unique<DequantizeKernel>();
+}
+
+// One range serves the whole tensor, so no axis is kept apart.
+const RegisteredOp kQuantize(v1::Op::kQuantize, {.ports = QuantizePorts,
+                                                 .infer = InferQuantize,
+                                                 .prepare = PrepareQuantize,
+                                                 .axes = kMixesEveryAxis});
+const RegisteredOp kDequantize(v1::Op::kDequantize, {.ports = DequantizePorts,
+                                                     .infer = InferDequantize,
+                                                     .prepare = PrepareDequantize,
+                                                     .axes = kMixesEveryAxis});
 
 }  // namespace
-
-const OpDefinition kQuantize = {
-    .ports =
-        [](const v1::Op&) {
-          return Ports{{.name = "x"},
-                       {.name = kTensorRange.min, .optional = true},
-                       {.name = kTensorRange.max, .optional = true}};
-        },
-    .infer = InferQuantize,
-    .prepare = [](const v1::Op& op, const NamedTensors&, Context&) -> Prepared {
-      return std::make_unique<QuantizeKernel>(op.quantize());
-    },
-};
-
-const OpDefinition kDequantize = {
-    .ports =
-        [](const v1::Op&) {
-          return Ports{{.name = "x"}, {.name = kTensorRange.min}, {.name = kTensorRange.max}};
-        },
-    .infer = InferDequantize,
-    .prepare = [](const v1::Op&, const NamedTensors&, Context&) -> Prepared {
-      return std::make_unique<DequantizeKernel>();
-    },
-};
-
 }  // namespace kiln

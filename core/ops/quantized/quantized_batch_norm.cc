@@ -11,8 +11,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/errors/quote.h"
-#include "core/ops/definitions.h"
 #include "core/ops/quantized/batch_norm_kernels.h"
+#include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 
 namespace kiln {
@@ -198,8 +198,11 @@ absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTen
   return MakeAccurateKernel(weights, OutType(attributes), OutputRange(attributes), context);
 }
 
+// One range serves the whole tensor, so no axis is kept apart.
+const RegisteredOp kQuantizedBatchNorm(v1::Op::kQuantizedBatchNorm, {.ports = ListPorts,
+                                                                     .infer = Infer,
+                                                                     .prepare = Prepare,
+                                                                     .axes = kMixesEveryAxis});
+
 }  // namespace
-
-const OpDefinition kQuantizedBatchNorm = {ListPorts, Infer, Prepare};
-
 }  // namespace kiln

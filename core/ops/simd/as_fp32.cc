@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "core/ops/array/walk.h"
+#include "core/ops/parallel.h"
 #include "core/ops/simd/convert.h"
+#include "core/tensor/convert.h"
 
-namespace kiln::array {
+namespace kiln {
 namespace {
 
 template <typename Wide>
@@ -36,20 +37,28 @@ void WidenIntegers(const Tensor& from, int64_t begin, int64_t end, Wide* to) {
 
 }  // namespace
 
+void Recast(const Tensor& from, Tensor& to, int threads) {
+  const int64_t count = from.elements();
+  ParallelFor(ThreadsFor(count, threads, kElementsPerThread), count,
+              [&](int64_t begin, int64_t end) {
+                if (to.dtype() == DType::kInt64) {
+                  WidenIntegers(from, begin, end, to.mutable_values<int64_t>().data());
+                } else if (!IsFloat(from.dtype())) {
+                  WidenIntegers(from, begin, end, to.mutable_values<float>().data());
+                } else if (to.dtype() == DType::kFp32) {
+                  ToFp32(from.dtype(), &from.bytes()[begin * ElementSize(from.dtype())],
+                         &to.mutable_values<float>()[begin], end - begin);
+                } else {
+                  FromFp32(to.dtype(), &from.values<float>()[begin],
+                           &to.mutable_bytes()[begin * ElementSize(to.dtype())], end - begin);
+                }
+              });
+}
+
 Tensor Widened(const Tensor& tensor, DType wide, Context& context) {
-  const DType dtype = tensor.dtype();
-  if (dtype == wide) return tensor;
+  if (tensor.dtype() == wide) return tensor;
   Tensor copy = context.buffers.Allocate({wide, tensor.shape()});
-  Divide(context.threads, tensor.elements(), 1, [&](int64_t begin, int64_t end) {
-    if (wide == DType::kInt64) {
-      WidenIntegers(tensor, begin, end, copy.mutable_values<int64_t>().data());
-    } else if (!IsFloat(dtype)) {
-      WidenIntegers(tensor, begin, end, copy.mutable_values<float>().data());
-    } else {
-      ToFp32(dtype, &tensor.bytes()[begin * ElementSize(dtype)],
-             &copy.mutable_values<float>()[begin], end - begin);
-    }
-  });
+  Recast(tensor, copy, context.threads);
   return copy;
 }
 
@@ -57,10 +66,16 @@ void WriteFloats(Tensor& y, Context& context, absl::FunctionRef<void(float*)> fi
   if (y.dtype() == DType::kFp32) return fill(y.mutable_values<float>().data());
   Tensor wide = context.buffers.Allocate({DType::kFp32, y.shape()});
   fill(wide.mutable_values<float>().data());
-  Divide(context.threads, y.elements(), 1, [&](int64_t begin, int64_t end) {
-    FromFp32(y.dtype(), &wide.values<float>()[begin],
-             &y.mutable_bytes()[begin * ElementSize(y.dtype())], end - begin);
-  });
+  Recast(wide, y, context.threads);
+}
+
+Tensor WeightAsFp32(const Tensor& weight) {
+  if (weight.dtype() != DType::kBf16 && weight.dtype() != DType::kFp16)
+    return Convert(weight, DType::kFp32);
+  Tensor wide = Tensor::Allocate({DType::kFp32, weight.shape()});
+  // Converting to its own type aligns it.
+  Recast(Convert(weight, weight.dtype()), wide, /*threads=*/1);
+  return wide;
 }
 
 size_t WideningBytes(const TensorSpec& spec, DType wide) {
@@ -69,4 +84,4 @@ size_t WideningBytes(const TensorSpec& spec, DType wide) {
   return spec.CheckedBytes().value_or(0) / ElementSize(spec.dtype) * ElementSize(wide);
 }
 
-}  // namespace kiln::array
+}  // namespace kiln

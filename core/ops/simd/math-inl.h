@@ -1,20 +1,21 @@
 // Arithmetic on vectors of floats. Highway includes this once for each instruction set.
+//
+// Every function here gives a NaN for a NaN, where Highway's own Exp() gives 0.
 
-#if defined(KILN_DENSE_VECTOR_MATH) == defined(HWY_TARGET_TOGGLE)
-#ifdef KILN_DENSE_VECTOR_MATH
-#undef KILN_DENSE_VECTOR_MATH
+#if defined(KILN_SIMD_MATH) == defined(HWY_TARGET_TOGGLE)
+#ifdef KILN_SIMD_MATH
+#undef KILN_SIMD_MATH
 #else
-#define KILN_DENSE_VECTOR_MATH
+#define KILN_SIMD_MATH
 #endif
 
 #include <hwy/highway.h>
 
+#include <cstdint>
 #include <numbers>
 
-#include "core/ops/dense/kernels.h"
-
 HWY_BEFORE_NAMESPACE();
-namespace kiln::dense::HWY_NAMESPACE {
+namespace kiln::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
@@ -36,6 +37,9 @@ HWY_INLINE void StoreUpTo(Floats values, float* to, int64_t left) {
   hn::StoreN(values, kTag, to, left);
 }
 
+// Asks for what lies a page beyond `at`, since the CPU's own prefetcher stops at the end of one.
+HWY_INLINE void FetchAhead(const float* at) { __builtin_prefetch(at + 1024); }
+
 // The coefficients go from the highest power down.
 template <typename... Rest>
 HWY_INLINE Floats Polynomial(Floats x, float highest, Rest... rest) {
@@ -44,34 +48,63 @@ HWY_INLINE Floats Polynomial(Floats x, float highest, Rest... rest) {
   return sum;
 }
 
-// 2^x to 2e-7, for x in [-127, 128]. It is 0 at the one end and infinite at the other.
-HWY_INLINE Floats Exp2InRange(Floats x) {
-  // Adding this rounds x, and leaves in the low bits the exponent field of 2 to that power.
-  const Floats rounder = All(0x1.8p23F + 127);
-  const Floats rounded = hn::Add(x, rounder);
+// Adding this rounds a number from -127 to 128, and leaves in the low bits the exponent field of 2
+// to that power.
+inline constexpr float kRounder = 0x1.8p23F + 127;
+
+// 2^(n + rest * unit) to 2e-7, where `rounded` is n + kRounder and |rest * unit| <= 1/2. It is 0
+// for n = -127 and infinite for n = 128.
+HWY_INLINE Floats PowerOfTwo(Floats rounded, Floats rest, double unit) {
   const Floats power =
       hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), rounded)));
-  const Floats fraction = hn::Sub(x, hn::Sub(rounded, rounder));
-  return hn::Mul(power, Polynomial(fraction, 0.001326475F, 0.00967152064F, 0.0555073376F,
-                                   0.24022242F, 0.693146978F, 1.0F));
+  const double square = unit * unit;
+  return hn::Mul(
+      power, Polynomial(rest, 0.001326475 * square * square * unit, 0.00967152064 * square * square,
+                        0.0555073376 * square * unit, 0.24022242 * square, 0.693146978 * unit, 1));
+}
+
+// For x in [-127, 128].
+HWY_INLINE Floats Exp2InRange(Floats x) {
+  const Floats rounded = hn::Add(x, All(kRounder));
+  return PowerOfTwo(rounded, hn::Sub(x, hn::Sub(rounded, All(kRounder))), 1);
 }
 
 // For x <= 0. Here and below, a NaN survives Min() and Max() by being their second operand.
 HWY_INLINE Floats Exp2(Floats x) { return Exp2InRange(hn::Max(All(-127), x)); }
 
-// top / (1 + 2^x).
-HWY_INLINE Floats OverOnePlusExp2(Floats top, Floats x) {
-  return hn::Div(top, hn::Add(All(1), Exp2(hn::Min(All(128), x))));
+// e^(factor * x), for factor * x in [-88, 89]. It is 0 at the one end and infinite at the other.
+// `factor` is a power of two, or the negative of one.
+HWY_INLINE Floats ExpInRange(Floats x, float factor) {
+  const Floats rounded = hn::MulAdd(x, All(factor * kLog2E), All(kRounder));
+  const Floats n = hn::Sub(rounded, All(kRounder));
+  // x - n ln(2) / factor. Without a fused multiply-add, only a short ln(2) gives an exact product.
+  constexpr float kLn2 = HWY_NATIVE_FMA ? std::numbers::ln2_v<float> : 0.693359375F;
+  Floats rest = hn::MulAdd(n, All(-kLn2 / factor), x);
+  if (!HWY_NATIVE_FMA) rest = hn::MulAdd(n, All((kLn2 - std::numbers::ln2) / factor), rest);
+  return PowerOfTwo(rounded, rest, factor * std::numbers::log2e);
 }
 
-HWY_INLINE Floats Sigmoid(Floats x) { return OverOnePlusExp2(All(1), hn::Mul(x, All(-kLog2E))); }
+// For x <= 0.
+HWY_INLINE Floats Exp(Floats x) { return ExpInRange(hn::Max(All(-88), x), 1); }
+
+// top / (1 + e^(factor * x)).
+HWY_INLINE Floats OverOnePlusExp(Floats top, Floats x, float factor) {
+  const float low = (factor > 0 ? -88 : 89) / factor;
+  const float high = (factor > 0 ? 89 : -88) / factor;
+  return hn::Div(top,
+                 hn::Add(All(1), ExpInRange(hn::Max(All(low), hn::Min(All(high), x)), factor)));
+}
+
+HWY_INLINE Floats Sigmoid(Floats x) { return OverOnePlusExp(All(1), x, -1); }
+
+HWY_INLINE Floats Silu(Floats x) { return OverOnePlusExp(x, x, -1); }
 
 HWY_INLINE Floats Tanh(Floats x) {
-  const Floats far = hn::Sub(All(1), OverOnePlusExp2(All(2), hn::Mul(x, All(2 * kLog2E))));
-  // That cancels near 0.
+  const Floats far = hn::Sub(All(1), OverOnePlusExp(All(2), x, 2));
+  // That cancels near 0, where a minimax fit takes over.
   const Floats square = hn::Mul(x, x);
-  const Floats near = hn::Mul(x, Polynomial(square, 2.0F / 15, -1.0F / 3, 1.0F));
-  return hn::IfThenElse(hn::Lt(square, All(1.0F / 64)), near, far);
+  const Floats near = hn::Mul(x, Polynomial(square, 0.12876398F, -0.333245705F, 1.0F));
+  return hn::IfThenElse(hn::Lt(square, All(1.0F / 16)), near, far);
 }
 
 // x * P(Z < x). The polynomial is a minimax fit of log2 P(Z < -|x|), to 2e-7. Beyond 6, where it
@@ -88,73 +121,11 @@ HWY_INLINE Floats Gelu(Floats x) {
 // x * (1 + tanh(u)) / 2 is x / (1 + e^-2u).
 HWY_INLINE Floats GeluApproximate(Floats x) {
   constexpr float kFactor = -2 * kLog2E * 0.7978845608F;
-  return OverOnePlusExp2(x, hn::Mul(x, Polynomial(hn::Mul(x, x), kFactor * 0.044715F, kFactor)));
+  const Floats power = hn::Mul(x, Polynomial(hn::Mul(x, x), kFactor * 0.044715F, kFactor));
+  return hn::Div(x, hn::Add(All(1), Exp2(hn::Min(All(128), power))));
 }
 
-// c [rows, width] = a [rows, depth] * b [depth, width], or += if `add`.
-struct Product {
-  const float* a;
-  int64_t a_pitch;
-  int64_t a_step;  // Between the elements of a row.
-  const float* b;  // Its rows are kPanel apart, and aligned.
-  float* c;        // Its rows are aligned.
-  int64_t c_pitch;
-  int64_t depth;
-  bool add;
-};
-
-// The part of `product` that stays in registers.
-template <int Rows, int Vectors>
-HWY_INLINE void MultiplyBlock(const Product& product, int64_t row, int64_t column) {
-  const int64_t a_pitch = product.a_pitch;
-  const int64_t c_pitch = product.c_pitch;
-  const float* a = product.a + row * a_pitch;
-  const float* b = product.b + column;
-  float* c = product.c + row * c_pitch + column;
-  Floats sums[Rows * Vectors];
-  HWY_UNROLL(24)
-  for (int i = 0; i < Rows * Vectors; ++i) sums[i] = hn::Zero(kTag);
-  for (int64_t k = 0; k < product.depth; ++k) {
-    HWY_UNROLL(24)
-    for (int i = 0; i < Rows * Vectors; ++i) {
-      sums[i] = hn::MulAdd(All(a[k * product.a_step + i / Vectors * a_pitch]),
-                           hn::Load(kTag, b + k * kPanel + i % Vectors * kLanes), sums[i]);
-    }
-  }
-  const bool add = product.add;
-  HWY_UNROLL(6)
-  for (int i = 0; i < Rows; ++i, c += c_pitch) {
-    HWY_UNROLL(4)
-    for (int j = 0; j < Vectors; ++j) {
-      const Floats sum = sums[i * Vectors + j];
-      hn::Store(add ? hn::Add(sum, hn::Load(kTag, c + j * kLanes)) : sum, kTag, c + j * kLanes);
-    }
-  }
-}
-
-template <int Vectors>
-HWY_NOINLINE void MultiplyColumns(const Product& product, int64_t rows, int64_t column) {
-  int64_t row = 0;
-  for (; row + 6 <= rows; row += 6) MultiplyBlock<6, Vectors>(product, row, column);
-  for (; row + 2 <= rows; row += 2) MultiplyBlock<2, Vectors>(product, row, column);
-  if (row < rows) MultiplyBlock<1, Vectors>(product, row, column);
-}
-
-// `width` is whole vectors, and at most kPanel.
-HWY_INLINE void Multiply(const Product& product, int64_t rows, int64_t width) {
-  int64_t column = 0;
-  // Only AVX-512 has the registers for these two.
-  if constexpr (kLanes == kVector) {
-    if (width == 4 * kLanes) return MultiplyColumns<4>(product, rows, 0);
-    if (width == 3 * kLanes) return MultiplyColumns<3>(product, rows, 0);
-  }
-  for (; column + 2 * kLanes <= width; column += 2 * kLanes) {
-    MultiplyColumns<2>(product, rows, column);
-  }
-  if (column < width) MultiplyColumns<1>(product, rows, column);
-}
-
-}  // namespace kiln::dense::HWY_NAMESPACE
+}  // namespace kiln::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif

@@ -100,7 +100,7 @@ TEST(BindingTest, EncoderTakesSixteenTensorsALayerByPosition) {
   for (size_t i = 0; i < paths.size(); ++i) paths[i] = absl::StrCat(i);
   const Record record = Numbered(paths, RecordFormat::kBincode);
   const auto bind = [&](std::string_view layers, std::string_view path) {
-    return BindEncoder(ParseOp(absl::StrCat("transformer_encoder {", layers, "}")), record, path);
+    return BindStack(ParseOp(absl::StrCat("transformer_encoder {", layers, "}")), record, path);
   };
   const std::vector<Binding> layers = Must(bind("n_layers: 2", "1"));
   ASSERT_EQ(layers.size(), 2);

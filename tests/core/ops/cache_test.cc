@@ -82,7 +82,6 @@ TEST(PrimitiveCacheTest, CompilesAgainOnlyWhatItsBytesPushedOut) {
   }
   EXPECT_EQ(compiled, (std::vector<int64_t>{8, 16, 32, 16}));
   EXPECT_EQ(cache.bytes(), 200);
-  EXPECT_EQ(cache.Implementations().size(), 2);
   EXPECT_EQ(dnnl::get_primitive_cache_capacity(), 0) << "oneDNN's own would keep them all";
 }
 

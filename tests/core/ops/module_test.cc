@@ -6,7 +6,6 @@
 #include <thread>
 #include <vector>
 
-#include "core/ops/registry.h"
 #include "tests/support/ops.h"
 #include "tests/support/status.h"
 
@@ -14,37 +13,6 @@ namespace kiln::test {
 namespace {
 
 using enum absl::StatusCode;
-
-TEST(TableTest, EveryOpOfTheProtocolHasADefinitionUnderItsName) {
-  const auto& kinds = *v1::Op::descriptor();
-  for (int i = 0; i < kinds.field_count(); ++i) {
-    v1::Op op;
-    v1::Op::GetReflection()->MutableMessage(&op, kinds.field(i));
-    EXPECT_EQ(OpName(op), kinds.field(i)->name());
-    const Ports ports = Must(FindOp(op))->ports(op);
-    EXPECT_FALSE(ports.at(0).weight || ports.at(0).optional) << OpName(op);
-  }
-}
-
-TEST(TableTest, EmptyOpIsRefused) {
-  EXPECT_THAT(FindOp({}), IsInvalid("no op"));
-  EXPECT_EQ(OpName({}), "");
-}
-
-TEST(TableTest, WhatOnlyANewerKilnKnowsIsUnimplemented) {
-  v1::Op kind;
-  v1::Op::GetReflection()->MutableUnknownFields(&kind)->AddLengthDelimited(900, "");
-  EXPECT_THAT(FindOp(kind), Fails(kUnimplemented, "field 900 of kiln.v1.Op"));
-
-  v1::Op attribute;
-  v1::LayerNorm::GetReflection()
-      ->MutableUnknownFields(attribute.mutable_layer_norm())
-      ->AddVarint(901, 1);
-  EXPECT_THAT(FindOp(attribute), Fails(kUnimplemented, "field 901 of kiln.v1.LayerNorm"));
-
-  EXPECT_THAT(FindOp(ParseOp("layer_norm { prop_kind: 77 }")),
-              Fails(kUnimplemented, "value 77", "prop_kind"));
-}
 
 class ModuleTest : public testing::Test {
  protected:

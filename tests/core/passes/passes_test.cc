@@ -88,7 +88,7 @@ TEST_F(PassTest, BatchNormFoldsIntoEveryKindOfLayer) {
   Output(Norm(Apply("linear { layout: PYTORCH bias: false }", Rows(), {{"weight", {6, 4}}})));
   Output(Norm(Apply("conv_transpose1d { stride: 2 groups: 2 }", Input({2, 4, 5}, "batch 4 ?"),
                     {{"weight", {4, 3, 2}}, {"bias", {6}}})));
-  EXPECT_EQ(After(FoldBatchNorms, Norm(Conv(Image()))), "linear linear conv_transpose1d conv2d");
+  EXPECT_EQ(After(FoldAffines, Norm(Conv(Image()))), "linear linear conv_transpose1d conv2d");
 }
 
 TEST_F(PassTest, BatchNormStaysWhereFoldingWouldChangeSomething) {
@@ -96,21 +96,21 @@ TEST_F(PassTest, BatchNormStaysWhereFoldingWouldChangeSomething) {
   Output(seen).Output(Norm(seen));
   Output(Norm(Linear(Tokens())));
   Output(Norm(Conv(Image(), "fusion { after { kind: RELU } }")));
-  EXPECT_EQ(After(FoldBatchNorms, Norm(Linear(Rows()), "use_global_stats: false")),
+  EXPECT_EQ(After(FoldAffines, Norm(Linear(Rows()), "use_global_stats: false")),
             "conv2d batch_norm linear batch_norm conv2d batch_norm linear batch_norm");
 }
 
 TEST_F(PassTest, ConstantsForEachChannelFold) {
   std::string y = Apply("add {}", Conv(Image()), {{"weight", {4, 1, 1}}});
   y = Apply("div {}", Apply("sub { scalar: 2 reverse: true }", y), {{"weight", {1, 4, 1, 1}}});
-  EXPECT_EQ(After(FoldConstants, Apply("mul { scalar: 3 }", y)), "conv2d");
+  EXPECT_EQ(After(FoldAffines, Apply("mul { scalar: 3 }", y)), "conv2d");
 }
 
 TEST_F(PassTest, OtherConstantsStay) {
   Output(Apply("add {}", Conv(Image()), {{"weight", {6}}}));
   Output(Apply("add {}", Linear(Rows()), {{"weight", {1, 1, 4}}}));
   Output(Apply("div { scalar: 0 }", Linear(Rows())));
-  EXPECT_EQ(After(FoldConstants, Apply("div { scalar: 1 reverse: true }", Linear(Rows()))),
+  EXPECT_EQ(After(FoldAffines, Apply("div { scalar: 1 reverse: true }", Linear(Rows()))),
             "conv2d add linear add linear div linear div");
 }
 

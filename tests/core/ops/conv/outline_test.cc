@@ -131,9 +131,8 @@ TEST(ConvTranspose1d, CommonLayersAvoidReferenceImplementations) {
     OpRunner runner;
     for (const DType dtype : {kFp32, kBf16, kFp16})
       Must(runner.Run(layer.Op(), Zeros(layer, dtype)));
-    EXPECT_THAT(runner.primitives.Implementations(), Not(IsEmpty())) << layer.Describe();
-    EXPECT_THAT(runner.primitives.Implementations(), Each(Not(HasSubstr("ref"))))
-        << layer.Describe();
+    EXPECT_THAT(runner.implementations, Not(IsEmpty())) << layer.Describe();
+    EXPECT_THAT(runner.implementations, Each(Not(HasSubstr("ref")))) << layer.Describe();
   }
 }
 

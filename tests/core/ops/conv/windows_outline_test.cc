@@ -123,9 +123,8 @@ TEST(Conv, CommonLayersAvoidReferenceImplementationsAndKeepToTheirOutline) {
   for (const Shapes& call : CommonConvolutions()) {
     OpRunner runner;
     ASSERT_THAT(call.RunOnZeros(runner), IsOk());
-    EXPECT_THAT(runner.primitives.Implementations(), testing::Not(testing::IsEmpty())) << call.op;
-    EXPECT_THAT(runner.primitives.Implementations(),
-                testing::Each(testing::Not(testing::HasSubstr("ref"))))
+    EXPECT_THAT(runner.implementations, testing::Not(testing::IsEmpty())) << call.op;
+    EXPECT_THAT(runner.implementations, testing::Each(testing::Not(testing::HasSubstr("ref"))))
         << call.op;
     // The pool now holds each large buffer that the run took, rounded up by at most a quarter.
     const Outline outline = Must(call.Infer());

@@ -155,8 +155,7 @@ TEST(Conv, InBf16RoundsItsFactorsOrWarns) {
       Must(runner.Run("conv2d { fusion { precision: BF16 } }", call.Tensors())).at("y");
   EXPECT_TRUE(IsClose(y, call.Reference(factors), 1e-5));
   EXPECT_EQ(runner.warnings.size(), rounds ? 0 : 1);
-  EXPECT_THAT(runner.primitives.Implementations(),
-              testing::Each(testing::Not(testing::HasSubstr("ref"))));
+  EXPECT_THAT(runner.implementations, testing::Each(testing::Not(testing::HasSubstr("ref"))));
 }
 
 TEST(Windows, FollowTheFormulaAtTheExtremes) {

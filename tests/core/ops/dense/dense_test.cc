@@ -100,9 +100,9 @@ TEST(Linear, CompilesAFewFastPrimitivesWhateverTheBatch) {
       call.at("residual") = Noise({rows, 128});
       Must(runner.Run(FusedLinear(precision), call));
     }
-    // The matmuls, and the reorder that packs the weights.
-    EXPECT_EQ(runner.primitives.Implementations().size(), 11 + 1);
-    EXPECT_THAT(runner.primitives.Implementations(), Each(Not(HasSubstr("ref"))));
+    // The cache charges 512 KiB for each of 11 matmuls, and less for the reorder of the weights.
+    EXPECT_EQ(runner.primitives.bytes() / (512 << 10), 11);
+    EXPECT_THAT(runner.implementations, Each(Not(HasSubstr("ref"))));
   }
 }
 

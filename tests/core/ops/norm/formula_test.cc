@@ -136,8 +136,7 @@ TEST_P(EachNorm, AgreesWithTheReferenceOverShapesTypesAndFlags) {
         << Describe(call) << (runner.in_place ? ", in place" : "");
   }
   // Whatever the weights' type, since oneDNN has only reference code for all but FP32.
-  EXPECT_THAT(runner.primitives.Implementations(),
-              testing::Each(testing::Not(testing::HasSubstr("ref"))));
+  EXPECT_THAT(runner.implementations, testing::Each(testing::Not(testing::HasSubstr("ref"))));
 }
 
 INSTANTIATE_TEST_SUITE_P(Norms, EachNorm,
@@ -254,8 +253,7 @@ TEST(Norms, LayerNormRunsCommonShapesOnOneDnnsCompiledCode) {
       OpRunner runner;
       Must(runner.Run("layer_norm {}", {{"x", RandomTensor(dtype, shape, 1)},
                                         {"gamma", RandomTensor(dtype, {shape.back()}, 2)}}));
-      EXPECT_THAT(runner.primitives.Implementations(),
-                  testing::ElementsAre(testing::StartsWith("jit")));
+      EXPECT_THAT(runner.implementations, testing::ElementsAre(testing::StartsWith("jit")));
     }
   }
 }
@@ -302,11 +300,14 @@ TEST(Norms, CompileNothingForANewBatchSizeOrLength) {
 TEST(Norms, CompileNothingForANewEpsilon) {
   const NamedTensors x = {{"x", RandomTensor(DType::kFp32, {4, 16}, 1)}};
   OpRunner runner;
+  Must(runner.Run("layer_norm {}", x));
+  const size_t one_primitive = runner.primitives.bytes();
+  ASSERT_GT(one_primitive, 0);
   for (const char* op : {"layer_norm {}", "layer_norm { epsilon: 2 }",
                          "layer_norm { epsilon: 2 epsilon_outside_sqrt: true }"}) {
     EXPECT_TRUE(Agrees(Must(runner.Run(op, x)), ReferenceNorm(op, x))) << op;
+    EXPECT_EQ(runner.primitives.bytes(), one_primitive) << op;
   }
-  EXPECT_THAT(runner.primitives.Implementations(), testing::SizeIs(1));
 }
 
 // oneDNN unrolls its code over the whole row.

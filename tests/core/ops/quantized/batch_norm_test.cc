@@ -215,8 +215,7 @@ TEST(AccurateMode, RunsCommonShapesOnCompiledKernels) {
     }
   }
   Must(BatchNormCall({1, 56, 56, 64}).Run(runner));
-  EXPECT_THAT(runner.primitives.Implementations(),
-              AllOf(Not(testing::IsEmpty()), Each(Not(HasSubstr("ref")))));
+  EXPECT_THAT(runner.implementations, AllOf(Not(testing::IsEmpty()), Each(Not(HasSubstr("ref")))));
 }
 
 TEST(AccurateMode, CompilesNothingForANewBatchSize) {

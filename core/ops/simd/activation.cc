@@ -1,0 +1,103 @@
+#include "core/ops/simd/activation.h"
+
+#include <utility>
+
+#include "core/ops/simd/dispatch.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "core/ops/simd/activation.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "core/ops/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::HWY_NAMESPACE {
+namespace {
+
+template <Activation::Kind Kind>
+HWY_INLINE Floats Activated(Floats x, float slope) {
+  if constexpr (Kind == Activation::kRelu) x = hn::Max(All(0), x);
+  if constexpr (Kind == Activation::kLeakyRelu) {
+    x = hn::IfThenElse(hn::Gt(x, All(0)), x, hn::Mul(x, All(slope)));
+  }
+  if constexpr (Kind == Activation::kGelu) x = Gelu(x);
+  if constexpr (Kind == Activation::kGeluApproximate) x = GeluApproximate(x);
+  if constexpr (Kind == Activation::kSilu) x = Silu(x);
+  if constexpr (Kind == Activation::kTanh) x = Tanh(x);
+  if constexpr (Kind == Activation::kSigmoid) x = Sigmoid(x);
+  return x;
+}
+
+template <Activation::Kind Kind, bool kFetches>
+void ActivateAs(float slope, const float* from, float* to, int64_t rows, int64_t columns,
+                int64_t pitch) {
+  for (int64_t row = 0; row < rows; ++row, from += pitch, to += pitch) {
+    int64_t i = 0;
+    HWY_UNROLL(2)
+    for (; i + kLanes <= columns; i += kLanes) {
+      hn::StoreU(Activated<Kind>(hn::LoadU(kTag, from + i), slope), kTag, to + i);
+      if constexpr (kFetches) {
+        FetchAhead(from + i);
+        FetchAhead(to + i);
+      }
+    }
+    if (const int64_t left = columns - i; left > 0) {
+      hn::StoreN(Activated<Kind>(hn::LoadN(kTag, from + i, left), slope), kTag, to + i, left);
+    }
+  }
+}
+
+template <bool kFetches>
+void ActivateRows(Activation activation, const float* from, float* to, int64_t rows,
+                  int64_t columns, int64_t pitch) {
+  using enum Activation::Kind;
+  static constexpr decltype(&ActivateAs<kRelu, kFetches>) kLoops[] = {
+      ActivateAs<kIdentity, kFetches>,
+      ActivateAs<kRelu, kFetches>,
+      ActivateAs<kLeakyRelu, kFetches>,
+      ActivateAs<kGelu, kFetches>,
+      ActivateAs<kGeluApproximate, kFetches>,
+      ActivateAs<kSilu, kFetches>,
+      ActivateAs<kTanh, kFetches>,
+      ActivateAs<kSigmoid, kFetches>};
+  if (activation.kind == kIdentity && from == to) return;
+  // Narrow rows would each leave part of a vector idle.
+  if (columns == pitch) columns *= std::exchange(rows, 1);
+  kLoops[activation.kind](activation.slope, from, to, rows, columns, pitch);
+}
+
+void ActivateCached(Activation activation, const float* from, float* to, int64_t rows,
+                    int64_t columns, int64_t pitch) {
+  ActivateRows<false>(activation, from, to, rows, columns, pitch);
+}
+
+void ActivateUncached(Activation activation, const float* from, float* to, int64_t count) {
+  ActivateRows<true>(activation, from, to, 1, count, count);
+}
+
+}  // namespace
+}  // namespace kiln::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln {
+
+HWY_EXPORT(ActivateCached);
+HWY_EXPORT(ActivateUncached);
+
+void Activate(Activation activation, const float* from, float* to, int64_t count) {
+  KILN_DISPATCH(ActivateCached)(activation, from, to, 1, count, count);
+}
+
+void ActivateAndFetch(Activation activation, const float* from, float* to, int64_t count) {
+  KILN_DISPATCH(ActivateUncached)(activation, from, to, count);
+}
+
+void ActivateTile(Activation activation, float* tile, int64_t rows, int64_t columns,
+                  int64_t pitch) {
+  KILN_DISPATCH(ActivateCached)(activation, tile, tile, rows, columns, pitch);
+}
+
+}  // namespace kiln
+#endif
