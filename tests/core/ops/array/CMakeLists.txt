@@ -1,0 +1,1 @@
+kiln_op_test(array_test)
