@@ -2,12 +2,17 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/graph/attributes.h"
-#include "core/ops/table.h"
+#include "core/ops/registry.h"
 #include "core/passes/folding.h"
 #include "core/passes/passes.h"
 
 namespace kiln {
 namespace {
+
+std::optional<v1::Activation> ActivationOf(const v1::Op& op) {
+  const auto read = DefinitionOf(op).rewrites.activation;
+  return read == nullptr ? std::nullopt : std::optional(read(op));
+}
 
 void FuseAfter(Graph& graph) {
   Usage usage(graph);

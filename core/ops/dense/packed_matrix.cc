@@ -10,10 +10,12 @@
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
-#include "core/ops/dnnl/convert.h"
 #include "core/ops/dnnl/precision.h"
 #include "core/ops/dnnl/primitive.h"
-#include "core/ops/primitive_cache.h"
+#include "core/ops/dnnl/primitive_cache.h"
+#include "core/ops/simd/as_fp32.h"
+#include "core/ops/simd/convert.h"
+#include "core/ops/simd/transpose.h"
 
 namespace kiln::dense {
 namespace {

@@ -7,13 +7,13 @@
 
 #include <cstdint>
 
-#include "core/ops/norm/job.h"
+#include "core/ops/norm/args.h"
 #include "core/ops/norm/signature.h"
 
 namespace kiln::norm {
 
 Scratch ColumnScratch(const Attributes& norm, const TensorSpec& x, int64_t channels);
 
-void NormalizeColumns(const Job& job, int64_t channels);
+void NormalizeColumns(const Args& args, int64_t channels);
 
 }  // namespace kiln::norm
