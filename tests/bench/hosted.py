@@ -9,9 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import protocol
-import reference
 from harness import normal
+from kiln_testing import protocol, reference
 
 EXECUTE = "/kiln.v1.Inference/Execute"
 INFER = "/kiln.v1.Inference/Infer"

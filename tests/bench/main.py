@@ -15,7 +15,7 @@ The cases of the benchmark NAME are in the files NAME_*.py here, each with a fun
         yield times.cost("memcpy", at_most=2.2)
 
 harness.py has the timing, runner.py runs any of Kiln's ops, and peers.py sets up the frameworks.
-servers.py starts servers and loads them. The modules of tests/e2e can be imported too.
+servers.py starts servers and loads them. The package kiln_testing can be imported too.
 """
 
 import argparse
@@ -24,7 +24,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import ROOT, Case, Figure
+from harness import Case, Figure
 
 BENCHMARKS = ("kernels", "wire", "records", "models", "train", "serving", "sizing", "soak")
 
@@ -43,7 +43,6 @@ def format_row(figure: Figure) -> str:
 
 
 def main() -> int:
-    sys.path.append(str(ROOT / "tests/e2e"))
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__.partition("\n")[0])
     parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="default: all of them")
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")

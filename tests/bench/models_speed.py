@@ -21,13 +21,10 @@ import peers
 import served
 import subjects
 from harness import Array, Case, Contender, Figure, Times, race, require_close, timed
-from protocol import models_pb2, tensor_pb2
+from kiln_testing.models import exports
+from kiln_testing.models.burn_models import BACKENDS
+from kiln_testing.protocol import models_pb2, tensor_pb2
 from subjects import Subject
-
-# These are in tests/models, which `subjects` has put on the path.
-# isort: split
-import exports
-from burn_models import BACKENDS
 
 THREADS = int(os.environ.get("BENCH_THREADS", 1))
 ONNX_RUNTIME = "ONNX Runtime"

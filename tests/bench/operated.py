@@ -12,9 +12,8 @@ from typing import Any
 
 import grpc
 import numpy as np
-import protocol
-import reference
-from programs import PATIENCE, Server
+from kiln_testing import protocol, reference
+from kiln_testing.programs import PATIENCE, Server
 
 
 class Operated:

@@ -1,4 +1,4 @@
-"""Triton and MLServer, from tests/servers.yml, hosting the model `norm` on oneDNN's kernel."""
+"""Triton and MLServer, from tests/envs/servers.yml, hosting the model `norm` on oneDNN's kernel."""
 
 import json
 import os
@@ -16,7 +16,7 @@ import grpc
 from google.protobuf.wrappers_pb2 import BoolValue, StringValue
 from harness import PROGRAMS, ROOT
 from hosted import LayerNorm
-from programs import CHANNEL_OPTIONS, PATIENCE, environment, eventually
+from kiln_testing.programs import CHANNEL_OPTIONS, PATIENCE, environment, eventually
 from servers import Server
 
 PREFIX = ROOT / ".deps/servers"

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import programs
 from harness import Array
-from protocol import infer_request, inference_pb2, outputs_of
+from kiln_testing import programs
+from kiln_testing.protocol import infer_request, inference_pb2, outputs_of
 from subjects import Subject
 
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-import protocol
 from harness import MIB, Case, Figure, resident_bytes
 from hosted import INFER, slow_repository, slow_request
+from kiln_testing import protocol
+from kiln_testing.programs import PATIENCE, Server, eventually
 from operated import operate
-from programs import PATIENCE, Server, eventually
 
 STREAM = "/kiln.v1.Inference/Stream"
 STEPS = ("headers sent", "half of the request sent", "queued", "answer unread")

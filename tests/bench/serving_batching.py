@@ -9,10 +9,9 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import protocol
-import reference
 from harness import Array, Case, Figure
 from hosted import INFER
+from kiln_testing import protocol, reference
 from servers import Callers, load, serve_kiln
 
 WIDTHS = (784, 1024, 1024, 10)

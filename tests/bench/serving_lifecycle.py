@@ -11,12 +11,11 @@ from typing import Any
 
 import grpc
 import numpy as np
-import protocol
-import reference
 from harness import MIB, Case, Figure
 from hosted import slow_repository, slow_request
+from kiln_testing import protocol, reference
+from kiln_testing.programs import PATIENCE, eventually
 from operated import Operated, call_shift, calling, operate
-from programs import PATIENCE, eventually
 
 CALLERS = 16
 RELOADS = 200

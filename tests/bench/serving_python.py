@@ -8,7 +8,6 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any
 
 from harness import ROOT, Case, Figure, Times, normal, race, require_close, timed
@@ -33,10 +32,9 @@ def measure() -> Iterator[Figure]:
 
 
 def main(address: str) -> None:
-    sys.path.append(str(Path(ROOT, "tests/e2e")))
     import tritonclient.grpc as triton
     import tritonclient.grpc.aio as triton_aio
-    from sdk import kiln_client
+    from kiln_testing.sdk import kiln_client
 
     x = normal(*SHAPE)
     loop = asyncio.new_event_loop()

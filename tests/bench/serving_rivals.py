@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from tempfile import NamedTemporaryFile
 
-import programs
 from harness import ROOT, Case, Figure, format_seconds
 from hosted import MODEL_INFER, LayerNorm
+from kiln_testing import programs
 from rivals import mlserver, triton
 from servers import Callers, Server, load, serve_kiln
 

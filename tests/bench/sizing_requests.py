@@ -14,12 +14,11 @@ from tempfile import TemporaryDirectory
 
 import grpc
 import numpy as np
-import programs
-import protocol
 import servers
 from harness import MIB, Case, Figure, normal
 from hosted import INFER, LayerNorm
-from pki import write_certificates
+from kiln_testing import programs, protocol
+from kiln_testing.pki import write_certificates
 
 CALLERS = 4
 ROUNDS = 5

@@ -9,11 +9,10 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import protocol
-import reference
 from harness import MIB, Array, Case, Figure, duration, normal, resident_bytes
+from kiln_testing import protocol, reference
+from kiln_testing.programs import PATIENCE
 from operated import call_shift, calling, operate
-from programs import PATIENCE
 
 CALLERS = 4
 PAUSE_SECONDS = 0.05

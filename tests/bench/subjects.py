@@ -1,7 +1,6 @@
 """The models that `./dev bench models` runs, each in the form that every contender needs."""
 
 import subprocess
-import sys
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,13 +10,9 @@ from typing import Any
 
 import numpy as np
 from harness import ROOT, Array, normal
-
-sys.path.append(str(ROOT / "tests/models"))
-
-import exports
-import hub
-from burn_models import BurnModel
-from cache import cached
+from kiln_testing.models import exports, hub
+from kiln_testing.models.burn_models import BurnModel
+from kiln_testing.models.cache import cached
 
 # The sizes of Burn's example of text classification.
 ENCODER = {"d_model": 256, "d_ff": 1024, "n_heads": 8, "n_layers": 4}
@@ -117,7 +112,7 @@ def from_burn(model: BurnModel, **inputs: Array) -> Subject:
     folder = cached(name, model.write)
 
     def pytorch() -> Any:
-        from twins import twin
+        from kiln_testing.models.twins import twin
 
         return twin(model, folder)
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import training_trials
 from harness import PROGRAMS, Case, Figure
+from kiln_testing import training_trials
 
 KILLS = 200
 PUBLISHES = 200

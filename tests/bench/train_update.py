@@ -73,10 +73,7 @@ def update() -> Iterator[Figure]:
 
 
 def sharing() -> Iterator[Figure]:
-    import callers
-    import reference
-    import training_trials
-    import tuning
+    from kiln_testing import callers, reference, training_trials, tuning
 
     gradient, steps = normal(COUNT), []
 

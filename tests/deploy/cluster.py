@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from pki import write_certificates
-from programs import Finished, environment, eventually, run, succeeded
+from kiln_testing.pki import write_certificates
+from kiln_testing.programs import Finished, environment, eventually, run, succeeded
 
 HOST = "127.0.0.1"
 PORT = 16443

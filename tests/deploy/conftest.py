@@ -1,5 +1,5 @@
 """The fixtures of the deployment trials. `./dev test deploy` runs them, as root, in network and
-mount namespaces of their own. The modules of tests/e2e can be imported.
+mount namespaces of their own.
 """
 
 import socket
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("callers", "containers", "programs", "protocol", "reference")
+pytest.register_assert_rewrite("containers", "kiln_testing")
 
 from containers import Storage  # noqa: E402
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from programs import Finished, Server, run, succeeded
-from protocol import ROOT, inference_pb2_grpc
+from kiln_testing.programs import Finished, Server, run, succeeded
+from kiln_testing.protocol import ROOT, inference_pb2_grpc
 
 IMAGE = "localhost/kiln:trial"
 # It has a shell and the core utilities.

@@ -12,7 +12,7 @@ from typing import Any
 import grpc
 from containers import BUILDER, IMAGE, Container, Storage
 from google.protobuf import wrappers_pb2
-from programs import CHANNEL_OPTIONS, PATIENCE, eventually
+from kiln_testing.programs import CHANNEL_OPTIONS, PATIENCE, eventually
 
 UNITS = {"Mi": 1 << 20, "Gi": 1 << 30}
 

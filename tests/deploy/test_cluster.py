@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 from cluster import api_server
-from deployment import ALL_OPTIONS, CHART, DEPLOY, helm
-from programs import run, succeeded
-from protocol import ROOT
+from kiln_testing.deployment import ALL_OPTIONS, CHART, DEPLOY, helm
+from kiln_testing.programs import run, succeeded
+from kiln_testing.protocol import ROOT
 
 # A stand-in that accepts any content, for the Prometheus Operator's own definition.
 SERVICE_MONITORS = """

@@ -13,12 +13,12 @@ from pathlib import Path
 import grpc
 import numpy as np
 from containers import BUILDER, IMAGE, Remote, compute_threads, worker_seconds
-from deployment import DEPLOY
+from kiln_testing.deployment import DEPLOY
+from kiln_testing.operating import MIB
+from kiln_testing.programs import EXAMPLES, PATIENCE, eventually, run, succeeded
+from kiln_testing.protocol import execute_request
+from kiln_testing.reference import assert_close, layer_norm, write_safetensors
 from kubelet import is_serving
-from operating import MIB
-from programs import EXAMPLES, PATIENCE, eventually, run, succeeded
-from protocol import execute_request
-from reference import assert_close, layer_norm, write_safetensors
 
 LOCKED_DOWN = ["--read-only", "--read-only-tmpfs=false", "--cap-drop=ALL"]
 OVERLOAD_SECONDS = 20

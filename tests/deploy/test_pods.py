@@ -8,15 +8,15 @@ import grpc
 import numpy as np
 import pytest
 import yaml
-from callers import BareCall, framed
 from containers import Remote, compute_threads
-from deployment import ALL_OPTIONS, DEPLOY, pod_of, render
+from kiln_testing.callers import BareCall, framed
+from kiln_testing.deployment import ALL_OPTIONS, DEPLOY, pod_of, render
+from kiln_testing.operating import X, files_of
+from kiln_testing.pki import write_certificates
+from kiln_testing.programs import CHANNEL_OPTIONS, assert_failed, eventually, kiln, run, succeeded
+from kiln_testing.protocol import ROOT, infer_request
+from kiln_testing.reference import assert_close, layer_norm, write_shift_model
 from kubelet import Pod, is_serving
-from operating import X, files_of
-from pki import write_certificates
-from programs import CHANNEL_OPTIONS, assert_failed, eventually, kiln, run, succeeded
-from protocol import ROOT, infer_request
-from reference import assert_close, layer_norm, write_shift_model
 from tuning import raise_shift
 
 
@@ -171,5 +171,5 @@ def test_kserves_client_reaches_the_runtimes_container(pod, tmp_path):
     with pod(spec, {"m": tmp_path / "models"}).running() as running:
         running.await_ready()
         client = ROOT / ".deps/clients/bin/python", "-E"
-        script = ROOT / "tests/e2e/other_clients/with_kserve.py"
+        script = ROOT / "tests/e2e/api/other_clients/with_kserve.py"
         succeeded(run(*client, script, running.address("h2c")))

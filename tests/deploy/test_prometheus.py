@@ -9,14 +9,14 @@ from contextlib import ExitStack, suppress
 import grpc
 import numpy as np
 import pytest
-from callers import busy, slow_request, write_slow_model
 from cluster import daemon
 from containers import require
-from deployment import DEPLOY, alert_queries, dashboard_queries
-from operating import ADMIN_TOKEN, Admin
-from programs import PATIENCE, Server, eventually
-from protocol import execute_request, models_pb2
-from reference import quantized, write_shift_model
+from kiln_testing.callers import busy, slow_request, write_slow_model
+from kiln_testing.deployment import DEPLOY, alert_queries, dashboard_queries
+from kiln_testing.operating import ADMIN_TOKEN, Admin
+from kiln_testing.programs import PATIENCE, Server, eventually
+from kiln_testing.protocol import execute_request, models_pb2
+from kiln_testing.reference import quantized, write_shift_model
 from tuning import raise_shift
 
 PROMETHEUS = "127.0.0.1:19090"

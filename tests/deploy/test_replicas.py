@@ -17,8 +17,17 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import pytest
-from programs import BIN, EXAMPLES, PATIENCE, Server, environment, eventually, run, succeeded
-from sdk import kiln_client
+from kiln_testing.programs import (
+    BIN,
+    EXAMPLES,
+    PATIENCE,
+    Server,
+    environment,
+    eventually,
+    run,
+    succeeded,
+)
+from kiln_testing.sdk import kiln_client
 
 NAME, PORT = "kiln.test", 9100
 ADDRESS = f"{NAME}:{PORT}"

@@ -1,14 +1,10 @@
 """Training, as the trials need it."""
 
-import importlib
 from typing import Any
 
-from operating import X, bearer
-from programs import PATIENCE
-from protocol import to_message
-
-training_pb2 = importlib.import_module("kiln.v1.training_pb2")
-training_pb2_grpc = importlib.import_module("kiln.v1.training_pb2_grpc")
+from kiln_testing.operating import X, bearer
+from kiln_testing.programs import PATIENCE
+from kiln_testing.protocol import to_message, training_pb2, training_pb2_grpc
 
 
 def raise_shift(channel: Any, token: str, publish: bool) -> None:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pytest
 
-pytest.register_assert_rewrite("callers", "cases", "operating", "programs", "protocol", "reference")
+pytest.register_assert_rewrite("kiln_testing")
 
-from operating import ADMIN_TOKEN, Admin  # noqa: E402
-from programs import EXAMPLES, Server  # noqa: E402
-from reference import write_shift_model  # noqa: E402
+from kiln_testing.operating import ADMIN_TOKEN, Admin  # noqa: E402
+from kiln_testing.programs import EXAMPLES, Server, run, succeeded  # noqa: E402
+from kiln_testing.reference import write_shift_model  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -72,3 +72,18 @@ def operate(serve: Callable[..., Server], repository: Path, tmp_path: Path) -> C
     token.write_text(ADMIN_TOKEN)
     own = ["--models", repository, "--admin-token-file", token]
     return lambda *flags, **options: Admin(serve(*own, *flags, **options))
+
+
+@pytest.fixture(scope="session")
+def pki(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The folders old/ and new/, each of an authority, and of a server and a client under it."""
+    root = tmp_path_factory.mktemp("pki")
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    signed += ["-addext", "subjectAltName=IP:127.0.0.1"]
+    for age in ("old", "new"):
+        (root / age).mkdir()
+        for name, extra in {"ca": [], "server": signed, "client": signed}.items():
+            key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-noenc"]
+            files = ["-subj", f"/CN={age} {name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
+            succeeded(run("openssl", "req", "-x509", *key, *files, *extra, cwd=root / age))
+    return root

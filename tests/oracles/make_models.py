@@ -7,21 +7,17 @@ An output's name there begins with "expected ".
 import json
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+from kiln_testing.models import hub, hub_variants, tiny_hub
+from kiln_testing.models.burn_models import BurnModel, as_json, program
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data/models"
-sys.path.append(str(ROOT / "tests/models"))
 
-import hub  # noqa: E402
-import hub_variants  # noqa: E402
-import tiny_hub  # noqa: E402
-from burn_models import BurnModel, as_json, program  # noqa: E402
 
 TRAINING_IMAGES = 1500
 

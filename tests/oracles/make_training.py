@@ -6,23 +6,18 @@ CONFIG_20 are its checkpoints after that many steps of each module. adam.* is Ad
 It fails unless ten steps in Burn, ten in Kiln and ten more in Burn equal thirty in Burn.
 """
 
-import importlib
 import json
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from kiln_testing import checkpoints, operating, programs, tuning
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data/training"
 TOLERANCE = 1e-5
-
-sys.path.append(str(ROOT / "tests/e2e"))
-checkpoints, operating, programs, tuning = map(
-    importlib.import_module, ("checkpoints", "operating", "programs", "tuning")
-)
 
 
 class Burn:

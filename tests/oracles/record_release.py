@@ -16,12 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "e2e"))
-
-import released
-from programs import run, succeeded
-from protocol import ROOT
+from kiln_testing import released
+from kiln_testing.programs import run, succeeded
+from kiln_testing.protocol import ROOT
 
 # What `kiln init` is given, under tests/data. Its manifests are stored as it wrote them.
 DRAFTS = {

@@ -1,0 +1,277 @@
+"""More work than the server can take, and callers that do not finish their calls."""
+
+from contextlib import closing
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+from kiln_testing.callers import (
+    BareCall,
+    Feed,
+    await_idle,
+    busy,
+    framed,
+    slow_request,
+    write_slow_model,
+)
+from kiln_testing.operating import MIB, X, checked_version, memory
+from kiln_testing.programs import PATIENCE, eventually
+from kiln_testing.protocol import (
+    execute_request,
+    infer_request,
+    inference_pb2,
+    inference_pb2_grpc,
+    refused,
+)
+
+SMALL = infer_request("shift", {"x": X})
+
+
+def large_request(mebibytes):
+    return infer_request("shift", {"x": np.zeros((mebibytes * MIB // 16, 4), np.float32)})
+
+
+@pytest.fixture
+def one_worker(operate, repository):
+    write_slow_model(repository / "slow")
+    return lambda *flags: operate("--threads", 1, *flags).server
+
+
+def enqueue(server, request, count=1, **options):
+    """Makes calls that the server queues."""
+    queued = server.metric("kiln_queued_requests")
+    calls = [server.inference.Infer.future(request, **options) for _ in range(count)]
+    eventually(lambda: server.metric("kiln_queued_requests") == queued + count)
+    return calls
+
+
+def test_calls_without_tensors_have_an_allowance_for_each_role(operate):
+    admin = operate("--max-admitted-requests", 1)
+    server, live = admin.server, "/inference.GRPCInferenceService/ServerLive"
+
+    def stall(path, count):
+        feeds = [Feed() for _ in range(count)]
+        return [server.channel.stream_unary(path).future(feed, timeout=PATIENCE) for feed in feeds]
+
+    calls = stall("/kiln.v1.Inference/Infer", 2) + stall("/kiln.v1.Models/List", 257)
+    eventually(lambda: sum(call.done() for call in calls) == 2)
+    assert server.metric("kiln_refusals_total", reason="admitted_requests") == 1
+    assert server.metric("kiln_refusals_total", reason="allowance") == 1
+    with refused("RESOURCE_EXHAUSTED", "256 calls of this kind"):
+        admin.states()
+    assert server.channel.unary_unary(live)(b"", timeout=PATIENCE)
+    admin.load()
+    for call in calls:
+        call.cancel()
+    eventually(lambda: server.metric("kiln_requests_total", method="List", code="CANCELLED") == 256)
+    assert admin.states() == {1: "READY"}
+
+
+def test_a_request_past_the_count_is_refused_before_it_has_a_body(one_worker):
+    server = one_worker("--max-admitted-requests", 4, "--max-model-share", 100)
+    with busy(server):
+        calls = enqueue(server, SMALL, 3)
+        for path in ("/kiln.v1.Inference/Infer", "/inference.GRPCInferenceService/ModelInfer"):
+            with refused("RESOURCE_EXHAUSTED", "--max-admitted-requests is 4"):
+                server.channel.stream_unary(path)(Feed(), timeout=PATIENCE)
+        with refused("RESOURCE_EXHAUSTED", "--max-admitted-requests is 4"):
+            next(server.inference.Stream(Feed(), timeout=PATIENCE))
+    assert [checked_version(call.result()) for call in calls] == [1] * 3
+    assert server.metric("kiln_refusals_total", reason="admitted_requests") == 3
+    await_idle(server)
+
+
+@pytest.mark.parametrize("transport", ["tcp", "unix"])
+def test_a_flood_past_the_bytes_is_refused_unread(one_worker, tmp_path_factory, transport):
+    address = {"tcp": "127.0.0.1:0", "unix": f"unix:{tmp_path_factory.mktemp('s')}/s"}[transport]
+    server = one_worker("--address", address, "--max-admitted-bytes=64MiB", "--max-model-share=100")
+    request, calls = large_request(4), []
+
+    def refused_unread():
+        received = server.metric("kiln_request_bytes_total")
+        with refused("RESOURCE_EXHAUSTED", "--max-admitted-bytes is 67108864"):
+            server.inference.Infer(request, timeout=PATIENCE)
+        return server.metric("kiln_request_bytes_total") == received
+
+    with server.open_channel() as channel:
+        with busy(server):
+            while server.metric("kiln_admitted_bytes") <= 56 * MIB:
+                calls += enqueue(server, request)
+            eventually(refused_unread)
+            assert server.metric("kiln_admitted_bytes") <= 64 * MIB
+            # A small request fits, and is not taken for part of another connection's flood.
+            queued = server.metric("kiln_queued_requests")
+            other = inference_pb2_grpc.InferenceStub(channel).Infer.future(SMALL)
+            eventually(lambda: other.done() or server.metric("kiln_queued_requests") > queued)
+        assert checked_version(other.result()) == 1
+    assert all(call.result().version == 1 for call in calls)
+    assert server.metric("kiln_refusals_total", reason="admitted_bytes") > 0
+    await_idle(server)
+
+
+@pytest.mark.parametrize("compression", [grpc.Compression.NoCompression, grpc.Compression.Gzip])
+def test_a_request_far_past_the_limit_is_never_held_whole(serve, compression):
+    server = serve("--max-request-bytes", "1MiB")
+    before = memory(server, "VmHWM")
+    with refused("RESOURCE_EXHAUSTED"):
+        server.inference.Infer(large_request(32), compression=compression)
+    assert memory(server, "VmHWM") < before + 20 * MIB
+
+
+def test_callers_under_capacity_wait_and_are_not_refused(operate):
+    server = operate("--threads", 1, "--max-request-bytes", "1GiB").server
+    request = large_request(1)
+    calls = [server.inference.Infer.future(request, timeout=PATIENCE) for _ in range(32)]
+    assert all(call.result().version == 1 for call in calls)
+
+
+def test_expired_and_cancelled_work_is_dropped_before_it_runs(one_worker):
+    server = one_worker()
+    with busy(server):
+        for call in enqueue(server, SMALL, 3):
+            call.cancel()
+        # gRPC's own clients cancel a call as it expires.
+        with closing(BareCall(server, "/kiln.v1.Inference/Infer", ("grpc-timeout", "1S"))) as call:
+            call.send(framed(SMALL), last=True)
+            call.await_end()
+        (wanted,) = enqueue(server, SMALL)
+    assert checked_version(wanted.result()) == 1
+    await_idle(server)
+    assert server.metric("kiln_compute_duration_seconds_count", model="shift") == 1
+    assert server.metric("kiln_refusals_total", reason="expired") == 1
+    # The slow call was cancelled between two of its nodes.
+    assert server.metric("kiln_refusals_total", reason="cancelled") == 4
+
+
+def test_a_flood_on_one_model_leaves_room_and_a_turn_for_another(one_worker):
+    server = one_worker("--max-admitted-requests", 8)
+    with busy(server):
+        flood = [enqueue(server, slow_request())[0] for _ in range(5)]
+        with refused("RESOURCE_EXHAUSTED", "--max-model-share is 75"):
+            server.inference.Infer(slow_request())
+        (other,) = enqueue(server, SMALL)
+    flood[0].cancel()
+    assert checked_version(other.result(PATIENCE)) == 1
+    assert not any(call.done() for call in flood[1:])
+    for call in flood:
+        call.cancel()
+    await_idle(server)
+
+
+def test_health_metrics_and_admin_calls_answer_while_the_server_is_full(operate, repository):
+    write_slow_model(repository / "slow")
+    admin = operate("--threads", 1, "--max-admitted-requests", 1)
+    with busy(admin.server):
+        with refused("RESOURCE_EXHAUSTED"):
+            admin.answering()
+        assert admin.server.health() == admin.server.health("liveness") == "SERVING"
+        assert admin.server.metric("kiln_admitted_requests") == 1
+        admin.unload()
+        admin.load()
+        assert admin.states() == {1: "READY"}
+
+
+def test_a_stream_stops_reading_while_its_window_is_full(one_worker):
+    server = one_worker()
+    requests = [infer_request("shift", {"x": X}, id=str(index)) for index in range(100)]
+    with busy(server):
+        replies = server.inference.Stream(inference_pb2.StreamRequest(infer=r) for r in requests)
+        eventually(lambda: server.metric("kiln_queued_requests") >= 32)
+        assert server.health() == "SERVING"
+        assert server.metric("kiln_queued_requests") == 32
+    assert [(reply.code, reply.infer.id) for reply in replies] == [(0, r.id) for r in requests]
+
+
+def test_idle_and_stalled_callers_do_not_shut_out_the_rest(operate):
+    admin = operate("--max-admitted-bytes", "256MiB")
+    stalled = [BareCall(admin.server, "/kiln.v1.Inference/Infer") for _ in range(20)]
+    stalled += [BareCall(admin.server, "/kiln.v1.Inference/Stream") for _ in range(20)]
+    eventually(lambda: admin.server.metric("kiln_admitted_requests") == 40)
+    assert admin.answering() == 1
+    assert admin.server.metric("kiln_admitted_requests") >= 40
+    for call in stalled:
+        call.close()
+    await_idle(admin.server)
+
+
+def open_files(server):
+    return len(list(Path(f"/proc/{server.process.pid}/fd").iterdir()))
+
+
+# Its response is 4 MiB, far more than a BareCall takes.
+WIDENING = execute_request(
+    "conv_transpose1d { stride: 1048575 }",
+    {"x": np.ones((1, 1, 2), np.float32), "weight": np.ones((1, 1, 1), np.float32)},
+)
+
+
+def calls_at_each_step(server, method):
+    """Calls that have got as far as their headers, half of their request, and their response."""
+    streams = method == "Stream"
+    body = framed(inference_pb2.StreamRequest(execute=WIDENING) if streams else WIDENING)
+    calls = [BareCall(server, f"/kiln.v1.Inference/{method}") for _ in range(3)]
+    calls[1].send(body[:20])
+    calls[2].send(body * (3 if streams else 1), last=not streams)
+    calls[2].await_frame(BareCall.DATA)
+    return calls
+
+
+@pytest.mark.parametrize("method", ["Execute", "Stream"])
+@pytest.mark.parametrize("leave", [BareCall.cancel, BareCall.close], ids=["cancel", "vanish"])
+def test_callers_that_leave_at_each_step_leak_nothing(serve, method, leave):
+    server = serve("--idle-buffer-bytes", 0)
+    server.inference.Execute(WIDENING)
+    files, resident = open_files(server), memory(server)
+    for _ in range(10):
+        calls = calls_at_each_step(server, method)
+        eventually(lambda: server.metric("kiln_admitted_requests") >= 3)
+        for call in calls:
+            leave(call)
+        await_idle(server)
+        for call in calls:
+            call.close()
+    eventually(lambda: open_files(server) <= files)
+    eventually(lambda: memory(server) < resident + 20 * MIB)
+
+
+@pytest.mark.parametrize("method", ["Infer", "Stream"])
+@pytest.mark.parametrize("leave", [BareCall.cancel, BareCall.close], ids=["cancel", "vanish"])
+def test_callers_that_leave_while_queued_or_running_free_the_worker(one_worker, method, leave):
+    server = one_worker()
+    request = slow_request(4)
+    body = framed(inference_pb2.StreamRequest(infer=request) if method == "Stream" else request)
+    calls = [BareCall(server, f"/kiln.v1.Inference/{method}") for _ in range(3)]
+    for call in calls:
+        call.send(body, last=True)
+    eventually(lambda: server.metric("kiln_admitted_bytes") > 48 * MIB)
+    for call in calls:
+        leave(call)
+    await_idle(server)
+    assert server.metric("kiln_refusals_total", reason="cancelled") == 3
+    for call in calls:
+        call.close()
+
+
+def test_callers_that_stall_at_each_step_are_cut_off(serve):
+    server = serve("--read-timeout", "1s", "--write-timeout", "1s")
+    idle = Feed()
+    replies = server.inference.Stream(idle, timeout=PATIENCE)
+    *waiting, stream = calls_at_each_step(server, "Stream")
+    for call in [*calls_at_each_step(server, "Execute"), stream]:
+        with closing(call):
+            call.await_end()
+    assert server.metric("kiln_refusals_total", reason="read_timeout") == 2
+    for call in waiting:
+        call.close()
+
+    # A stream that has nothing to send or receive is not stalled.
+    idle.send(inference_pb2.StreamRequest(execute=execute_request("layer_norm {}", {"x": X})))
+    idle.close()
+    assert [reply.code for reply in replies] == [0]
+    await_idle(server)
+
+
+def test_a_call_without_a_request_is_refused(server):
+    with refused("INVALID_ARGUMENT", "no request"):
+        server.channel.stream_unary("/kiln.v1.Inference/Infer")(iter([]), timeout=PATIENCE)

@@ -1,0 +1,167 @@
+"""Callers that keep a server busy, or that stop partway through a call."""
+
+import queue
+import socket
+import struct
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import grpc
+import numpy as np
+
+from kiln_testing.programs import PATIENCE, Server, eventually
+from kiln_testing.protocol import infer_request, inference_pb2_grpc
+from kiln_testing.reference import write_safetensors
+
+
+class Feed:
+    """The requests of a stream, which stays open until close()."""
+
+    def __init__(self, *requests: Any) -> None:
+        self._queue: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self.send(*requests)
+
+    def send(self, *requests: Any) -> None:
+        for request in requests:
+            self._queue.put(request)
+
+    def close(self) -> None:
+        self._queue.put(None)
+
+    def __iter__(self) -> "Feed":
+        return self
+
+    def __next__(self) -> Any:
+        if (request := self._queue.get()) is None:
+            raise StopIteration
+        return request
+
+
+def write_slow_model(folder: Path, nodes: int = 10_000) -> None:
+    """Widens each row of its input to 4 MiB, normalizes that `nodes` times, and gives its mean."""
+    write_safetensors(folder / "model.safetensors", {"conv.weight": np.ones((1, 1, 1), np.float32)})
+    (folder / "model.pbtxt").write_text(
+        'format: 1 record: "model.safetensors"\n'
+        'input { name: "x" dtype: FP32 shape: [-1, 1, -1] }\n'
+        'output { name: "y" value: "last:mean" }\n'
+        'node { weights: "conv" op { conv_transpose1d { stride: 1048575 } } }\n'
+        + "node { op { layer_norm {} } }\n" * nodes
+        + 'node { name: "last" op { layer_norm { prop_kind: FORWARD_TRAINING } } }\n'
+    )
+
+
+def slow_request(rows: int = 1) -> Any:
+    return infer_request("slow", {"x": np.ones((rows, 1, 2), np.float32)})
+
+
+@contextmanager
+def busy(server: Server) -> Iterator[None]:
+    """Occupies the one worker of a server of the model "slow", with a call that it then cancels."""
+    call = server.inference.Infer.future(slow_request(4))
+    try:
+        eventually(
+            lambda: (
+                server.metric("kiln_admitted_bytes") > 16 << 20
+                and server.metric("kiln_queued_requests") == 0
+            )
+        )
+        yield
+        assert not call.done()
+    finally:
+        call.cancel()
+
+
+def await_idle(server: Server) -> None:
+    gauges = ("kiln_admitted_requests", "kiln_admitted_bytes", "kiln_queued_requests")
+    eventually(lambda: not any(server.metric(gauge) for gauge in gauges))
+
+
+@contextmanager
+def crowd(server: Server, size: int, call: Callable[[Any], object]) -> Iterator[Counter[object]]:
+    """Repeats `call(stub)` on `size` connections, and counts its results and failure codes."""
+    outcomes: Counter[object] = Counter()
+    stopping, lock = threading.Event(), threading.Lock()
+
+    def repeat() -> None:
+        with server.open_channel() as channel:
+            stub = inference_pb2_grpc.InferenceStub(channel)
+            pause = 0.0
+            while not stopping.wait(pause):
+                try:
+                    outcome, pause = call(stub), 0.0
+                except grpc.RpcError as error:
+                    outcome, pause = error.code().name, 0.005
+                with lock:
+                    outcomes[outcome] += 1
+
+    with ThreadPoolExecutor(size) as pool:
+        callers = [pool.submit(repeat) for _ in range(size)]
+        try:
+            yield outcomes
+        finally:
+            stopping.set()
+    for caller in callers:
+        caller.result()
+
+
+def framed(message: Any) -> bytes:
+    """As gRPC sends it."""
+    return struct.pack(">BI", 0, message.ByteSize()) + message.SerializeToString()
+
+
+class BareCall:
+    """One call over HTTP/2, on its own connection, that sends only what it is told to.
+
+    It never makes room for more than the first 64 KiB of the response.
+    """
+
+    DATA, HEADERS, RESET, SETTINGS, PING, GO_AWAY = 0, 1, 3, 4, 6, 7
+    END_STREAM, END_HEADERS, ACK = 1, 4, 1
+
+    def __init__(self, server: Server, path: str, *metadata: tuple[str, str]) -> None:
+        host, port = server.address.split(":")
+        self._socket = socket.create_connection((host, int(port)), PATIENCE)
+        self._reader = self._socket.makefile("rb")
+        self._socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+        self._send(self.SETTINGS, stream=0)
+        headers = [(":method", "POST"), (":scheme", "http"), (":path", path), (":authority", host)]
+        headers += [("content-type", "application/grpc"), ("te", "trailers"), *metadata]
+        block = "".join(f"\0{len(name):c}{name}{len(value):c}{value}" for name, value in headers)
+        self._send(self.HEADERS, block.encode(), self.END_HEADERS)
+
+    def _send(self, kind: int, payload: bytes = b"", flags: int = 0, stream: int = 1) -> None:
+        head = len(payload).to_bytes(3) + struct.pack(">BBI", kind, flags, stream)
+        self._socket.sendall(head + payload)
+
+    def _receive(self) -> tuple[int, int]:
+        size, kind, flags, _ = struct.unpack(">3sBBI", self._reader.read(9))
+        payload = self._reader.read(int.from_bytes(size))
+        if kind in (self.SETTINGS, self.PING) and not flags & self.ACK:
+            self._send(kind, payload if kind == self.PING else b"", self.ACK, stream=0)
+        return kind, flags
+
+    def send(self, data: bytes, last: bool = False) -> None:
+        """At most 16 KiB."""
+        self._send(self.DATA, data, self.END_STREAM if last else 0)
+
+    def await_frame(self, kind: int) -> None:
+        while self._receive()[0] != kind:
+            pass
+
+    def await_end(self) -> None:
+        kind, flags = self._receive()
+        while kind != self.RESET and not (kind == self.HEADERS and flags & self.END_STREAM):
+            kind, flags = self._receive()
+
+    def cancel(self) -> None:
+        self._send(self.RESET, struct.pack(">I", 8))
+
+    def close(self) -> None:
+        """Without a goodbye, as when a process dies."""
+        self._reader.close()
+        self._socket.close()

@@ -1,0 +1,1 @@
+"""Whole models in their own libraries, for the environments of tests/envs."""

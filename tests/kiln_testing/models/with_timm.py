@@ -1,0 +1,63 @@
+"""Runs timm, which has an environment of its own (tests/envs/timm.yml).
+
+with_timm.py tiny FOLDER                 saves tiny ResNets, each in a folder with its case.npz
+with_timm.py case FOLDER                 writes the case.npz of the tiny ResNet in FOLDER
+with_timm.py run MODEL CASE PHOTO...     writes the case of the model in the folder MODEL
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+
+from kiln_testing.models.stand_in import pixels, stir
+
+TINY: dict[str, tuple[str, dict[str, Any]]] = {
+    "timm_basic": ("resnet18", {"channels": [4, 4, 8, 8]}),
+    # A deep stem, pooled shortcuts, and grouped bottlenecks.
+    "timm_resnext_d": (
+        "resnext50d_32x4d",
+        {"channels": [4, 4, 6, 6], "stem_width": 4, "cardinality": 2, "base_width": 32},
+    ),
+}
+
+
+def load(folder: Path | str) -> Any:
+    return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+
+
+def save_case(file: Path | str, model: Any, x: Any) -> None:
+    arrays = {"pixel_values": x.numpy(), "expected logits": model(x).numpy()}
+    np.savez_compressed(file, **arrays)
+
+
+def main() -> None:
+    torch.set_grad_enabled(False)
+    match sys.argv[1:]:
+        case ["tiny", parent]:
+            for name, (architecture, sizes) in TINY.items():
+                folder, arguments = Path(parent, name), sizes | {"layers": [1, 2, 1, 1]}
+                folder.mkdir()
+                model = stir(timm.create_model(architecture, num_classes=5, **arguments))
+                timm.models.save_for_hf(
+                    model, folder, model_args=arguments, safe_serialization=True
+                )
+                x = torch.from_numpy(pixels()["pixel_values"])
+                save_case(folder / "case.npz", load(folder), x)
+        case ["case", saved]:
+            x = torch.from_numpy(pixels()["pixel_values"])
+            save_case(Path(saved, "case.npz"), load(saved), x)
+        case ["run", source, case, *photos]:
+            model = load(source)
+            prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+            save_case(case, model, torch.stack([prepare(Image.open(photo)) for photo in photos]))
+        case _:
+            sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main()

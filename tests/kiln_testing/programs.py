@@ -1,0 +1,194 @@
+"""Runs kiln-server and the kiln command as their users do."""
+
+import http.client
+import os
+import re
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import grpc
+import numpy as np
+from google.protobuf import wrappers_pb2
+
+from kiln_testing.protocol import (
+    ROOT,
+    Tensors,
+    execute_request,
+    infer_request,
+    inference_pb2_grpc,
+    models_pb2_grpc,
+    outputs_of,
+)
+
+BIN = ROOT / "build/release/bin"
+EXAMPLES = ROOT / "deploy/models"
+# Seconds. Only a test that fails waits for this long.
+PATIENCE = 60
+CHANNEL_OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
+# Free loopback ports, and no wait after SIGTERM. A flag overrides its variable.
+SERVER_DEFAULTS = {
+    "KILN_ADDRESS": "127.0.0.1:0",
+    "KILN_METRICS_ADDRESS": "127.0.0.1:0",
+    "KILN_SHUTDOWN_DELAY": "0s",
+}
+
+Environment = Mapping[str, object]
+Finished = subprocess.CompletedProcess[str]
+
+
+def environment(extra: Environment | None = None) -> dict[str, str]:
+    """This process's environment, without the developer's own settings and proxies, and
+    without the path that leads Python to this checkout."""
+    kept = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("KILN_", "PYTHONPATH")) and not name.lower().endswith("_proxy")
+    }
+    return kept | {name: str(value) for name, value in (extra or {}).items()}
+
+
+def run(*command: object, env: Environment | None = None, **options: Any) -> Finished:
+    """Runs a program to its end, keeping what it prints."""
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "timeout": PATIENCE} | options
+    return subprocess.run(list(map(str, command)), env=environment(env), text=True, **options)
+
+
+def kiln(*arguments: object, **options: Any) -> Finished:
+    return run(BIN / "kiln", *arguments, **options)
+
+
+def succeeded(finished: Finished) -> str:
+    """What a program printed, which must have exited with 0."""
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
+
+
+def assert_failed(finished: Finished, *parts: str) -> None:
+    """Expects a failure that is no crash, and one line about it that has each of `parts`."""
+    assert finished.returncode in (1, 2), finished
+    assert not finished.stdout
+    assert finished.stderr.count("\n") == 1, finished.stderr
+    for part in parts:
+        assert part in finished.stderr
+
+
+def eventually(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.01)
+
+
+class Server:
+    """A kiln-server with SERVER_DEFAULTS, unless the flags or `env` say otherwise."""
+
+    def __init__(
+        self,
+        *flags: object,
+        env: Environment | None = None,
+        command: Sequence[object] = (BIN / "kiln-server",),
+        cwd: Path | None = None,
+    ) -> None:
+        self.process = subprocess.Popen(
+            list(map(str, [*command, *flags])),
+            env=environment({**SERVER_DEFAULTS, **(env or {})}),
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.log = ""
+        self.channel: Any = None
+        self._reader = threading.Thread(target=self._read_log, daemon=True)
+        self._reader.start()
+
+    def _read_log(self) -> None:
+        assert self.process.stdout is not None
+        with self.process.stdout as lines:
+            for line in lines:
+                self.log += line
+
+    def wait_for_log(self, pattern: str) -> re.Match[str]:
+        eventually(lambda: re.search(pattern, self.log) or not self._reader.is_alive())
+        found = re.search(pattern, self.log)
+        assert found, f"the server exited with {self.process.wait()}:\n{self.log}"
+        return found
+
+    def connect(self, credentials: Any = None, until: str = "ready") -> "Server":
+        """Opens a channel once the server has tried to load its models, or is "listening"."""
+        found = self.wait_for_log(until + r': (?:health=(.*) )?grpc=(.*) metrics=([^\s"]*)')
+        self.health_address, self.address, self.metrics_address = found.groups()
+        self.channel = self.open_channel(credentials)
+        self.inference = inference_pb2_grpc.InferenceStub(self.channel)
+        self.models = models_pb2_grpc.ModelsStub(self.channel)
+        return self
+
+    def open_channel(self, credentials: Any = None) -> Any:
+        """A channel with a connection of its own."""
+        options = [*CHANNEL_OPTIONS, ("grpc.use_local_subchannel_pool", 1)]
+        if credentials is None:
+            return grpc.insecure_channel(self.address, options)
+        return grpc.secure_channel(self.address, credentials, options)
+
+    def execute(self, op: str, inputs: Tensors, weights: str = "") -> dict[str, np.ndarray]:
+        request = execute_request(op, inputs, weights)
+        return outputs_of(self.inference.Execute(request, timeout=PATIENCE))
+
+    def infer(self, model: str, inputs: Tensors, **fields: Any) -> dict[str, np.ndarray]:
+        request = infer_request(model, inputs, **fields)
+        return outputs_of(self.inference.Infer(request, timeout=PATIENCE))
+
+    def health(self, service: str = "") -> str:
+        # The wrappers have the wire format of grpc.health.v1's messages.
+        check = self.channel.unary_unary(
+            "/grpc.health.v1.Health/Check",
+            wrappers_pb2.StringValue.SerializeToString,
+            wrappers_pb2.Int32Value.FromString,
+        )
+        status = check(wrappers_pb2.StringValue(value=service), timeout=PATIENCE).value
+        return {1: "SERVING", 2: "NOT_SERVING"}[status]
+
+    def kiln(self, *arguments: object, **options: Any) -> Finished:
+        """Runs the kiln command against this server."""
+        return kiln("--address", self.address, *arguments, **options)
+
+    def scrape(self) -> str:
+        connection = http.client.HTTPConnection(self.metrics_address, timeout=PATIENCE)
+        try:
+            connection.request("GET", "/metrics")
+            response = connection.getresponse()
+            assert response.status == 200
+            return response.read().decode()
+        finally:
+            connection.close()
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the samples of this name that have these labels."""
+        samples = re.findall(rf"^{name}(?:{{(.*)}})? (\S+)$", self.scrape(), re.MULTILINE)
+        return sum(
+            float(value)
+            for text, value in samples
+            if labels.items() <= dict(re.findall(r'(\w+)="((?:[^"\\]|\\.)*)"', text)).items()
+        )
+
+    def wait(self) -> int:
+        """Waits for the server to exit. Its exit status is then the test's to check."""
+        try:
+            return self.process.wait(PATIENCE)
+        finally:
+            self.process.kill()
+            self._reader.join(PATIENCE)
+
+    def stop(self) -> None:
+        """Unless the test has waited for it, the server must be running still, and exit with 0."""
+        if self.channel is not None:
+            self.channel.close()
+        if self.process.returncode is None:
+            assert self.process.poll() is None, f"the server had exited:\n{self.log}"
+            self.process.terminate()
+            assert self.wait() == 0, self.log
