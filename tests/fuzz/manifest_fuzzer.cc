@@ -1,55 +1,44 @@
-// Fuzzes all that loading does with a manifest: parsing, binding, planning, packing and warming.
-// Run it from the root of the checkout, where its records are.
+// Fuzzes all that loading does with a manifest: parsing, binding, the passes, packing, warming and
+// running its example.
+//
+// Each input is written as the manifest of the folder KILN_FUZZ_MODEL, which holds the files that
+// the seeds name (see manifest_seeds.py).
 
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
 #include <iostream>
-#include <map>
 #include <random>
 #include <string>
 #include <string_view>
 
-#include "absl/status/status_macros.h"
+#include "absl/log/check.h"
 #include "core/errors/quote.h"
-#include "core/graph/manifest.h"
-#include "core/model/compiled_graph.h"
-#include "core/model/warm_up.h"
+#include "core/model/model.h"
 #include "core/ops/primitive_cache.h"
-#include "core/record/read.h"
+#include "core/store/directory.h"
 
 extern "C" size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 
 namespace kiln {
 namespace {
 
-// Null unless `name` is one of a few.
-const Record* RecordNamed(const std::string& name) {
-  static const std::map<std::string, Record> records = [] {
-    std::map<std::string, Record> all;
-    for (const std::filesystem::path file :
-         {"tests/data/burn/v0.13/zoo_half.mpk", "tests/data/burn/v0.21/zoo_full.bin",
-          "tests/data/burn/v0.22/zoo.bpk",
-          "deploy/models/quantized_batch_norm/1/model.safetensors"}) {
-      all.emplace(file.filename(), ReadRecord(file).value());
-    }
-    return all;
-  }();
-  const auto found = records.find(name);
-  return found == records.end() ? nullptr : &found->second;
-}
-
 absl::Status Load(std::string_view text) {
+  static const char* const folder = std::getenv("KILN_FUZZ_MODEL");
+  QCHECK(folder != nullptr) << "KILN_FUZZ_MODEL is not set: run this through ./dev fuzz";
+  const std::filesystem::path file = std::filesystem::path(folder) / kManifestName;
+  // A file system may flush a file that is truncated and written again.
+  std::filesystem::remove(file);
+  QCHECK(std::ofstream(file) << text << std::flush) << "cannot write " << file;
+
   static BufferPool buffers(0);
   static PrimitiveCache primitives(32 << 20);
   Context context{buffers, primitives};
   const LoadOptions options{.op_limits = {.normalized_length = 4096},
-                            .record_limits = {.bytes = 1 << 20}};
-  ABSL_ASSIGN_OR_RETURN(const v1::Manifest manifest, ParseManifest(text));
-  ABSL_ASSIGN_OR_RETURN(
-      const auto graph,
-      CompiledGraph::Build(manifest, RecordNamed(manifest.record()), options, context));
-  return WarmUp(*graph, options.op_limits, context);
+                            .record_limits = {.bytes = 4 << 20},
+                            .strict = text.ends_with(' ')};
+  return Model::Load(folder, options, context).status();
 }
 
 }  // namespace
