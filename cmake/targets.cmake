@@ -7,6 +7,16 @@ function(kiln_configure target)
     -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare -ffp-contract=off)
 endfunction()
 
+# Compiles `target` with `level`, such as -O0, where the build would optimize it fully. Use no less
+# than -O1 for a part of a program: the linker may take any unit's copy of an inline function.
+function(kiln_optimize_less target level)
+  string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+  if("${CMAKE_CXX_FLAGS_${type}}" MATCHES "-O[23]")
+    target_compile_options(${target} PRIVATE ${level})
+    set_target_properties(${target} PROPERTIES KILN_OPTIMIZATION ${level})
+  endif()
+endfunction()
+
 # Where KILN_UNITY is on, compiles the sources of `target` as one unit a folder. Most of a
 # file's time goes to the headers of protobuf, Abseil and gRPC, which are then read once. The price
 # is that a name private to a file must be unique in its folder.
