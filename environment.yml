@@ -28,6 +28,7 @@ dependencies:
   - grpcurl
   - python=3.11
   - pytest
+  - pytest-xdist
   - numpy
   - grpcio
   - protobuf

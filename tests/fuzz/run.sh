@@ -24,12 +24,17 @@ done
 [[ -f build/fuzz/build.ninja ]] || cmake --preset fuzz --log-level=WARNING
 cmake --build build/fuzz --target "${names[@]/#/fuzz_}"
 
-# As in the sanitize preset: the prebuilt libraries do not keep ASan's annotations up.
-export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0
-export LSAN_OPTIONS=suppressions=tests/fuzz/leaks.supp:print_suppressions=0
+# shellcheck source=tests/sanitizers/options.sh
+source tests/sanitizers/options.sh
 for name in "${names[@]}"; do
   case $name in
-    npy | manifest) seeds=tests/fuzz/seeds/$name ;;
+    npy) seeds=tests/fuzz/seeds/npy ;;
+    manifest)
+      ./dev build kiln
+      python tests/fuzz/manifest_seeds.py build/fuzz/manifest
+      seeds=build/fuzz/manifest/seeds
+      export KILN_FUZZ_MODEL=build/fuzz/manifest/model
+      ;;
     *) seeds=tests/data/burn ;;
   esac
   mkdir -p "$corpus/$name"

@@ -24,7 +24,11 @@ from kiln_testing.protocol import (
     outputs_of,
 )
 
-BIN = ROOT / "build/release/bin"
+# ./dev sanitize names another preset.
+PRESET = os.environ.get("KILN_TEST_PRESET", "release")
+# ASan holds freed memory back, so a bound on a server's memory does not apply under it.
+SANITIZED = PRESET == "sanitize"
+BIN = ROOT / "build" / PRESET / "bin"
 EXAMPLES = ROOT / "deploy/models"
 # Seconds. Only a test that fails waits for this long.
 PATIENCE = 60

@@ -1,6 +1,6 @@
 """Published models give what their own libraries give. Run it through ./dev test models.
 
-That first runs tests/kiln_testing/models/references.py, which downloads the models and writes what they must
+That first runs kiln_testing.models.references, which downloads the models and writes what they must
 give. Without it these tests cannot run, so this file's name keeps it out of the plain ./dev test.
 """
 

@@ -16,7 +16,7 @@ from kiln_testing.callers import (
     write_slow_model,
 )
 from kiln_testing.operating import MIB, X, checked_version, memory
-from kiln_testing.programs import PATIENCE, eventually
+from kiln_testing.programs import PATIENCE, SANITIZED, eventually
 from kiln_testing.protocol import (
     execute_request,
     infer_request,
@@ -116,7 +116,7 @@ def test_a_request_far_past_the_limit_is_never_held_whole(serve, compression):
     before = memory(server, "VmHWM")
     with refused("RESOURCE_EXHAUSTED"):
         server.inference.Infer(large_request(32), compression=compression)
-    assert memory(server, "VmHWM") < before + 20 * MIB
+    assert SANITIZED or memory(server, "VmHWM") < before + 20 * MIB
 
 
 def test_callers_under_capacity_wait_and_are_not_refused(operate):
@@ -232,7 +232,7 @@ def test_callers_that_leave_at_each_step_leak_nothing(serve, method, leave):
         for call in calls:
             call.close()
     eventually(lambda: open_files(server) <= files)
-    eventually(lambda: memory(server) < resident + 20 * MIB)
+    eventually(lambda: SANITIZED or memory(server) < resident + 20 * MIB)
 
 
 @pytest.mark.parametrize("method", ["Infer", "Stream"])

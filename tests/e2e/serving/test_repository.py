@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 from kiln_testing.operating import MIB, X, files_of, held_up, memory, tree
-from kiln_testing.programs import BIN, eventually, succeeded
+from kiln_testing.programs import BIN, SANITIZED, eventually, succeeded
 from kiln_testing.protocol import refused
 from kiln_testing.reference import write_safetensors, write_shift_model
 
@@ -307,6 +307,7 @@ def test_polling_loads_a_model_once_there_is_room_for_it(operate, repository):
 
 
 @pytest.mark.parametrize("manifest", [False, True], ids=["record", "graph"])
+@pytest.mark.skipif(SANITIZED, reason="ASan holds freed memory back")
 def test_unloading_gives_the_memory_back(operate, repository, manifest):
     admin = operate()
     write_large_model(repository / "large", 48, manifest)

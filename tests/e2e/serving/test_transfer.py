@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from kiln_testing.callers import BareCall, Feed, framed
 from kiln_testing.operating import ADMIN_TOKEN, MIB, bearer, files_of, memory, tree, upload_messages
-from kiln_testing.programs import eventually
+from kiln_testing.programs import SANITIZED, eventually
 from kiln_testing.protocol import models_pb2, refused
 from kiln_testing.reference import write_safetensors, write_shift_model
 
@@ -127,7 +127,7 @@ def test_a_large_record_is_streamed_both_ways(operate, tmp_path, rng):
     admin.upload("large", files)
     assert admin.export("large") == files
     # The model's own 48 MiB, and no second copy.
-    assert memory(admin.server, "VmHWM") - before < 72 * MIB
+    assert SANITIZED or memory(admin.server, "VmHWM") - before < 72 * MIB
 
     stalled = BareCall(admin.server, "/kiln.v1.Models/Export", *bearer(ADMIN_TOKEN))
     stalled.send(framed(models_pb2.ExportRequest(model="large")), last=True)
