@@ -74,8 +74,10 @@ bool WaitFor(absl::Mutex* mutex, const absl::Condition& condition, const Wait& w
 
 }  // namespace
 
-// Under TSan the header calls this, which a release build of the library lacks.
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+// The header then calls this, which a release build of the library lacks.
 void absl::Mutex::Dtor() {}
+#endif
 
 void absl::Mutex::lock() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   static auto* const original = Original<void(Mutex*)>("5Mutex4lockEv");
