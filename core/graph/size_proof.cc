@@ -6,6 +6,7 @@
 #include <memory>
 #include <numeric>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -57,6 +58,8 @@ class SizeProver {
     std::vector<bool> remainders = {true};
     // If it is known that only a few are left: a list that has them all.
     std::optional<std::vector<int64_t>> few;
+    // Whether none is left because a node broadcasts two sizes that grow alike but never agree.
+    bool only_by_broadcast = false;
   };
 
   explicit SizeProver(const Graph& graph) : graph_(graph) {
@@ -115,7 +118,8 @@ class SizeProver {
     choices_[size->root].regular = std::max(choices_[size->root].regular, *regular);
   }
 
-  void Require(const std::optional<Size>& a, const std::optional<Size>& b) {
+  void Require(const std::optional<Size>& a, const std::optional<Size>& b,
+               bool broadcasts = false) {
     if (!a || !b || (a->root == b->root ? a->root == 0 : a->root != 0 && b->root != 0)) return;
     Choices& choices = choices_[std::min(a->root, b->root)];
     const int64_t before = std::ssize(choices.remainders);
@@ -127,7 +131,10 @@ class SizeProver {
     for (int64_t n = 0; n < period; ++n) {
       left[n] = choices.remainders[n % before] && a->formula(n) == b->formula(n);
     }
-    if (std::ranges::count(left, true) == 0) choices.few.emplace();
+    if (std::ranges::count(left, true) == 0) {
+      choices.few.emplace();
+      choices.only_by_broadcast = broadcasts;
+    }
     choices.remainders = std::move(left);
   }
 
@@ -147,7 +154,7 @@ class SizeProver {
       std::erase(sizes, 1);
     }
     for (const int64_t size : sizes) {
-      if (size != sizes.front()) Require(Find(sizes.front()), Find(size));
+      if (size != sizes.front()) Require(Find(sizes.front()), Find(size), node.axes.broadcasts);
       Define(node.y()[axis], Find(size));
     }
   }
@@ -227,26 +234,39 @@ NamedSpecs InputsWith(const Graph& graph, int64_t symbol, int64_t size) {
   return specs;
 }
 
-absl::Status TryChoices(const Graph& graph, int64_t symbol, std::vector<int64_t> sizes,
-                        int64_t regular, TryInputs try_inputs) {
-  if ((std::ssize(sizes) + regular) * std::ssize(graph.nodes) > kProofBudget) {
-    return absl::OkStatus();
-  }
-  // The last is the one to show, so it is of a size that a caller might send.
-  for (int64_t size = 1; size < regular; ++size) sizes.push_back(size);
-  sizes.push_back(std::max<int64_t>(regular, 100));
-  absl::Status status;
-  for (const int64_t size : sizes) {
-    if (size == 0) continue;
-    status = try_inputs(InputsWith(graph, symbol, size));
-    if (status.ok()) return status;
-  }
+// Why the graph refuses `size` for the free axis `symbol`, for the end of a sentence.
+std::string Instance(const Graph& graph, int64_t symbol, int64_t size, const absl::Status& status) {
   const auto& input = *std::ranges::find_if(graph.inputs, [&](const auto& each) {
     return std::ranges::count(graph.values[each.value].sizes, symbol) > 0;
   });
-  return absl::InvalidArgumentError(absl::StrCat(
-      "no input can run, whatever its sizes; if ", Quoted(input.name), " is ",
-      InputsWith(graph, symbol, sizes.back()).at(input.name), ", for one: ", status.message()));
+  return absl::StrCat("if ", Quoted(input.name), " is ",
+                      InputsWith(graph, symbol, size).at(input.name),
+                      ", for one: ", status.message());
+}
+
+absl::StatusOr<std::optional<Warning>> TryChoices(const Graph& graph, int64_t symbol,
+                                                  std::vector<int64_t> sizes,
+                                                  const SizeProver::Choices& choices,
+                                                  TryInputs try_inputs) {
+  if ((std::ssize(sizes) + choices.regular) * std::ssize(graph.nodes) > kProofBudget) {
+    return std::nullopt;
+  }
+  const auto attempt = [&](int64_t size) { return try_inputs(InputsWith(graph, symbol, size)); };
+  // The size to show in a message, so one that a caller might send.
+  const int64_t usual = std::max<int64_t>(choices.regular, 100);
+  const absl::Status status = attempt(usual);
+  if (status.ok()) return std::nullopt;
+  const std::string instance = Instance(graph, symbol, usual, status);
+  for (int64_t size = 1; size < choices.regular; ++size) sizes.push_back(size);
+  if (std::ranges::none_of(sizes, [&](int64_t size) { return size > 0 && attempt(size).ok(); })) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("no input can run, whatever its sizes; ", instance));
+  }
+  if (!choices.only_by_broadcast) return std::nullopt;
+  return Warning{"broadcast_only",
+                 absl::StrCat("only an input so small that a size falls to 1 can run; correct the "
+                              "padding, or declare the sizes; ",
+                              instance)};
 }
 
 // Positions are values, which shape inference does not see, but a fixed length decides them.
@@ -270,14 +290,19 @@ absl::Status CheckPositions(const Graph& graph) {
 
 }  // namespace
 
-absl::Status CheckSomeInputRuns(const Graph& graph, TryInputs try_inputs) {
+absl::StatusOr<std::optional<Warning>> CheckSomeInputRuns(const Graph& graph,
+                                                          TryInputs try_inputs) {
   SizeProver prover(graph);
   for (const Node& node : graph.nodes) ABSL_RETURN_IF_ERROR(prover.Visit(node));
+  std::optional<Warning> first;
   for (const auto& [symbol, choices] : prover.choices()) {
     if (!choices.few) continue;
-    ABSL_RETURN_IF_ERROR(TryChoices(graph, symbol, *choices.few, choices.regular, try_inputs));
+    ABSL_ASSIGN_OR_RETURN(std::optional<Warning> doubt,
+                          TryChoices(graph, symbol, *choices.few, choices, try_inputs));
+    if (!first) first = std::move(doubt);
   }
-  return CheckPositions(graph);
+  ABSL_RETURN_IF_ERROR(CheckPositions(graph));
+  return first;
 }
 
 }  // namespace kiln

@@ -2,8 +2,10 @@
 
 #pragma once
 
+#include <optional>
+
 #include "absl/functional/function_ref.h"
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "core/graph/graph.h"
 
 namespace kiln {
@@ -15,7 +17,10 @@ using TryInputs = absl::FunctionRef<absl::Status(const NamedSpecs&)>;
 //
 // It follows each free size of the inputs through the nodes as a formula. Where a node needs two
 // formulas to be equal, and only a few sizes make them so, it tries each of those. `graph` is as
-// BuildGraph() made it.
-absl::Status CheckSomeInputRuns(const Graph& graph, TryInputs try_inputs);
+// BuildGraph() made it, less any nodes that are dead.
+//
+// Gives a warning if two branches differ in size for all inputs but the smallest, which run only
+// because a size of 1 broadcasts. That is nearly always a wrong padding.
+absl::StatusOr<std::optional<Warning>> CheckSomeInputRuns(const Graph& graph, TryInputs try_inputs);
 
 }  // namespace kiln

@@ -1,6 +1,7 @@
 #include "core/model/compiled_graph.h"
 
 #include <chrono>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -20,6 +21,20 @@ NamedSpecs SpecsOf(const Graph& graph, const Wires& wires) {
   NamedSpecs specs;
   for (const auto& [name, value] : wires) specs.Add(name, graph.values[value].spec());
   return specs;
+}
+
+absl::Status CheckSizes(const v1::Manifest& manifest, const Graph& graph,
+                        const LoadOptions& options, std::vector<Warning>& warnings) {
+  ABSL_ASSIGN_OR_RETURN(const Steps steps, Steps::Outline(graph));
+  const auto try_inputs = [&](const NamedSpecs& inputs) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(manifest, inputs));
+    return steps.MakePlan(inputs, positions, {}, options.op_limits, nullptr).status();
+  };
+  ABSL_ASSIGN_OR_RETURN(std::optional<Warning> doubt, CheckSomeInputRuns(graph, try_inputs));
+  if (!doubt) return absl::OkStatus();
+  if (options.strict) return absl::InvalidArgumentError(doubt->message);
+  warnings.push_back(*std::move(doubt));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -57,10 +72,9 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
   parts.outputs = SpecsOf(graph, graph.outputs);
   parts.batching = FindBatching(parts.manifest, graph, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.written, Steps::Outline(graph));
-  ABSL_RETURN_IF_ERROR(CheckSomeInputRuns(graph, [&](const NamedSpecs& inputs) -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(parts.manifest, inputs));
-    return parts.written.MakePlan(inputs, positions, {}, options.op_limits, nullptr).status();
-  }));
+  // A node that never runs refuses no input.
+  if (options.passes) RemoveDeadNodes(graph);
+  ABSL_RETURN_IF_ERROR(CheckSizes(parts.manifest, graph, options, context.warnings));
   ABSL_ASSIGN_OR_RETURN(parts.precision,
                         ApplyPrecision(parts.manifest.precision(), graph, context.warnings));
   if (options.passes) RunPasses(graph);

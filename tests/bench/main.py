@@ -21,7 +21,8 @@ servers.py starts servers and loads them. The package kiln_testing can be import
 import argparse
 import importlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from harness import Case, Figure
@@ -42,6 +43,20 @@ def format_row(figure: Figure) -> str:
     return f"  {figure.name:<32}{value}  {target:<9}{verdict:<6}{figure.detail}".rstrip()
 
 
+def median_of(runs: Sequence[Figure]) -> Figure:
+    """The run with the median value, and the range of all of them."""
+    ordered = sorted(runs, key=lambda figure: figure.value)
+    middle = ordered[len(ordered) // 2]
+    spread = f"({ordered[0].value:.2f} to {ordered[-1].value:.2f})"
+    return replace(middle, detail=f"{spread}  {middle.detail}")
+
+
+def measure(case: Case, runs: int) -> Iterator[Figure]:
+    if runs == 1:
+        return case.measure()
+    return map(median_of, zip(*(list(case.measure()) for _ in range(runs)), strict=True))
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__.partition("\n")[0])
     parser.add_argument("name", nargs="?", choices=BENCHMARKS, help="default: all of them")
@@ -52,7 +67,16 @@ def main() -> int:
         metavar="TEXT",
         help="run only the cases with TEXT in their names; may be repeated",
     )
+    parser.add_argument(
+        "--runs",
+        type=int,
+        default=1,
+        metavar="N",
+        help="run each case N times, an odd number, and give the median and the range",
+    )
     arguments = parser.parse_args()
+    if arguments.runs < 1 or arguments.runs % 2 == 0:
+        parser.error("--runs must be an odd number, from 1")
 
     cases = [
         case
@@ -66,7 +90,7 @@ def main() -> int:
     missed = []
     for case in cases:
         print(case.name, flush=True)
-        for figure in case.measure():
+        for figure in measure(case, arguments.runs):
             print(format_row(figure), flush=True)
             if not figure.met:
                 missed.append(f"{case.name}: {figure.name}")

@@ -24,6 +24,7 @@ struct PoolOptions {
   WindowOptions window;
   Shape output_size = {};
   bool default_stride = false;
+  bool count_uneven_padding = false;
 };
 
 template <typename Message>
@@ -51,7 +52,10 @@ PoolOptions SlidingPool(Pooling pooling, const Message& pool) {
 template <typename Message>
 PoolOptions AveragePool(const Message& pool) {
   const bool padding_counts = !pool.has_count_include_pad() || pool.count_include_pad();
-  return SlidingPool(padding_counts ? Pooling::kMeanWithPadding : Pooling::kMean, pool);
+  PoolOptions options =
+      SlidingPool(padding_counts ? Pooling::kMeanWithPadding : Pooling::kMean, pool);
+  options.count_uneven_padding = pool.count_uneven_padding();
+  return options;
 }
 
 PoolOptions ReadMaxPool1d(const v1::Op& op) {
@@ -88,6 +92,7 @@ class PoolKernel final : public Kernel {
  public:
   explicit PoolKernel(const PoolOptions& options)
       : pooling_(options.pooling),
+        count_uneven_padding_(options.count_uneven_padding),
         slides_(options.window.slides()),
         // The Burn that kept the last window also divided by its count of cells, even if that was
         // 0.
@@ -99,6 +104,9 @@ class PoolKernel final : public Kernel {
     const Tensor& x = inputs.at("x");
     Tensor& y = outputs.at("y");
     const WindowGrid grid = WindowGrid::Of(slides_, x.shape(), y.shape());
+    const bool uneven =
+        grid.rows.before != grid.rows.after || grid.columns.before != grid.columns.after;
+    const Pooling pooling = count_uneven_padding_ && uneven ? Pooling::kMeanWithPadding : pooling_;
     const auto cells = [&](const WindowAxis& axis) {
       return 1.0 + (pooling_ == Pooling::kAdaptiveMean ? DivideUp(axis.size, axis.windows)
                                                        : std::min(axis.taps, axis.size));
@@ -107,7 +115,7 @@ class PoolKernel final : public Kernel {
                         RoundUp(grid.channels, kFrameMultiple) * kWorkPerElement;
     return ShareStretches(
         grid.samples, grid.pixels(), work, context, [&](int64_t sample, Interval pixels) {
-          PoolPixels(pooling_, empty_mean_, grid, pixels,
+          PoolPixels(pooling, empty_mean_, grid, pixels,
                      x.values<float>().data() + sample * grid.sample_elements(),
                      y.mutable_values<float>().data() + sample * grid.pixels() * grid.channels);
         });
@@ -115,6 +123,7 @@ class PoolKernel final : public Kernel {
 
  private:
   const Pooling pooling_;
+  const bool count_uneven_padding_;
   const Slides slides_;
   const float empty_mean_;
 };
@@ -164,24 +173,18 @@ constexpr BurnRelease kStrideOfKernel = {18, 0};
 constexpr BurnRelease kLastWindowDropped = {22};
 
 // `kMessage` is the method of v1::Op that gives the pool's attributes.
-template <auto kRead, auto kMessage>
+template <auto kMessage>
 void AdoptPoolFormula(BurnRelease release, v1::Op& op) {
   auto& pool = *(op.*kMessage)();
   // Before 0.20, Burn had no `ceil_mode`, and so no formula for it.
-  if (release.minor >= 20 && release < kLastWindowDropped && !pool.has_keep_last_window())
+  if (release.minor >= 20 && release < kLastWindowDropped && !pool.has_keep_last_window()) {
     pool.set_keep_last_window(true);
+  }
   if constexpr (requires { pool.count_include_pad(); }) {
     // Burn 0.21 padded the input itself where the two ends differed, and the pool then took those
     // zeros for data.
-    const PoolOptions options = kRead(op);
-    const WindowOptions& window = options.window;
-    const Shape& padding = window.padding;
-    const bool written =
-        std::ssize(padding) == 2 * window.axes &&
-        !std::equal(padding.begin(), padding.begin() + window.axes, padding.begin() + window.axes);
-    const bool implied = window.padding_same && !options.default_stride &&
-                         std::ranges::max(window.stride) == 1 && window.has_even_kernel();
-    if (release.minor == 21 && (written || implied)) pool.set_count_include_pad(true);
+    if (release.minor == 21 && !pool.has_count_uneven_padding())
+      pool.set_count_uneven_padding(true);
   }
 }
 
@@ -195,13 +198,6 @@ std::optional<ChangedDefault> FindChangedPool(BurnRelease release, const v1::Op&
         kStrideOfKernel,
         absl::StrCat("gave a pool a stride of 1 by default, and not its kernel's size; write `",
                      window.stride_name, "` out")};
-  }
-  if (release.minor == 21 && window.padding_same && window.strided() &&
-      options.pooling == Pooling::kMean) {
-    return ChangedDefault{
-        kLastWindowDropped,
-        "counted `Same` padding whenever a size made its two ends differ; in place of "
-        "padding_same write `padding`"};
   }
   return FindChangedSame(release, window);
 }
@@ -218,8 +214,8 @@ constexpr OpDefinition PoolDefinition(BurnHistory burn = {}) {
 
 template <auto kRead, auto kMessage>
 constexpr OpDefinition SlidingPoolDefinition() {
-  return PoolDefinition<kRead>({.adopt_formula = AdoptPoolFormula<kRead, kMessage>,
-                                .changed_default = FindChangedPool<kRead>});
+  return PoolDefinition<kRead>(
+      {.adopt_formula = AdoptPoolFormula<kMessage>, .changed_default = FindChangedPool<kRead>});
 }
 
 const RegisteredOp kAdaptiveAvgPool1d(v1::Op::kAdaptiveAvgPool1D,

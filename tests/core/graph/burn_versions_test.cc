@@ -54,6 +54,8 @@ TEST(OldBurnTest, EachFormulaHoldsFromItsFirstReleaseToItsLast) {
       {"max_pool2d", "keep_last_window", "0.20.0", "0.21.0", "0.22.1"},
       {"avg_pool1d", "keep_last_window", "0.20.0", "0.21.0", "0.22.0"},
       {"avg_pool2d", "keep_last_window", "0.20.0", "0.22.0-pre.4", "0.22.0"},
+      {"avg_pool1d", "count_uneven_padding", "0.21.0", "0.21.0", "0.20.1"},
+      {"avg_pool2d", "count_uneven_padding", "0.21.0", "0.21.0", "0.22.0"},
   };
   for (const auto& [name, attribute, first, last, next] : kFormulas) {
     SCOPED_TRACE(absl::StrCat(name, " ", attribute));

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from kiln_testing.operating import files_of
 from kiln_testing.programs import EXAMPLES, assert_failed, run, succeeded
 from kiln_testing.protocol import infer_request, outputs_of, refused
 from kiln_testing.reference import assert_close, layer_norm, write_safetensors, write_shift_model
@@ -91,14 +92,14 @@ def test_unload_lasts_until_the_next_load(managed, admin):
     assert_answers(managed, 1)
 
 
-def test_upload_sends_a_folders_own_files_as_the_next_version(managed, admin, repository, tmp_path):
+def test_upload_sends_a_folder_as_the_next_version(managed, admin, repository, tmp_path):
     folder = write_shift_model(tmp_path / "dernière version", 2)
-    files = contents(folder)
-    (folder / ".DS_Store").write_bytes(b"\0")
     write_shift_model(folder / "checkpoint", 9)
+    files = files_of(folder)
+    (folder / ".DS_Store").write_bytes(b"\0")
     assert succeeded(admin("upload", "shift", folder)) == "uploaded shift version 2\n"
     assert_answers(managed, 2)
-    assert contents(repository / "shift/2") == files
+    assert files_of(repository / "shift/2") == files
 
 
 def test_upload_warns_of_a_version_that_does_not_serve(managed, admin, tmp_path):

@@ -1,4 +1,4 @@
-"""Whole graphs: what they expand into, what the planner says of them, and what they hold."""
+"""Whole graphs: what they expand into, what `Describe` says of them, and what they hold."""
 
 import math
 import re

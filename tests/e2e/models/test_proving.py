@@ -120,6 +120,23 @@ def test_a_graph_that_takes_only_some_sizes_loads(serve, tmp_path, inputs, nodes
     assert server.infer("m", {"x": x})["y"].size > 0
 
 
+def test_a_node_that_never_runs_need_not_take_any_input(serve, tmp_path):
+    nodes = [HALVE, node("cat { dim: 1 }", "unused", x1="x"), node("relu {}", x="x")]
+    server = serve("--models", write_graph(tmp_path / "m", SIGNAL, nodes))
+    assert server.infer("m", {"x": np.float32([[[-1, 2], [3, -4]]])})["y"].sum() == 5
+
+
+def test_branches_that_agree_only_by_broadcasting_are_refused_unless_stored(serve, tmp_path):
+    nodes = [node("slice { dim: 2 start: 1 }"), node("add {}", other="x")]
+    folder, why = write_graph(tmp_path / "m", SIGNAL, nodes), "a size falls to 1"
+    assert_check_fails(folder, why)
+    server = serve("--models", folder)
+    assert why in succeeded(server.kiln("models", "m"))
+    y = server.infer("m", {"x": np.float32([[[1, 2], [3, 4]]])})["y"]
+    assert y.tolist() == [[[3, 4], [7, 8]]]
+    succeeded(check(write_graph(tmp_path / "fixed", SIGNAL.replace("-1]", "2]"), nodes)))
+
+
 def test_a_version_that_fails_its_example_is_refused_and_the_old_one_carries_on(
     operate, repository, tmp_path
 ):
@@ -197,6 +214,33 @@ def test_the_tolerance_follows_the_precision_but_not_for_a_draft(tmp_path, rng):
     ]:
         assert passes(settings, allowed), settings
         assert not passes(settings, too_much), settings
+
+
+def test_an_honest_example_that_8_bits_cannot_match_loads_with_a_warning(serve, tmp_path, rng):
+    x, weight = rng.normal(size=(2, 1, 64))
+    # The products nearly cancel, so their rounding errors are far larger than the result.
+    x = np.float32(x - 0.9999 * (x @ weight.T) / (weight @ weight.T) * weight + 1e-3 * weight)
+    weight = np.float32(weight)
+    folder = tmp_path / "m"
+    write_safetensors(folder / "w.safetensors", {"weight": weight})
+    write_safetensors(folder / "e.safetensors", {"x": x, "y": np.float64(x) @ weight.T})
+    (folder / "model.pbtxt").write_text(
+        'format: 1 record: "w.safetensors" example: "e.safetensors" precision: INT8 '
+        'layout: PYTORCH input { name: "x" dtype: FP32 shape: [-1, 64] } output { name: "y" }'
+        + node("linear {}", weights=".")
+    )
+    assert "in FP32 it passes" in succeeded(serve("--models", folder).kiln("models", "m"))
+
+
+def test_a_run_keeps_the_example_of_a_base_that_is_deleted(operate, repository):
+    base = with_example(repository / "shift/2", {"x": X, "y": Y})
+    tuned = Run(operate())
+    shutil.rmtree(base)
+    tuned.descend({"norm.beta": [1, -2, 3, 0]})
+    published = tuned.publish()
+    assert published.serving
+    example = read_safetensors(repository / f"shift/{published.version}/example.safetensors")
+    assert np.array_equal(example["x"], X)
 
 
 def test_zeros_prove_nothing_of_a_draft(tmp_path):

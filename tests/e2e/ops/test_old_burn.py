@@ -131,12 +131,17 @@ def test_a_mean_of_0_21_counts_padding_whose_ends_differ(graph, padding):
     assert graph("0.22.1", node, x).tolist() == [[[3, 5, 6]]]
 
 
+def test_a_mean_of_0_21_counts_same_padding_only_at_sizes_that_make_it_uneven(graph):
+    node = "op { avg_pool1d { kernel_size: 3 padding_same: true count_include_pad: false } }"
+    assert graph("0.21.0", node, np.float32([[[3, 6, 9, 12, 15]]])).tolist() == [[[6, 9]]]
+    assert graph("0.21.0", node, np.float32([[[3, 6, 9, 12]]])).tolist() == [[[4.5, 10.5]]]
+
+
 @pytest.mark.parametrize(
     ("version", "op", "why"),
     [
         ("0.17.1", "max_pool1d { kernel_size: 2 }", "write `stride` out"),
         ("0.20.1", "max_pool1d { kernel_size: 3 stride: 2 padding_same: true }", "write `padding`"),
-        ("0.21.0", "avg_pool1d { kernel_size: 3 padding_same: true count_include_pad: 0 }", "ends"),
     ],
 )
 def test_an_upload_and_a_check_refuse_a_changed_default(operate, tmp_path, graph, version, op, why):

@@ -46,26 +46,33 @@ def enqueue(server, request, count=1, **options):
     return calls
 
 
-def test_calls_without_tensors_have_an_allowance_for_each_role(operate):
+def stall(server, path, count):
+    """Starts calls that never send their requests."""
+    return [server.channel.stream_unary(path).future(Feed(), PATIENCE) for _ in range(count)]
+
+
+def test_stalled_calls_without_tensors_are_bounded_and_lock_nobody_out(operate):
     admin = operate("--max-admitted-requests", 1)
-    server, live = admin.server, "/inference.GRPCInferenceService/ServerLive"
-
-    def stall(path, count):
-        feeds = [Feed() for _ in range(count)]
-        return [server.channel.stream_unary(path).future(feed, timeout=PATIENCE) for feed in feeds]
-
-    calls = stall("/kiln.v1.Inference/Infer", 2) + stall("/kiln.v1.Models/List", 257)
-    eventually(lambda: sum(call.done() for call in calls) == 2)
+    server = admin.server
+    calls = stall(server, "/kiln.v1.Inference/Infer", 2)
+    calls += stall(server, "/kiln.v1.Models/List", 260)
+    eventually(lambda: sum(call.done() for call in calls) == 1 + 4)
     assert server.metric("kiln_refusals_total", reason="admitted_requests") == 1
-    assert server.metric("kiln_refusals_total", reason="allowance") == 1
-    with refused("RESOURCE_EXHAUSTED", "256 calls of this kind"):
-        admin.states()
-    assert server.channel.unary_unary(live)(b"", timeout=PATIENCE)
+    assert admin.states() == {1: "READY"}
+    assert server.health() == "SERVING"
     admin.load()
     for call in calls:
         call.cancel()
-    eventually(lambda: server.metric("kiln_requests_total", method="List", code="CANCELLED") == 256)
-    assert admin.states() == {1: "READY"}
+    eventually(lambda: server.metric("kiln_requests_total", method="List", code="CANCELLED") == 260)
+
+
+def test_a_stalled_call_without_tensors_does_not_hold_up_a_shutdown(serve):
+    server = serve("--drain-timeout", "10m")
+    (call,) = stall(server, "/kiln.v1.Models/List", 1)
+    assert server.health() == "SERVING"
+    server.process.terminate()
+    assert server.process.wait(PATIENCE / 2) == 0
+    assert call.exception(PATIENCE) is not None
 
 
 def test_a_request_past_the_count_is_refused_before_it_has_a_body(one_worker):

@@ -251,8 +251,9 @@ def test_no_name_reaches_outside_the_repository(operate, tmp_path):
         for call in (admin.load, admin.unload, lambda name: admin.upload(name, files)):
             with refused("INVALID_ARGUMENT", "cannot be a name"):
                 call(name)
+        # A file, unlike a model, may lie in a subfolder.
         with refused("INVALID_ARGUMENT", "cannot be a name"):
-            admin.upload("shift", files | {name: b"text"})
+            admin.upload("shift", files | {name.replace("shift/1", "shift/../1"): b"text"})
         for call in (admin.answering, admin.export):
             with refused("NOT_FOUND"):
                 call(name)

@@ -203,8 +203,7 @@ def compute_threads(server):
     for task in Path(f"/proc/{server.process.pid}/task").iterdir():
         with suppress(FileNotFoundError, ProcessLookupError):  # gRPC's threads come and go.
             names.append((task / "comm").read_text())
-    # One more has that name, and only frees models.
-    return sum(name.startswith("kiln-worker") for name in names) - 1
+    return sum(name.startswith("kiln-worker") for name in names)
 
 
 def test_the_default_thread_budget_follows_the_affinity_mask():

@@ -57,11 +57,25 @@ def test_publishing_keeps_the_other_files_when_it_removes_their_version(operate,
         assert OTHERS.items() <= admin.export(subfolders=True).items()
 
 
+def test_nothing_is_removed_if_a_runs_base_was_deleted(operate, repository):
+    write_others(repository / "shift/1")
+    base = shutil.copytree(repository / "shift/1", repository / "shift/2")
+    admin = operate()
+    run = Run(admin)
+    shutil.rmtree(base)
+    published = step_and_publish(run, keep=1)
+    assert "version 2 was deleted during the run" in published.warnings[0]
+    assert not published.removed_versions
+    assert OTHERS.items() <= files_of(repository / "shift/1").items()
+
+
 def test_a_version_in_its_models_own_folder_takes_no_other_version_along(operate, repository):
     folder = write_shift_model(repository / "loose", 1, manifest=None)
     (folder / "model.safetensors").rename(folder / "weights.safetensors")
     (folder / "labels.txt").write_text("cat")
     (folder / "pin").write_text("all")
+    for name in ("002", "v3", "2.tmp"):
+        write_others(folder / name)
     admin = operate()
     step_and_publish(Run(admin, "loose"))
     assert admin.export("loose", version=1, subfolders=True).keys() == {
@@ -157,6 +171,24 @@ def test_a_deleted_version_stops_serving_though_another_is_broken(operate, repos
     eventually(lambda: admin.states() == {3: "FAILED"} | dict.fromkeys(others, "READY"))
     with refused("NOT_FOUND"):
         admin.answering(version=1)
+
+
+def test_the_only_version_stops_serving_if_it_is_swapped_for_a_broken_one(operate, repository):
+    (repository / "shift/pin").write_text("all")
+    admin = operate()
+    shutil.rmtree(repository / "shift/1")
+    write_shift_model(repository / "shift/2", 2, manifest="broken")
+    with refused("INVALID_ARGUMENT"):
+        admin.load()
+    assert admin.states() == {2: "FAILED"}
+
+
+def test_a_removed_version_of_an_unloaded_model_is_no_longer_listed(operate):
+    admin = operate()
+    run = Run(admin)
+    admin.unload()
+    assert step_and_publish(run, keep=1).removed_versions == [1]
+    assert admin.states() == {2: "UNLOADED"}
 
 
 def test_publishing_to_an_unloaded_model_leaves_it_unloaded(operate):
