@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-// Whether the op has a `layout`, and does not give it.
+// Whether the op has a `layout` attribute that is unset.
 bool LacksLayout(const v1::Op& op);
 void SetLayout(v1::WeightLayout layout, v1::Op& op);
 
@@ -17,7 +17,7 @@ void SetChannelsLast(v1::Op& op);
 
 void SetDim(int dim, v1::Op& op);
 
-// Whether it has a `fusion`, as linear layers and convolutions do.
+// Whether the op has a `fusion` attribute, as linear layers and convolutions do.
 bool IsLayer(const v1::Op& op);
 const v1::Fusion& FusionOf(const v1::Op& layer);
 v1::Fusion& MutableFusion(v1::Op& layer);

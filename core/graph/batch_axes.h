@@ -13,21 +13,21 @@ class Manifest;
 struct Graph;
 struct Warning;
 
-// Join the requests' inputs along their `batch` axes, and cut the outputs along theirs: each part
-// is what its request would have got alone, but for rounding. If an input was extended, that
-// holds only of a run that leaves Context::padding_counts unset.
+// To batch requests, concatenate their inputs along the `batch` axes and split the outputs along
+// the `batch` axes. Each request gets the result it would have got alone, apart from rounding. If
+// an input was padded, this holds only if the run leaves Context::padding_counts unset.
 struct Batching {
   struct Axes {
     int batch = 0;
-    // The axis along which requests may differ, if the graph masks its padding and this tensor has
-    // that axis. Extend an input at its end, and cut an output back to the request's own size.
+    // The axis along which requests may differ in size. Set only if the graph masks padding and
+    // this tensor has that axis. Pad an input at its end, and trim an output to the request's own
+    // size.
     std::optional<int> length = std::nullopt;
-    // For an input that is a mask [batch, length]: what marks padding, 0 or 1. Extend it with that,
-    // and any other input with zeros.
+    // For an input that is a mask [batch, length]: the value that marks padding, 0 or 1. Pad the
+    // mask with that value, and any other input with zeros.
     //
-    // A request may be extended only if every one of its sequences begins with a token, that is,
-    // with an element whose truth differs from this. A query with no key to see spreads its
-    // attention over all of them, and so would notice.
+    // A request may be padded only if none of its sequences begins with padding. Otherwise a query
+    // might see no key, and would spread its attention over all keys, including the added ones.
     std::optional<int> padding = std::nullopt;
   };
 
@@ -36,9 +36,9 @@ struct Batching {
   std::vector<Axes> outputs;
 };
 
-// Nothing unless every input has an axis named "batch" that each node keeps apart, all the way to
-// every output. If only some of that holds, a warning says what does not. `graph` is as
-// BuildGraph() made it from `manifest`.
+// Returns nullopt unless every input has an axis named "batch" and no node mixes that axis on the
+// way to any output. If that holds only in part, a warning says what prevents batching. `graph`
+// must be as BuildGraph() made it from `manifest`.
 std::optional<Batching> FindBatching(const v1::Manifest& manifest, const Graph& graph,
                                      std::vector<Warning>& warnings);
 

@@ -14,12 +14,12 @@ namespace kiln {
 // What loading a model may use.
 struct LoadOptions {
   OpLimits op_limits;
-  // Its `bytes` bound the whole model: the record, and the weights packed from it.
+  // `record_limits.bytes` bounds the whole model: the record, and the weights packed from it.
   RecordLimits record_limits;
   // Whether the passes rewrite the graph.
   bool passes = true;
-  // Whether to refuse a manifest that can be read in two ways. Otherwise that is a warning, so that
-  // a stored version goes on loading.
+  // Whether to refuse an ambiguous manifest. If false, ambiguity is only a warning, so that
+  // versions that are already stored keep loading.
   bool strict = false;
 };
 

@@ -15,16 +15,17 @@ namespace v1 {
 class Manifest;
 }
 
-// Makes `op` compute the formula of the Burn that saved `record`, by setting the attributes that
-// choose one. Those that are set stay as they are, so call it before `fill_defaults`.
+// Sets the attributes that make `op` compute the formula of the Burn version that saved `record`.
+// Attributes that are already set are kept, so call this before `fill_defaults`.
 void AdoptBurnFormula(const Record& record, v1::Op& op);
 
-// Makes a norm that is bound to `path` compute the formula that `manifest` states for those
-// weights, unless it states its own. Call it before AdoptBurnFormula().
+// Makes a norm that is bound to `path` use the formula that `manifest` states for the same weights,
+// unless `op` states a formula itself. Call this before AdoptBurnFormula().
 void AdoptStatedFormula(const v1::Manifest& manifest, std::string_view path, v1::Op& op);
 
-// Says what to write out, if `op` meant something else to the Burn that saved `record`, and only
-// its author can know which is meant. `path` is that of its weights, if it has any.
+// Returns a warning that says which attribute to set, if `op` had a different meaning in the Burn
+// version that saved `record` and only the model's author can know which is intended. `path` is the
+// path of the op's weights, if it has any.
 std::optional<Warning> FindChangedDefault(const Record& record, const v1::Op& op,
                                           std::string_view path);
 

@@ -1,4 +1,4 @@
-// Writes out the ops that are made of others, so that the passes see their parts.
+// Expands composite ops into their parts, so that the passes can rewrite the parts.
 
 #pragma once
 

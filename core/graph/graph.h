@@ -16,7 +16,8 @@
 
 namespace kiln {
 
-// A weight that is made only when its node is packed, so that loading holds one node's at a time.
+// A weight that is computed only when its node is packed, so that loading holds the unpacked
+// weights of only one node at a time.
 struct Weight {
   TensorSpec spec;
   // Weights with equal keys are equal.
@@ -32,19 +33,20 @@ struct Node {
   v1::Op op;
   Wires inputs = {};
   Named<Weight> weights = {};
-  // The manifest's nodes that it stands for.
+  // The names of the manifest's nodes that this node stands for.
   std::string label = {};
-  // What the passes have done to it.
+  // What the passes have done to this node.
   std::vector<std::string> notes = {};
   Wires outputs = {};
-  // In place of `op`. What a pass newly fuses goes here, and never into the public v1::Fusion.
+  // If set, runs instead of `op`. A pass puts any new fusion here, and never in the public
+  // v1::Fusion.
   const InternalOp* internal = nullptr;
 
   int x() const { return inputs.at("x"); }
   // Its first output.
   int y() const { return outputs[0].value; }
 
-  // Equal for nodes that do the same to their inputs.
+  // Two nodes with equal keys compute the same function of their inputs.
   std::string Key() const;
 
   // A module that has only the specs of its weights. It can infer, but must never run.
@@ -53,8 +55,8 @@ struct Node {
 
 struct Value {
   DType dtype;
-  // A size that only a request will tell is a symbol: a number below kUnknownSize. Equal symbols
-  // have equal sizes in every request; others may or may not.
+  // A size that is unknown until a request arrives is a symbol: a number below kUnknownSize. Equal
+  // symbols have equal sizes in every request; different symbols may or may not.
   Shape sizes;
 
   int rank() const { return static_cast<int>(sizes.size()); }
@@ -69,15 +71,15 @@ struct Graph {
   int64_t NewSymbol() { return --latest_symbol; }
 
   std::vector<Value> values;
-  // The first values, in the manifest's order.
+  // The graph's inputs are the first entries of `values`, in the manifest's order.
   Wires inputs;
   Wires outputs;
   std::vector<Node> nodes;
   int64_t latest_symbol = kUnknownSize;
 };
 
-// Who makes and who reads each value. While one is in use, nodes are removed only through it, and
-// it takes them out of the graph when it goes.
+// Tracks the node that produces each value, and the number of the value's readers. While a Usage
+// exists, remove nodes only through it. Its destructor erases the removed nodes from the graph.
 class Usage {
  public:
   explicit Usage(Graph& graph);
@@ -87,14 +89,15 @@ class Usage {
 
   // Null for an input of the model.
   Node* Source(int value) const;
-  // The same, but null too if more than one port or output reads the value.
+  // Like Source(), but also null if more than one port or graph output reads the value.
   Node* SoleSource(int value) const;
 
-  // Makes one node of `first` and of `second`, which alone reads it. That node is `first`, with
-  // `note`, but has the place and the outputs of `second`. Returns it.
+  // Merges `second` into `first`, whose only reader it must be. The merged node keeps the op,
+  // inputs and weights of `first`, gains `note`, and takes the position and outputs of `second`.
+  // Returns the merged node.
   Node& Absorb(Node& first, Node& second, std::string note);
 
-  // Leaves it with no op, inputs or outputs.
+  // Marks the node as removed, by clearing its op, inputs and outputs.
   static void Remove(Node& node) { node = {}; }
 
  private:

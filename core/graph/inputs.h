@@ -10,11 +10,11 @@
 
 namespace kiln {
 
-// Its -1s become kUnknownSize.
+// The spec that `input` declares. A size of -1 becomes kUnknownSize.
 absl::StatusOr<TensorSpec> DeclaredSpec(const v1::TensorInfo& input);
 
 // For each of the manifest's inputs, its position in `sent`. Fails unless `sent` has exactly those
-// inputs, with their types and sizes, and one size for all the axes of a name.
+// inputs, with the declared types and sizes, and all axes that share a name have the same size.
 absl::StatusOr<std::vector<int>> MatchInputs(const v1::Manifest& manifest, const NamedSpecs& sent);
 
 }  // namespace kiln

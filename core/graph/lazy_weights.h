@@ -12,7 +12,7 @@ namespace kiln {
 // `key` must be unique to the tensor.
 Weight WeightOf(const Tensor& tensor, std::string key);
 
-// Part `index` of `parts` equal ones along the first axis.
+// Splits `whole` into `parts` equal slices along its first axis, and returns slice `index`.
 Weight Part(const Weight& whole, int64_t index, int64_t parts);
 
 Weight Zeros(int64_t size);
@@ -20,8 +20,8 @@ Weight Zeros(int64_t size);
 // Vectors or matrices of one shape, joined along `axis`, in FP32.
 Weight Joined(std::span<const Weight> parts, int axis);
 
-// The weight that broadcasts against a channels-last tensor of this rank as `weight` does against a
-// channels-first one.
+// Rearranges `weight`, which broadcasts against a channels-first tensor of this rank, so that it
+// broadcasts the same way against a channels-last tensor.
 Weight WithChannelsLast(const Weight& weight, int rank);
 
 }  // namespace kiln

@@ -25,8 +25,8 @@ struct ManifestLines {
 // rest.
 absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines* lines = nullptr);
 
-// Fails for a node that gives one key of `inputs` twice. Only a manifest that has just been parsed
-// still shows that.
+// Fails if a node repeats a key in its `inputs`. Call this right after parsing, since the duplicate
+// cannot be detected later.
 absl::Status CheckInputsAreWiredOnce(const v1::Manifest& manifest, const ManifestLines& lines);
 
 }  // namespace kiln

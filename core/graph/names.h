@@ -13,8 +13,9 @@
 
 namespace kiln {
 
-// A manifest's inputs and nodes. Not thread-safe; it borrows the manifest. A node is known by its
-// index there, and `ports` are those of its op.
+// Resolves the names of a manifest's inputs and nodes. Not thread-safe; it borrows the manifest. In
+// every method, `node` is an index into the manifest's nodes, and `ports` are the ports of that
+// node's op.
 class Scope {
  public:
   explicit Scope(const v1::Manifest& manifest)
@@ -24,12 +25,13 @@ class Scope {
   // Makes the node's name known, if it has one.
   absl::Status Declare(int node);
 
-  // The nodes that it reads, once all are declared.
+  // The nodes that `node` reads. Call this after every node has been declared.
   absl::StatusOr<std::vector<int>> Sources(int node, const Ports& ports) const;
 
-  // What each port reads, once the node's sources are defined: what the node wires; or else, for
-  // the first port, the node written before it or the first input; or else, for a port X_min or
-  // X_max, the range that comes with the value of X.
+  // The value that each port reads. Call this after the node's sources have been defined. A port
+  // reads what the node's `inputs` name for it. Failing that, the first port reads the preceding
+  // node or else the first input, and a port X_min or X_max reads the range that accompanies the
+  // value at port X.
   absl::StatusOr<Wires> Wire(int node, const Ports& ports) const;
 
   void Define(int node, Wires outputs);
@@ -50,7 +52,8 @@ class Scope {
   absl::Status AddName(std::string_view name, size_t group);
   absl::StatusOr<size_t> FindGroup(std::string_view name) const;
 
-  // The input, or the output of the same node, whose name is that of `value` and then `suffix`.
+  // The value whose name is the name of `value` plus `suffix`, among the model's inputs or the
+  // outputs of the same node.
   std::optional<int> Companion(int value, std::string_view suffix) const;
 
   const v1::Manifest& manifest_;

@@ -10,8 +10,8 @@
 
 namespace kiln {
 
-// A staircase that repeats: f(n + period) = f(n) + rise. Strides, paddings and reshapes make such
-// functions of a size, however many of them follow one another. Immutable.
+// A periodic step function: f(n + period) = f(n) + rise. Any chain of strides, paddings and
+// reshapes turns a size into such a function. Immutable.
 class SizeFormula {
  public:
   // Nothing if the period or the values are too large to work with.
@@ -22,15 +22,15 @@ class SizeFormula {
   int64_t operator()(int64_t n) const;
   int64_t period() const { return std::ssize(first_); }
 
-  // `outer` of this.
+  // The composition: outer(f(n)).
   std::optional<SizeFormula> Then(const SizeFormula& outer) const;
   std::optional<SizeFormula> Plus(const SizeFormula& other) const;
 
-  // An n from which on the value is at least `size`. Nothing for a constant.
+  // An n such that f(m) >= `size` for every m >= n. Nullopt if the function does not grow.
   std::optional<int64_t> Reaches(int64_t size) const;
 
-  // The values of n at which it meets `other`. Nothing if the two rise alike, in which case whether
-  // they meet repeats with their periods.
+  // The values of n at which this formula equals `other`. Nullopt if both grow at the same rate,
+  // since their difference is then periodic.
   std::optional<std::vector<int64_t>> Crossings(const SizeFormula& other) const;
 
  private:

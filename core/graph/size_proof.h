@@ -10,10 +10,11 @@
 
 namespace kiln {
 
-// What the graph's ops say of inputs with these specs, some of whose sizes may be unknown.
+// Runs the ops' shape checks on inputs with these specs, some of whose sizes may be unknown.
 using TryInputs = absl::FunctionRef<absl::Status(const NamedSpecs&)>;
 
-// Fails only on a proof that no input with any elements can run, and then gives an op's own reason.
+// Fails only if it can prove that no non-empty input can run. The error is then the one that an op
+// reports.
 //
 // It follows each free size of the inputs through the nodes as a formula. Where a node needs two
 // formulas to be equal, and only a few sizes make them so, it tries each of those. `graph` is as

@@ -1,4 +1,4 @@
-// Works out which of the sizes that only a request will tell must be equal.
+// Works out which sizes must be equal, among those that are unknown until a request arrives.
 
 #pragma once
 
@@ -17,12 +17,12 @@ class SizeNamer {
  public:
   explicit SizeNamer(Graph& graph) : graph_(graph) {}
 
-  // Puts a symbol in place of each kUnknownSize in the outputs of `node`, which its op has
-  // inferred. A size that no rule explains gets a new one.
+  // Replaces each kUnknownSize in the inferred outputs of `node` with a symbol. A size that no
+  // AxisRule relates to an existing symbol gets a new symbol.
   void Name(const Node& node);
 
  private:
-  // floor((symbol + offset) / divisor), which is what any chain of convolutions makes of a size.
+  // floor((symbol + offset) / divisor): the output size of any chain of convolutions has this form.
   using Quotient = std::tuple<int64_t, int64_t, int64_t>;
 
   std::optional<int64_t> Explain(const OpNode& node, size_t output, int axis);

@@ -7,9 +7,11 @@
 namespace kiln {
 
 struct Order {
-  // Each after all that it reads, and otherwise as near to its own place as can be.
+  // Each node comes after all the nodes that it reads, and otherwise stays as close as possible to
+  // its original position.
   std::vector<int> nodes;
-  // If there is no such order: nodes of which each reads the next, and the last reads the first.
+  // Set if there is no such order: a cycle in which each node reads the next, and the last reads
+  // the first.
   std::vector<int> cycle;
 };
 

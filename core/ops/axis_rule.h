@@ -21,18 +21,19 @@ class Op;
 struct AxisRule;
 struct Rewrites;
 
-// A size that only a request will tell is a symbol: a number below kUnknownSize. Equal symbols have
-// equal sizes in every request.
+// A size that is unknown until a request arrives is a symbol: a number below kUnknownSize. Equal
+// symbols have equal sizes in every request.
 using SizeList = std::span<const int64_t>;
 
-// A graph's node as its op's rules see it. The op's `infer` has accepted it. It borrows everything.
+// The view of a graph's node that is passed to its op's rules. The op's `infer` has already
+// accepted the node. An OpNode owns none of its data.
 struct OpNode {
   SizeList x() const { return inputs.at("x"); }
   // The first output.
   SizeList y() const { return outputs[0].value; }
-  // The rule's `dim`, counted from the first axis of x.
+  // The result of AxisRule::dim, as a non-negative axis of x.
   int dim() const;
-  // The rule's `follow`.
+  // Calls AxisRule::follow for this node.
   std::optional<int> Follow(std::string_view port, int axis, size_t output = 0) const;
 
   const v1::Op& op;
@@ -51,66 +52,70 @@ struct Striding {
 
 struct KeyMasking {
   bool causal;
-  // Whether hidden keys seldom get any weight that FP32 can hold. A run in which they do says so in
-  // Context::padding_counts.
+  // Whether masked keys almost always get an attention weight of 0 in FP32. A run in which they get
+  // more sets Context::padding_counts.
   bool hides_keys;
 };
 
-// Only `follow` is required. Leaving out another member is safe: the graph then knows less.
+// Only `follow` is required. Omitting any other member is safe: the graph can then prove less about
+// its sizes, batching and padding.
 struct AxisRule {
-  // The axis of `output` whose index i depends, of the input at `port`, only on index i of `axis`.
-  // Nothing if the op mixes, picks from or merges that axis.
+  // Maps `axis` of the input at `port` to an axis of `output`, such that index i of the output's
+  // axis depends on no index of the input's axis other than i. Returns nullopt if the op mixes,
+  // selects from or merges the input's axis.
   std::optional<int> (*follow)(const OpNode& node, std::string_view port, int axis,
                                size_t output) = nullptr;
-  // The symbol that an output's size equals, if it is known. Without one, the size is that of the
-  // axis of x that `follow` leads there.
+  // The symbol that the size of an output's axis equals, if known. Otherwise the size is taken from
+  // the axis of x that `follow` maps to this axis.
   std::optional<int64_t> (*size)(const OpNode& node, size_t output, int axis) = nullptr;
 
-  // For an op that works along one axis of x: its attribute `dim`, or the default for that.
+  // For an op that works along one axis of x: the value of its `dim` attribute, or the default.
   int64_t (*dim)(const v1::Op& op) = nullptr;
-  // Whether it reduces `dim` to one element, leaving out what `mask_pad` or `mask_keep` hides.
+  // Whether the op reduces `dim` to one element, ignoring what `mask_pad` or `mask_keep` hides.
   bool reduces = false;
-  // Whether its output's size along `dim` is the sum of its inputs'.
+  // Whether the output's size along `dim` is the sum of the inputs' sizes.
   bool joins = false;
-  // Whether it reads only the first index of `dim`.
+  // Whether the op reads only the first index of `dim`.
   bool (*takes_first)(const v1::Op& op) = nullptr;
 
-  // Whether its inputs and weights broadcast as in NumPy.
+  // Whether the op's inputs and weights broadcast as in NumPy.
   bool broadcasts = false;
-  // Whether it gives the elements of x in their order, in another shape.
+  // Whether the output has the elements of x in the same order, but in another shape.
   bool regroups = false;
-  // For an op that only reorders axes: the axis of x that each axis of y is.
+  // For an op that only reorders axes: for each axis of y, the axis of x that it comes from.
   Shape (*permutation)(const v1::Op& op, int rank) = nullptr;
 
-  // Whether each size of y grows with the same size of x in regular steps, without end.
+  // Whether each size of y is an unbounded, periodic step function of the matching size of x, as
+  // with a stride or padding.
   bool (*grows_in_steps)(const v1::Op& op) = nullptr;
-  // The formula for one such axis, if it is that simple.
+  // The output's size along one such axis, if a Striding can express it.
   std::optional<Striding> (*striding)(const OpNode& node, int axis) = nullptr;
 
-  // The size that its weights require of the last axis of x.
+  // The size that the op's weights require the last axis of x to have.
   std::optional<int64_t> (*width)(const OpNode& node) = nullptr;
-  // The pairs of sizes that must be equal, though `follow` leads them to no one axis.
+  // Pairs of sizes that must be equal, although `follow` does not map them to the same output axis.
   std::vector<std::pair<int64_t, int64_t>> (*equal_sizes)(const OpNode& node) = nullptr;
 
-  // Whether index i of axis 1 depends on no later one, so that padding at the end changes nothing.
+  // Whether the output at index i of axis 1 depends on no later index of the input, so that padding
+  // at the end does not affect it.
   bool looks_only_back = false;
   // For an attention on `query`, `key` and `value`, each [batch, length, width].
   KeyMasking (*attention)(const v1::Op& op) = nullptr;
 
-  // For an op that gives indices: one that every run gives, as large as is known.
+  // For an op that outputs indices: the largest index that is known to appear in every run.
   std::optional<int64_t> (*index_reached)(const OpNode& node) = nullptr;
-  // For an op whose x holds indices: the first that it refuses.
+  // For an op whose x holds indices: the lowest index that is too large for the op.
   std::optional<int64_t> (*index_limit)(const OpNode& node) = nullptr;
 };
 
 // The usual values of `follow`.
 std::optional<int> FollowNoAxis(const OpNode& node, std::string_view port, int axis, size_t output);
-// Aligned at the last axis, as broadcasting does.
+// Aligns the input's axes with the output's from the last axis, as broadcasting does.
 std::optional<int> FollowEveryAxis(const OpNode& node, std::string_view port, int axis,
                                    size_t output);
 std::optional<int> FollowAllButDim(const OpNode& node, std::string_view port, int axis,
                                    size_t output);
-// These two follow x and `residual`, and no weight that a request sends.
+// These two map the axes of x and `residual` only, and not those of a weight sent with a request.
 std::optional<int> FollowAllButLast(const OpNode& node, std::string_view port, int axis,
                                     size_t output);
 std::optional<int> FollowFirstAxis(const OpNode& node, std::string_view port, int axis,
@@ -126,7 +131,7 @@ inline std::optional<int> AxisIf(bool followed, int axis) {
   return followed ? std::optional(axis) : std::nullopt;
 }
 
-// The axis that `dim` means, which counts from the end if it is negative.
+// Converts `dim` to a non-negative axis. A negative `dim` counts from the end.
 inline int AxisAt(int64_t dim, size_t rank) {
   return static_cast<int>(dim < 0 ? dim + static_cast<int64_t>(rank) : dim);
 }

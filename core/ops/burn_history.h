@@ -15,7 +15,7 @@ namespace v1 {
 class Op;
 }
 
-// 0.MINOR.x, or the 0.MINOR.0-pre.N that came before it.
+// Burn 0.MINOR.x, or, if `pre` is set, its pre-release 0.MINOR.0-pre.N.
 struct BurnRelease {
   friend auto operator<=>(const BurnRelease&, const BurnRelease&) = default;
 
@@ -23,21 +23,27 @@ struct BurnRelease {
   int pre = std::numeric_limits<int>::max();
 };
 
-// An op that meant something else to an older Burn, where only its author can know which is meant.
+// A default that was different in an older Burn. Only the model's author can know whether the old
+// or the new meaning is intended.
 struct ChangedDefault {
   // The first release with today's meaning.
   BurnRelease since;
-  // What Burn did until then, and what to write out. It follows the word "Burn".
+  // What Burn did before `since`, and which attribute the user should set. In the message, this
+  // text follows the word "Burn".
   std::string before;
 };
 
-// These see the op as the user wrote it, before `fill_defaults`.
+// These functions receive the op before `fill_defaults` has run, so unset attributes are still
+// unset.
 struct BurnHistory {
-  // Sets the attributes that choose the formula of `release`, unless they are set.
+  // Sets the attributes that select the formula of `release`, unless they are already set.
   void (*adopt_formula)(BurnRelease release, v1::Op& op) = nullptr;
-  // Likewise from `stated`: an op of the same kind, or a stack that this op is a part of.
+  // Copies those attributes from `stated`, unless they are already set. `stated` is an op of the
+  // same kind, or a stack (see composite.h) that contains this op.
   void (*copy_formula)(const v1::Op& stated, v1::Op& op) = nullptr;
-  // `weight` looks up the shape of the op's `weight`, which is empty if the record has none.
+  // Returns the changed default that affects `op` in a record from `release`, if there is one.
+  // `weight()` returns the shape of the op's `weight` tensor, or an empty shape if the record has
+  // none.
   std::optional<ChangedDefault> (*changed_default)(BurnRelease release, const v1::Op& op,
                                                    absl::FunctionRef<Shape()> weight) = nullptr;
 };

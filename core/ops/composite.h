@@ -1,4 +1,5 @@
-// An op that is made of others. A graph writes it out as its parts, so that the passes see them.
+// An op that is made of other ops. A graph expands it into those parts, so that the passes can
+// rewrite them.
 
 #pragma once
 
@@ -20,8 +21,8 @@ class Op;
 
 struct Port;
 
-// One of the whole op's weights or, if `parts` is above 1, one of that many equal parts of it along
-// its first axis.
+// One of the composite op's weights. If `parts` is above 1, the weight is split into that many
+// equal slices along its first axis, and this is slice `index`.
 struct PartWeight {
   size_t layer;
   std::string name;
@@ -29,11 +30,11 @@ struct PartWeight {
   int parts = 1;
 };
 
-// The node to write out. Each int stands for one of the graph's values.
+// The composite node to expand. Each int is the index of one of the graph's values.
 struct Whole {
   const v1::Op& op;
   const Named<int>& inputs;
-  // The weights of each layer. An op that is no stack has one layer.
+  // The weights of each layer. An op that is not a stack (see Composite) has one layer.
   std::span<const NamedSpecs> layers;
   // Checks a part, adds it to the graph under `name`, and returns its first output.
   absl::FunctionRef<absl::StatusOr<int>(const std::string& name, const v1::Op& op,
@@ -45,10 +46,11 @@ struct Composite {
   // Adds the parts, and returns the value of y.
   absl::StatusOr<int> (*expand)(const Whole& whole) = nullptr;
 
-  // The rest are for a stack: an op whose weights lie under "layers.0", "layers.1" and so on. It
-  // has no kernel, and runs only expanded.
+  // The remaining members are for a stack: an op whose weights are under "layers.0", "layers.1" and
+  // so on. A stack has no kernel, and runs only after it has been expanded.
   //
-  // The weights of a layer. `holds` says whether the first one has tensors under a name.
+  // The weight ports of one layer. `holds(name)` says whether the first layer has tensors under
+  // `name`.
   absl::StatusOr<std::span<const Port>> (*layer_ports)(
       const v1::Op& op, absl::FunctionRef<bool(std::string_view)> holds) = nullptr;
   // The attribute `n_layers`, if it is given.
@@ -57,7 +59,7 @@ struct Composite {
   bool is_stack() const { return layer_ports != nullptr; }
 };
 
-// What Execute answers for a stack.
+// The error message when Execute is called with a stack.
 inline constexpr std::string_view kOnlyInManifests =
     "it runs only as a node of a manifest; write one for the model, and call Infer";
 

@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-// The integers from `begin` up to, but without, `end`.
+// The half-open range [begin, end).
 struct Interval {
   int64_t begin = 0;
   int64_t end = 0;

@@ -1,4 +1,5 @@
-// A cache that is bounded by the bytes its entries are charged, not by their number.
+// A least-recently-used cache, bounded by the total bytes of its entries rather than by their
+// count.
 
 #pragma once
 

@@ -17,7 +17,8 @@ inline bool IsPaddingMask(std::string_view port) {
   return port == "mask_pad" || port == "mask_keep";
 }
 
-// Accepts `tensors` without a `name`. Either shape may have unknown sizes.
+// Checks the type and shape of the mask called `name`. Succeeds if `tensors` has no such mask. Both
+// the mask's shape and `shape` may have unknown sizes.
 inline absl::Status CheckMask(const NamedSpecs& tensors, std::string_view name,
                               const Shape& shape) {
   const TensorSpec* mask = tensors.Find(name);
@@ -29,7 +30,8 @@ inline absl::Status CheckMask(const NamedSpecs& tensors, std::string_view name,
       name, " is ", *mask, ", but must be BOOL or integers, of shape ", FormatShape(shape)));
 }
 
-// Sets hidden[i] to 1 where element `offset + i` of `mask` is `value`, and leaves the others.
+// Sets hidden[i] to 1 where the truth of element `offset + i` of `mask` equals `value`. Leaves the
+// rest of `hidden` unchanged.
 inline void HideWhere(const Tensor& mask, bool value, int64_t offset, std::span<uint8_t> hidden) {
   const auto hide = [&](const auto elements) {
     for (size_t i = 0; i < hidden.size(); ++i) hidden[i] |= (elements[offset + i] != 0) == value;

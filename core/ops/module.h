@@ -13,15 +13,15 @@
 
 namespace kiln {
 
-// Thread-safe. Its messages begin with the op's name.
+// Thread-safe. Error messages begin with the op's name.
 class Module {
  public:
-  // `weights` are named by the op's ports. A call may send those that are missing, in which case
-  // they are all packed anew for that call.
+  // `weights` are named by the op's ports. A call may send the weights that are missing here. In
+  // that case all the weights are packed again for that call.
   static absl::StatusOr<std::unique_ptr<Module>> Create(v1::Op op,
                                                         const NamedTensors& weights = {});
 
-  // For an op that only the passes make, and that so has no message. It borrows both arguments.
+  // Creates a module for an InternalOp. Both arguments must outlive the module.
   static std::unique_ptr<Module> CreateInternal(std::string_view name,
                                                 const OpDefinition& definition);
 
@@ -31,15 +31,17 @@ class Module {
   // Null if there is none.
   const Port* FindPort(std::string_view name) const;
 
-  // What Run() would make of such inputs, or what is wrong with them.
+  // The outputs and memory that Run() needs for inputs with these specs, or an error if they are
+  // invalid.
   absl::StatusOr<Outline> Infer(const NamedSpecs& inputs, const OpLimits& limits) const;
 
-  // Packs the weights now, instead of in the first Run(), and lets go of the originals. Only for a
-  // module that is not yet shared, that Infer() has accepted, and that no call will send weights
-  // to.
+  // Packs the weights now instead of in the first Run(), and releases the originals. Call it only
+  // before the module is shared and after Infer() has succeeded, and only if no call will send
+  // weights.
   absl::Status Pack(Context& context);
 
-  // Fills `outputs`, which the caller has allocated as Infer() outlined them for `inputs`.
+  // Fills `outputs`, which the caller has allocated with the specs that Infer() returned for
+  // `inputs`.
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs, Context& context) const;
 
  private:

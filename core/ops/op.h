@@ -1,5 +1,6 @@
-// What an op is made of. Each op's file registers one OpDefinition (see registry.h), which holds
-// all that the rest of Kiln knows of the op. Everyone else runs ops through Module.
+// The parts of an op. Each op's file registers one OpDefinition (see registry.h), which holds
+// everything that the rest of Kiln knows about the op. Code outside core/ops runs ops through
+// Module.
 
 #pragma once
 
@@ -31,13 +32,14 @@ class PrimitiveCache;
 struct Port {
   std::string_view name;
   bool optional = false;
-  // A weight goes to `prepare`, and may be hosted; any other input goes to Kernel::Run.
+  // A weight is passed to `prepare`, and may come from a model's record. Any other input is passed
+  // to Kernel::Run.
   bool weight = false;
   // A weight's other name in records: PyTorch's, where it differs from Burn's.
   std::string_view alias = {};
-  // False for a weight that Burn's module lacks, and so that binding by position passes over.
+  // False for a weight that Burn's module does not have. Binding by position skips such a weight.
   bool by_position = true;
-  // Whether the op reads only its shape.
+  // Whether the op reads only this tensor's shape, and not its elements.
   bool shape_only = false;
 };
 using Ports = absl::InlinedVector<Port, 6>;
@@ -49,7 +51,8 @@ struct OpLimits {
   int64_t normalized_length = 1 << 20;
 };
 
-// When an op's output is the bytes of its input x as they are, so that nothing need run.
+// When an op's output has the same bytes as its input x, so that the kernel need not run.
+// kIfAsLarge applies only if the output and x have the same size.
 enum class View : uint8_t { kNo, kIfAsLarge, kAlways };
 
 // What a run will produce and use.
@@ -58,13 +61,14 @@ struct Outline {
   NamedSpecs outputs;
   // An input whose buffer may also serve as the first output, if their specs are equal.
   std::string_view in_place = {};
-  // Bounds on what Run() allocates for each of its threads and for all of them together, and on
-  // what the Kernel holds besides the weights it was given. All are reserved before a run.
+  // Upper bounds, in order, on the memory that Run() allocates for each thread, the memory that its
+  // threads share, and the memory that the Kernel holds besides the given weights. All three are
+  // reserved before a run.
   size_t scratch_bytes_per_thread = 0;
   size_t scratch_bytes = 0;
   size_t prepared_bytes = 0;
   View view = View::kNo;
-  // Whether it chooses the positions that later steps compute, and so may leave out padding.
+  // Whether this op selects the token positions that later steps compute, and so may drop padding.
   bool skips_padding = false;
 };
 
@@ -81,11 +85,13 @@ struct Context {
   PrimitiveCache& primitives;
   int threads = 1;
   std::vector<Warning> warnings = {};
-  // Fails, for good, once nobody wants the result. Any thread may ask. An op whose time can grow
-  // faster than its tensors asks as it goes, and returns the failure.
+  // Returns an error once the result is no longer wanted, and on every call after that. Any thread
+  // may call it. An op whose run time can grow faster than its tensors' size calls it periodically,
+  // and returns the error.
   std::function<absl::Status()> proceed = absl::OkStatus;
-  // Set by an attention if padding, had there been any, would have had weight for a query that sees
-  // some key. Adding or skipping padding may then change the result.
+  // Set by an attention op if a padded key, whether or not this run has one, would get a nonzero
+  // weight from a query that also sees an unmasked key. Adding or skipping padding may then change
+  // the result.
   bool padding_counts = false;
 };
 
@@ -94,42 +100,43 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  // Fills every one of `outputs`, which are as `infer` outlined them for these `inputs`. All the
+  // Fills all of `outputs`, which have the specs that `infer` returned for these `inputs`. All the
   // buffers are aligned for their types. May throw what oneDNN and `new` throw.
   virtual absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
                            Context& context) const = 0;
 };
 
-// Messages need not name the op: Module puts its name before them.
+// Error messages need not name the op, since Module prefixes them with the op's name.
 struct OpDefinition {
   // The main input first, and the weights in the order of Burn's fields.
   Ports (*ports)(const v1::Op& op);
 
-  // Checks the attributes, types and shapes. `tensors` has inputs and weights alike: every required
-  // port, and nothing that is not a port. While a manifest is checked, sizes may be kUnknownSize;
-  // they are otherwise known not to overflow, which the caller also checks of the outputs.
+  // Checks the attributes, types and shapes. `tensors` holds both inputs and weights: every
+  // required port, and nothing that is not a port. While a manifest is being checked, a size may be
+  // kUnknownSize. Known sizes do not overflow, and the caller checks the outputs' sizes for
+  // overflow.
   absl::StatusOr<Outline> (*infer)(const v1::Op& op, const NamedSpecs& tensors,
                                    const OpLimits& limits);
 
-  // Checks the values of `weights`, whose specs `infer` has accepted, and packs them. They are in
-  // the types they were stored or sent in, and may be misaligned.
+  // Checks the values of `weights`, whose specs `infer` has accepted, and packs them. The weights
+  // have the types in which they were stored or sent, and may be misaligned.
   absl::StatusOr<std::unique_ptr<Kernel>> (*prepare)(const v1::Op& op, const NamedTensors& weights,
                                                      Context& context);
 
-  // Writes out unset attributes, so that ops that mean the same are equal and share their packed
-  // weights. Null where packing costs too little to matter.
+  // Sets each unset attribute to its default, so that equivalent ops compare equal and share their
+  // packed weights. Null if packing is too cheap for sharing to matter.
   void (*fill_defaults)(v1::Op& op) = nullptr;
 
   AxisRule axes = {};
   Rewrites rewrites = {};
-  // Whether `axes` and `rewrites` are true of this node. Null if they are of every node.
+  // Whether `axes` and `rewrites` apply to this node. Null if they apply to every node of the op.
   bool (*rules_hold)(const OpNode& node) = nullptr;
 
   Composite composite = {};
   BurnHistory burn = {};
 };
 
-// An op that only the passes make, and that so has no message. No later pass rewrites it.
+// An op that only the passes create, so it has no protobuf message. No later pass rewrites it.
 struct InternalOp {
   std::string_view name;
   OpDefinition definition;

@@ -1,6 +1,6 @@
 // How an op divides its work between threads, and stops when nobody wants the result.
 //
-// ThreadsFor() says how many threads the work pays for. ParallelFor() gives each of them one equal
+// ThreadsFor() says how many threads are worth using. ParallelFor() gives each thread an equal
 // range. SharePieces() is for long work, where a thread that finishes early should help the others.
 
 #pragma once
@@ -19,7 +19,8 @@
 
 namespace kiln {
 
-// The least work that is worth waking a thread for, which is some tens of microseconds.
+// The least work that justifies waking a thread: some tens of microseconds. The last constant is
+// for threads that take pieces from a queue, as in SharePieces().
 inline constexpr double kElementsPerThread = 1 << 15;
 inline constexpr double kMultiplyAddsPerThread = 1 << 20;
 inline constexpr double kMultiplyAddsPerQueue = 2e6;
@@ -33,17 +34,18 @@ inline int ThreadsFor(double work, int threads, double share = kMultiplyAddsPerT
   return static_cast<int>(std::clamp<double>(work / share, 1, threads));
 }
 
-// Cuts [0, count) into at most `threads` ranges and calls `work` on each, one range a thread.
-// Rethrows what `work` throws. Let a unit be worth waking a thread for: tens of microseconds.
+// Splits [0, count) into at most `threads` ranges and calls `work` on each, one range per thread.
+// Rethrows what `work` throws. Each unit of `count` should take long enough to justify waking a
+// thread: tens of microseconds.
 void ParallelFor(int threads, int64_t count,
                  absl::FunctionRef<void(int64_t begin, int64_t end)> work);
 
-// One thread's way to ask `context.proceed` about once a millisecond.
+// Calls `context.proceed` about once per millisecond of work. Each thread needs its own Pacer.
 class Pacer {
  public:
   explicit Pacer(const Context& context) : context_(context) {}
 
-  // Whether to go on to so many more multiplications.
+  // Counts `multiplications` of upcoming work. Returns false if the thread should stop instead.
   bool Allows(int64_t multiplications) {
     since_asking_ += multiplications;
     if (since_asking_ < (1 << 25)) return true;
@@ -56,9 +58,9 @@ class Pacer {
   int64_t since_asking_ = 0;
 };
 
-// One thread's source of pieces. It yields a range of its own in order, so that neighbouring pieces
-// find each other's data in the cache, and then helps with what is left of the other ranges: cores
-// are not equally fast.
+// Hands out pieces of work to one thread. The thread first gets its own range in order, so that
+// neighbouring pieces share cached data. It then takes what is left of the other threads' ranges,
+// since cores are not equally fast.
 class PieceQueue {
  public:
   struct alignas(64) Range {
@@ -69,7 +71,7 @@ class PieceQueue {
   PieceQueue(std::span<Range> ranges, size_t own, const Context& context)
       : ranges_(ranges), own_(own), context_(context) {}
 
-  // Nothing once all are taken, or `context.proceed` fails.
+  // The next piece's index, or nullopt once all pieces are taken or `context.proceed` fails.
   std::optional<int64_t> Next();
 
   // Whether `context.proceed` still succeeds. Ask during a long piece.
@@ -86,19 +88,19 @@ class PieceQueue {
   absl::Status status_;
 };
 
-// Calls `thread` on as many threads as `work`, in multiply-adds, is worth. Each must empty its
-// queue. Between them they get each of [0, pieces) once.
+// Calls `thread` on as many threads as `work`, measured in multiply-adds, justifies. Each call must
+// empty its queue. Together, the queues yield each index in [0, pieces) once.
 absl::Status SharePieces(int64_t pieces, double work, const Context& context,
                          absl::FunctionRef<void(PieceQueue&)> thread);
 
-// The same for work that keeps nothing from piece to piece: `compute` gets stretches of the `items`
-// of each sample.
+// Like SharePieces(), for work that keeps no state between pieces. Each sample has `items` items,
+// and `compute` is called with consecutive ranges of them.
 absl::Status ShareStretches(int64_t samples, int64_t items, double work_per_item,
                             const Context& context,
                             absl::FunctionRef<void(int64_t sample, Interval items)> compute);
 
-// Calls `work(start, size)` over [begin, end) with sizes of `block`, then of falling powers of two.
-// So however batches vary, an op compiles only a few primitives.
+// Calls `work(start, size)` over [begin, end), first with sizes of `block` and then with decreasing
+// powers of two. An op therefore compiles only a few primitives, however the batch size varies.
 template <typename Work>
 void ForEachBlock(int64_t begin, int64_t end, int64_t block, Work work) {
   while (begin < end) {

@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-// Defining one at namespace scope, in any file under core/ops, is what adds an op:
+// To add an op, define a RegisteredOp at namespace scope in any file under core/ops:
 //
 //   const RegisteredOp kRelu(v1::Op::kRelu, {.ports = ..., .infer = ..., ...});
 class RegisteredOp {
@@ -27,10 +27,11 @@ class RegisteredOp {
 // running without it would give plausible, wrong numbers.
 absl::StatusOr<const OpDefinition*> FindOp(const v1::Op& op);
 
-// The same without those checks. For an op that has no definition, every member is at its default.
+// Like FindOp(), but without its checks. For an op that has no definition, returns an OpDefinition
+// with every member at its default.
 const OpDefinition& DefinitionOf(const v1::Op& op);
 
-// The message in the field that is set, for ops that share one type of message.
+// The attributes message in whichever field of `op` is set. For ops that share a message type.
 const google::protobuf::Message& AttributesOf(const v1::Op& op);
 
 template <typename Message>
@@ -38,7 +39,8 @@ const Message& AttributesAs(const v1::Op& op) {
   return google::protobuf::DownCastMessage<Message>(AttributesOf(op));
 }
 
-// The name of the field that is set, such as "layer_norm"; empty if none is. Never dangles.
+// The name of the field that is set, such as "layer_norm", or empty if none is. The string is valid
+// for the life of the process.
 std::string_view OpName(const v1::Op& op);
 
 }  // namespace kiln

@@ -1,6 +1,6 @@
 // What the passes may do with an op.
 //
-// v1::Fusion is public, and users write it, so it does not grow. Whatever else a pass fuses belongs
+// v1::Fusion is public API that users write, so do not add fields to it. A pass puts any new fusion
 // on the graph's Node, as an InternalOp.
 
 #pragma once
@@ -22,46 +22,48 @@ struct ChannelAffine {
   double shift = 0;
 };
 
-// Where a layer's `weight` has its output channels.
+// Which axis of a layer's `weight` holds its output channels.
 struct WeightOutputs {
   int axis = 0;
-  // Above 1 if `axis` has only one group's channels, and the groups divide the first axis.
+  // Above 1 if `axis` holds the channels of only one group, and the first axis is split among that
+  // many groups.
   int64_t groups = 1;
 };
 
 // How an op is made to run on tensors that have their channels last.
 enum class ChannelsLast : uint8_t {
   kNever,
-  kElementwise,  // As it is, with its weights' channels moved too.
+  kElementwise,  // The op is unchanged, but its weights' channel axis is moved too.
   kByDim,        // By changing its attribute `dim`.
   kByAttribute,  // By setting its attribute `channels_last`.
-  kPreferred,    // The same, and its kernel works in that form anyway.
+  kPreferred,    // Like kByAttribute, and the kernel is channels-last internally.
 };
 
-// Whether an op can run on [tokens, ...] in place of [batch, length, ...], wherever its AxisRule
-// follows those two axes.
+// Whether an op can run on [tokens, ...] instead of [batch, length, ...], provided that its
+// AxisRule maps both of those axes to the output.
 enum class PerToken : uint8_t {
   kNo,
   kCheap,
-  kCostly,  // Worth taking the padding out for.
+  kCostly,  // Expensive enough to justify removing the padding first.
 };
 
-// Every default means that the passes leave the op alone.
+// With every member at its default, the passes do not rewrite the op.
 struct Rewrites {
-  // For an op that a layer's `fusion` can apply.
+  // For an activation op: the equivalent activation in a layer's `fusion`.
   v1::Activation (*activation)(const v1::Op& op) = nullptr;
-  // Whether it gives x + other, which a layer can do as its residual.
+  // Whether the op computes x + other, which a layer can fuse as its residual.
   bool adds = false;
 
-  // Whether the node only scales and shifts x, by numbers that vary along no axis but `axis`.
+  // Whether the node only scales and shifts x, by factors that vary only along `axis`.
   bool (*is_affine)(const OpNode& node, int axis) = nullptr;
-  // Those numbers, for each of `channels`. The weights are FP32.
+  // The scale and the shift for each of `channels` channels. `weights` are FP32.
   std::vector<ChannelAffine> (*affines)(const v1::Op& op, const NamedTensors& weights,
                                         int64_t channels) = nullptr;
 
-  // For a layer, which is an op with a `fusion`, a `weight` and a `bias`. Affines fold into it.
+  // For a layer: an op with a `fusion`, a `weight` and a `bias`. The passes fold a following scale
+  // and shift into the layer's weights.
   WeightOutputs (*weight_outputs)(const v1::Op& op) = nullptr;
-  // Whether a layer's channels are its last axis, with no attribute to say so.
+  // Whether the layer's channels are always its last axis, without a `channels_last` attribute.
   bool channels_always_last = false;
   bool takes_int8 = false;
 

@@ -1,4 +1,4 @@
-// Folds a scale and a shift for each channel into the weights of the layer before them.
+// Folds a per-channel scale and shift into the weights of the preceding layer.
 
 #pragma once
 
@@ -10,19 +10,20 @@
 
 namespace kiln {
 
-// Called again when the layer is packed, so that nothing large is held until then.
+// Computes the scales and shifts. It is called again when the layer is packed, so that no large
+// result has to be kept until then.
 using MakeAffines = std::function<std::vector<ChannelAffine>()>;
 
-// The linear layer or convolution that gives `value` to one reader alone, in FP32, with nothing
-// fused after it; or null.
+// The linear layer or convolution that produces `value`, if more work can be fused into its output:
+// `value` is FP32 and has one reader, and nothing is fused after the layer yet. Otherwise null.
 Node* OpenLayer(const Graph& graph, const Usage& usage, int value);
 
 // The axis of a layer's output that has its channels.
 int OutputChannelAxis(const Graph& graph, const Node& layer);
 
-// Makes an open `layer` do the work of `follower`, which `make` describes. Does nothing if a weight
-// of the layer comes with the request, if a scale or a shift is not finite, or if a weight would
-// leave the range of FP32.
+// Folds `follower`, whose scales and shifts `make` computes, into a `layer` that OpenLayer()
+// returned. Does nothing if one of the layer's weights comes with the request, if a scale or a
+// shift is not finite, or if a weight would leave the range of FP32.
 void Fold(Node& layer, Node& follower, const MakeAffines& make, std::string note, Usage& usage);
 
 }  // namespace kiln

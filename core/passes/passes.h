@@ -1,9 +1,9 @@
-// The passes, each in a file of its own. Each rewrites a graph into one that gives the same outputs
-// but for rounding, NaNs and infinities included, and leaves alone whatever it cannot prove that
-// of.
+// The passes, one per file. Each rewrites a graph into one with the same outputs apart from
+// rounding, and preserves NaNs and infinities. A pass skips any rewrite that it cannot prove to be
+// equivalent.
 //
-// They learn what an op allows from its Rewrites and its AxisRule. A new fusion goes on the graph's
-// Node, as an InternalOp: v1::Fusion is public, and does not grow.
+// The passes learn what an op allows from its Rewrites and its AxisRule. Put a new fusion on the
+// graph's Node, as an InternalOp: v1::Fusion is public API, and gets no new fields.
 
 #pragma once
 
@@ -14,38 +14,39 @@
 
 namespace kiln {
 
-// All but ApplyPrecision(), in the order in which they help each other.
+// Runs every pass except ApplyPrecision(), ordered so that earlier passes enable later ones.
 void RunPasses(Graph& graph);
 
 // Removes the nodes that no output depends on.
 void RemoveDeadNodes(Graph& graph);
 
-// Runs convolutions, and what lies between them, on tensors that have their channels last. It
-// leaves transposes that nobody reads, or that undo each other, to the two passes that remove such.
+// Makes convolutions, and the ops between them, run on channels-last tensors. It may leave unused
+// or redundant transposes, which RemoveDeadNodes() and CancelTransposes() remove.
 void PutChannelsLast(Graph& graph);
 
-// Makes one transpose of two in a row, and none of two that undo each other.
+// Merges two consecutive transposes into one, or removes both if they undo each other.
 void CancelTransposes(Graph& graph);
 
-// Folds into a linear layer's or a convolution's weights the ops that follow it and only scale and
-// shift each channel, such as a batch norm or the addition of a constant.
+// Folds ops that only scale and shift each channel, such as a batch norm or the addition of a
+// constant, into the weights of the preceding linear layer or convolution.
 void FoldAffines(Graph& graph);
 
-// Makes one linear layer of the three that give an attention its query, key and value.
+// Merges the three linear layers that produce an attention's query, key and value into one.
 void MergeProjections(Graph& graph);
 
-// Has a linear layer or a convolution add what is added to its output.
+// Fuses an addition into the linear layer or convolution that produces one of its operands.
 void FuseResiduals(Graph& graph);
 
-// Has it apply the activation that follows it, or that comes before it.
+// Fuses an activation into the linear layer or convolution directly before or after it.
 void FuseActivations(Graph& graph);
 
-// Takes the padding out of the values whose padded positions no output depends on.
+// Removes the padded positions from intermediate values, where no output depends on those
+// positions.
 void SkipPadding(Graph& graph);
 
-// Has the layers that can multiply in the manifest's `precision` do so, unless they give their own.
-// Warns of each precision that this CPU lacks, and uses FP32 for it. Returns what `precision`
-// became.
+// Applies the manifest's `precision` to each layer that supports it and does not set its own. For
+// each precision that this CPU lacks, warns and uses FP32 instead. Returns the precision that is
+// used for the manifest's `precision`.
 absl::StatusOr<DType> ApplyPrecision(v1::DataType precision, Graph& graph,
                                      std::vector<Warning>& warnings);
 

@@ -19,11 +19,12 @@ class Profile;
 
 // Not thread-safe. It borrows its modules and every name that it is given.
 //
-// A step may give less than it outlined, as the one that finds a mask's tokens does. The steps that
-// read such a value are then inferred again as the plan runs, so its specs are the worst case.
+// A step's output may be smaller than its Outline says, as with the step that finds a mask's
+// tokens. The steps that read such a value are inferred again during the run, so the plan's specs
+// are upper bounds.
 //
-// A plan that has skipped padding starts again, and skips none, if an attention finds that the
-// padding would have had weight. So such a plan keeps its inputs to the end.
+// If a run has skipped padding and an attention op then sets Context::padding_counts, the run
+// restarts without skipping. A plan that can skip padding therefore keeps its inputs until the end.
 class Plan {
  public:
   // Values are numbered in the order in which they are added: the inputs, then each step's outputs.
@@ -37,22 +38,24 @@ class Plan {
   };
 
   Plan() = default;
-  // With room for so many steps. Each run that succeeds is added to `profile`, unless that is null.
+  // Reserves space for `steps` steps. Each successful run is added to `profile`, unless that is
+  // null.
   Plan(size_t steps, Profile* profile);
 
   // Only before the first step.
   Value AddInput(TensorSpec spec);
 
-  // Returns the step's outputs. `label`, if there is one, goes before its errors.
+  // Returns the step's outputs. A non-empty `label` is prefixed to the step's error messages.
   absl::StatusOr<Values> AddStep(std::string_view label, const Module& module, const Values& inputs,
                                  const OpLimits& limits);
 
-  // Chooses the `wanted` ones of `offered` as the outputs, or all of them if none is named.
+  // Makes the values of `offered` that are named in `wanted` the plan's outputs, or all of
+  // `offered` if `wanted` is empty.
   absl::Status SetOutputs(const Values& offered, std::span<const std::string> wanted);
 
   const TensorSpec& spec(Value value) const { return values_[value].spec; }
   NamedSpecs OutputSpecs() const;
-  // What the latest step's module holds once its weights are packed.
+  // The bytes that the last added step's module holds once its weights are packed.
   size_t prepared_bytes() const { return steps_.back().prepared_bytes; }
   // Whether the latest step never copies, since its output is its input in another shape.
   bool is_view() const { return steps_.back().view == View::kAlways; }
@@ -60,9 +63,9 @@ class Plan {
   // For a plan whose sizes are all known.
   Footprint Measure(int threads) const;
 
-  // May overwrite those of `inputs` whose buffers nobody else holds. Outputs may share a buffer
-  // with each other, or with an input. Asks `context.proceed` between steps, and leaves in
-  // `context.padding_counts` what this run found.
+  // May overwrite any input whose buffer has no other owner. Outputs may share a buffer with each
+  // other, or with an input. Calls `context.proceed` between steps. Afterwards,
+  // `context.padding_counts` reflects this run only.
   absl::StatusOr<NamedTensors> Run(std::vector<Tensor> inputs, Context& context) const;
 
  private:
@@ -70,7 +73,7 @@ class Plan {
 
   struct Slot {
     TensorSpec spec;
-    // The value in whose buffer it lies: itself, unless it is a view.
+    // The value that owns this value's buffer: the value itself, unless it is a view.
     Value owner;
     // The index of the last step that needs it.
     size_t last_use = kNever;
@@ -91,7 +94,8 @@ class Plan {
   };
 
   absl::Status RunStep(size_t index, std::vector<Tensor>& tensors, Context& context) const;
-  // False if it stopped because padding that it had skipped counts. It never does a second time.
+  // Returns false if the run stopped because skipped padding turned out to affect the result. The
+  // second attempt skips no padding, so it never returns false.
   absl::StatusOr<bool> RunSteps(std::vector<Tensor>& tensors, Context& context) const;
 
   std::vector<Slot> values_;

@@ -32,7 +32,7 @@ class Profile {
     uint64_t runs = 0;
   };
 
-  // Times one run, on one thread. It costs a reading of the clock a step, and a lock at the end.
+  // Times one run, on one thread. Costs one clock read per step, and one lock at the end.
   class Run {
    public:
     // Does nothing if `profile` is null.
@@ -46,14 +46,14 @@ class Profile {
     Profile* profile_;
     Clock::time_point latest_;
     absl::InlinedVector<Clock::duration, 16> times_;
-    // Only in runs 0, 1, 2, 4, 8 and so on.
+    // Implementations are recorded only in runs 0, 1, 2, 4, 8 and so on.
     std::unique_ptr<ImplementationLog> trace_;
     std::vector<std::string> implementations_;
   };
 
   explicit Profile(size_t steps) : steps_(steps) {}
 
-  // The runs so far no longer count, and their times stand only until the next.
+  // Resets the count of runs. The old times are reported until the next run replaces them.
   void Restart() { runs_ = 0; }
 
   Totals totals() const;

@@ -1,6 +1,8 @@
 #include "server/call/call.h"
 
+#include <exception>
 #include <memory>
+#include <new>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -21,7 +23,7 @@ bool Call::Open(const Caller& caller) {
 absl::Status Call::Admit(const Caller& caller) {
   Admission& admission = state_.engine.admission();
   if (!route_.carries_tensors()) {
-    ABSL_ASSIGN_OR_RETURN(allowance_, state_.allowance.Admit(route_.role, caller.cancel));
+    allowance_ = state_.allowance.Admit(route_.role, caller.cancel);
   } else if (route_.messages == Route::Messages::kStream) {
     ABSL_ASSIGN_OR_RETURN(job.ticket, admission.Admit(0));
   } else {
@@ -40,8 +42,8 @@ bool Call::Decode(const absl::Cord& body) {
 absl::Status Call::ReadRequest(const absl::Cord& body) {
   const Limits& limits = state_.settings.limits;
   received_bytes_ = body.size();
-  if (allowance_ != nullptr && !allowance_->MarkRead()) {
-    return absl::CancelledError("the call ended before its request had arrived");
+  if (allowance_ != nullptr) {
+    ABSL_RETURN_IF_ERROR(allowance_->MarkRead());
   }
   const bool too_large = route_.carries_tensors() && received_bytes_ > limits.request_bytes;
   absl::Status status;
@@ -76,7 +78,7 @@ void Call::Run(absl::AnyInvocable<void() &&> done, MessageStream* stream) {
           job, received_bytes_, [this](const train::Budget& budget) { return Act(&budget); },
           std::move(answer));
     case Route::Runs::kAtOnce:
-      job.response.status = Act(nullptr);
+      job.response.status = ActAndCatch();
       return answer();
     case Route::Runs::kOnThread:
       return RunOnThread(std::move(answer));
@@ -88,7 +90,7 @@ void Call::RunOnThread(absl::AnyInvocable<void() &&> answer) {
   const auto shared = std::make_shared<absl::AnyInvocable<void() &&>>(std::move(answer));
   try {
     std::thread([this, shared] {
-      job.response.status = Act(nullptr);
+      job.response.status = ActAndCatch();
       std::exchange(*shared, nullptr)();
     }).detach();
   } catch (const std::system_error&) {
@@ -101,6 +103,16 @@ absl::Status Call::Act(const train::Budget* budget) {
   const ActionContext context{state_, budget, stream_ == nullptr ? nullptr : this};
   ABSL_ASSIGN_OR_RETURN(reply, action_(context));
   return absl::OkStatus();
+}
+
+absl::Status Call::ActAndCatch() {
+  try {
+    return Act(nullptr);
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("the server ran out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
 }
 
 absl::StatusOr<bool> Call::Read(absl::Cord& message) {

@@ -26,8 +26,8 @@ struct Caller {
   std::function<void()> cancel;
 };
 
-// Not thread-safe. A Call holds the request's admission ticket, so keep it alive until the reply
-// has been sent.
+// Not thread-safe. A Call holds the admission ticket of a request with tensors, so keep it alive
+// until the reply has been sent.
 //
 // A stream uses one Call for itself, on which only Open() is called, and one Call for each request,
 // on which only Decode() and Run() are called.
@@ -61,6 +61,8 @@ class Call final : private MessageStream {
   absl::Status Admit(const Caller& caller);
   absl::Status ReadRequest(const absl::Cord& body);
   absl::Status Act(const train::Budget* budget);
+  // For an action that runs outside the trainer, where nothing else would catch an exception.
+  absl::Status ActAndCatch();
   void RunOnThread(absl::AnyInvocable<void() &&> answer);
   void Answer();
 

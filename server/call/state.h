@@ -50,6 +50,7 @@ struct ServerState {
   // The calls without tensors that the drain does not wait for: those whose request has not
   // arrived, and health calls, which anyone may make even while draining.
   OpenCalls unawaited_calls;
+  std::atomic<bool> ready = false;
 };
 
 }  // namespace kiln

@@ -31,7 +31,12 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
 
   void Start(grpc::CallbackServerContext& context, const Caller& caller) {
     self_ = shared_from_this();
-    if (!whole_.Open(caller)) return Finish(ToGrpc(whole_.status()));
+    if (!whole_.Open(caller)) {
+      // OnCancel() may still come, and must not finish the call again.
+      absl::MutexLock lock(mutex_);
+      finished_ = true;
+      return Finish(ToGrpc(whole_.status()));
+    }
     deadline_ = DeadlineOf(context);
     const auto cancel = [&context] { context.TryCancel(); };
     open_.emplace(state_.open_calls, cancel, [this] {

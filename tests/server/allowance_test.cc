@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include "tests/support/status.h"
@@ -18,7 +19,7 @@ class AllowanceTest : public testing::Test {
  protected:
   void Fill(Role role) {
     for (size_t i = 0; i < Allowance::kCallsPerRole; ++i) {
-      tickets.push_back(Must(allowance.Admit(role, [this, i] { cancelled.push_back(i); })));
+      tickets.push_back(allowance.Admit(role, [this, i] { cancelled.push_back(i); }));
     }
   }
 
@@ -29,20 +30,23 @@ class AllowanceTest : public testing::Test {
 
 TEST_F(AllowanceTest, NewCallReplacesTheOldestThatHasNoRequestYet) {
   Fill(Role::kAnyone);
-  EXPECT_TRUE(tickets[0]->MarkRead());
-  tickets.push_back(Must(allowance.Admit(Role::kAnyone, [] {})));
+  EXPECT_TRUE(tickets[0]->MarkRead().ok());
+  std::this_thread::sleep_for(Allowance::kGrace * 1.1);
+  tickets.push_back(allowance.Admit(Role::kAnyone, [] {}));
+  EXPECT_THAT(cancelled, IsEmpty());
+  tickets.push_back(allowance.Admit(Role::kAnyone, [] {}));
   EXPECT_THAT(cancelled, ElementsAre(1));
-  EXPECT_FALSE(tickets[1]->MarkRead());
+  EXPECT_TRUE(absl::IsCancelled(tickets[1]->MarkRead()));
 }
 
 TEST_F(AllowanceTest, RunningCallsFillOnlyTheirOwnRole) {
   Fill(Role::kCaller);
-  for (const auto& ticket : tickets) ticket->MarkRead();
-  EXPECT_THAT(allowance.Admit(Role::kCaller, [] {}).status(),
+  for (const auto& ticket : tickets) EXPECT_TRUE(ticket->MarkRead().ok());
+  EXPECT_THAT(allowance.Admit(Role::kCaller, [] {})->MarkRead(),
               Fails(absl::StatusCode::kResourceExhausted, "256 calls"));
-  EXPECT_TRUE(allowance.Admit(Role::kAdmin, [] {}).ok());
+  EXPECT_TRUE(allowance.Admit(Role::kAdmin, [] {})->MarkRead().ok());
   tickets.pop_back();
-  EXPECT_TRUE(allowance.Admit(Role::kCaller, [] {}).ok());
+  EXPECT_TRUE(allowance.Admit(Role::kCaller, [] {})->MarkRead().ok());
   EXPECT_THAT(cancelled, IsEmpty());
 }
 

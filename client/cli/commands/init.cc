@@ -46,8 +46,8 @@ void ReportFilesLeft(const std::filesystem::path& record, const Copies& copies,
       names.push_back(file.filename());
     }
   }
-  if (!names.empty())
-    std::cout << "not copied: " << ListNames({names.begin(), names.end()}) << '\n';
+  if (names.empty()) return;
+  std::cout << "not copied: " << ListNames({names.begin(), names.end()}) << '\n';
 }
 
 absl::Status RunInit(const InitArguments& arguments) {

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "core/ops/simd/convert.h"
+#include "core/ops/simd/transpose.h"
 #include "core/tensor/convert.h"
 
 namespace kiln {
@@ -38,7 +39,7 @@ void ReadFloats(const Tensor& tensor, int64_t start, int64_t count, float* to) {
 }
 
 // Writes the [inputs, rows] matrix that starts at element `start` of `weight` as [rows, inputs].
-void Transpose(const Tensor& weight, int64_t start, int64_t inputs, int64_t rows, float* to) {
+void ReadTransposed(const Tensor& weight, int64_t start, int64_t inputs, int64_t rows, float* to) {
   float patch[kPatchInputs][kPatchRows];
   for (int64_t row = 0; row < rows; row += kPatchRows) {
     const int64_t height = std::min(kPatchRows, rows - row);
@@ -47,9 +48,7 @@ void Transpose(const Tensor& weight, int64_t start, int64_t inputs, int64_t rows
       for (int64_t i = 0; i < width; ++i) {
         ReadFloats(weight, start + (input + i) * rows + row, height, patch[i]);
       }
-      for (int64_t r = 0; r < height; ++r) {
-        for (int64_t i = 0; i < width; ++i) to[(row + r) * inputs + input + i] = patch[i][r];
-      }
+      Transpose(patch[0], kPatchRows, width, height, to + row * inputs + input, inputs);
     }
   }
 }
@@ -80,7 +79,7 @@ TransposedWeights TransposedWeights::Pack(const FilterSizes& filter, const Tenso
   const int64_t rows = filter.outputs * filter.taps;
   const std::span<float> matrices = packed.matrices.mutable_values<float>();
   for (int64_t start = 0; start < matrices.size(); start += filter.inputs * rows) {
-    Transpose(weight, start, filter.inputs, rows, &matrices[start]);
+    ReadTransposed(weight, start, filter.inputs, rows, &matrices[start]);
   }
 
   const std::span<float> offsets = packed.bias.mutable_values<float>();

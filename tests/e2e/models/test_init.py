@@ -290,13 +290,21 @@ def test_an_example_that_cannot_be_understood_is_refused(tmp_path):
 def test_out_gets_the_configuration_the_tokenizer_and_the_labels(tmp_path):
     folder = shutil.copytree(MODELS / "hub/bert_sentences", tmp_path / "source")
     (folder / "case.npz").unlink()
-    for name in ("tokenizer.json", "vocab.txt", "spiece.model", "labels.txt"):
+    for name in (
+        "tokenizer.json",
+        "vocab.txt",
+        "spiece.model",
+        "labels.txt",
+        "coco.names",
+        "hparams.yaml",
+    ):
         (folder / name).write_text("{}")
     wanted = files_of(folder)
     (folder / "onnx").mkdir()
     for name in ("pytorch_model.bin", "onnx/config.json", "train.log", ".token"):
         (folder / name).write_text(name)
-    succeeded(kiln("init", folder, "--out", tmp_path / "out"))
+    printed = succeeded(kiln("init", folder, "--out", tmp_path / "out"))
+    assert "train.log" in printed.partition("not copied:")[2]
     assert files_of(tmp_path / "out") == wanted | {"model.pbtxt": draft(folder).encode()}
 
 

@@ -56,14 +56,30 @@ def test_stalled_calls_without_tensors_are_bounded_and_lock_nobody_out(operate):
     server = admin.server
     calls = stall(server, "/kiln.v1.Inference/Infer", 2)
     calls += stall(server, "/kiln.v1.Models/List", 260)
-    eventually(lambda: sum(call.done() for call in calls) == 1 + 4)
+    # Each new call of the role cancels the stalled ones beyond 255, once they are a second old.
+    eventually(lambda: admin.states() and sum(call.done() for call in calls) == 1 + 5)
     assert server.metric("kiln_refusals_total", reason="admitted_requests") == 1
-    assert admin.states() == {1: "READY"}
     assert server.health() == "SERVING"
     admin.load()
     for call in calls:
         call.cancel()
     eventually(lambda: server.metric("kiln_requests_total", method="List", code="CANCELLED") == 260)
+
+
+def test_a_burst_of_calls_without_tensors_is_answered(server):
+    live = server.channel.unary_unary("/inference.GRPCInferenceService/ServerLive")
+    calls = [live.future(b"", PATIENCE) for _ in range(1000)]
+    assert all(call.result() for call in calls)
+
+
+def test_refused_streams_that_are_cancelled_at_once_end_only_once(one_worker):
+    server = one_worker("--max-admitted-requests", 1)
+    with busy(server):
+        for _ in range(200):
+            with closing(BareCall(server, "/kiln.v1.Inference/Stream")) as call:
+                call.cancel()
+    await_idle(server)
+    assert checked_version(server.inference.Infer(SMALL, timeout=PATIENCE)) == 1
 
 
 def test_a_stalled_call_without_tensors_does_not_hold_up_a_shutdown(serve):
