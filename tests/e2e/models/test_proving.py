@@ -58,6 +58,7 @@ def write_graph(folder, inputs, nodes):
 HALVE = node("max_pool1d { kernel_size: 2 }")
 DOUBLE = node("conv_transpose1d { stride: 2 padding: 1 }", weights="up")
 ODD = node("conv_transpose1d { stride: 2 padding: 1 padding_out: 1 }", "odd", "up")
+SHORTEN = node("slice { dim: 2 end: -1 }", x="x")
 PAIRS = "reshape { shape: [0, 0, -1, 2] }"
 IDS = 'input {{ name: "x" dtype: INT64 shape: [-1, {}] }}'.format
 POSITIONS = [node("positions {}"), node("embedding {}", weights="table")]
@@ -91,7 +92,7 @@ def test_a_vocoder_with_any_one_padding_changed_does_not_replace_the_good_one(op
         (SIGNAL, [HALVE, node("cat { dim: 1 }", x1="x")]),
         (SIGNAL, [ODD, node(PAIRS)]),
         (SIGNAL, [ODD, HALVE, DOUBLE, node("add {}", other="odd")]),
-        (SIGNAL, [node(PAIRS), node("slice { dim: 2 end: -1 }", x="x"), node(PAIRS)]),
+        (SIGNAL, [node(PAIRS, "even"), SHORTEN, node(PAIRS), node("cat { dim: 2 }", x1="even")]),
         (SIGNAL, [node("cat { dim: 2 }", x1="x"), node("linear {}", weights="odd")]),
         (IMAGE, [node("flatten {}"), node("linear {}", weights="odd")]),
         (IDS(5), POSITIONS),
@@ -234,7 +235,8 @@ def test_an_honest_example_that_8_bits_cannot_match_loads_with_a_warning(serve, 
 
 def test_a_run_keeps_the_example_of_a_base_that_is_deleted(operate, repository):
     base = with_example(repository / "shift/2", {"x": X, "y": Y})
-    tuned = Run(operate())
+    write_shift_model(repository / "shift/3", 3)
+    tuned = Run(operate(), version=2)
     shutil.rmtree(base)
     tuned.descend({"norm.beta": [1, -2, 3, 0]})
     published = tuned.publish()

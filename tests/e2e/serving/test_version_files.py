@@ -58,15 +58,14 @@ def test_publishing_keeps_the_other_files_when_it_removes_their_version(operate,
 
 
 def test_nothing_is_removed_if_a_runs_base_was_deleted(operate, repository):
-    write_others(repository / "shift/1")
-    base = shutil.copytree(repository / "shift/1", repository / "shift/2")
-    admin = operate()
-    run = Run(admin)
+    base = write_others(repository / "shift/1")
+    shutil.copytree(base, repository / "shift/2")
+    run = Run(operate(), version=1)
     shutil.rmtree(base)
     published = step_and_publish(run, keep=1)
-    assert "version 2 was deleted during the run" in published.warnings[0]
+    assert "version 1 was deleted during the run" in published.warnings[0]
     assert not published.removed_versions
-    assert OTHERS.items() <= files_of(repository / "shift/1").items()
+    assert OTHERS.items() <= files_of(repository / "shift/2").items()
 
 
 def test_a_version_in_its_models_own_folder_takes_no_other_version_along(operate, repository):
