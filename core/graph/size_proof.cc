@@ -113,7 +113,9 @@ class SizeProver {
   void Define(int64_t symbol, const std::optional<Size>& size) {
     if (symbol >= 0 || !size || size->root == 0 || sizes_.contains(symbol)) return;
     const std::optional<int64_t> regular = size->formula.Reaches(2);
-    if (!regular || (spent_ += size->formula.period()) > kProofBudget) return;
+    if (!regular) return;
+    spent_ += size->formula.period();
+    if (spent_ > kProofBudget) return;
     sizes_.emplace(symbol, *size);
     choices_[size->root].regular = std::max(choices_[size->root].regular, *regular);
   }

@@ -118,7 +118,9 @@ bool Config::Has(std::string_view key) const {
 
 bool Config::IsSet(std::string_view key) const {
   const nlohmann::json* value = Find(key);
-  return value != nullptr && !value->empty() && *value != false && *value != 0 && *value != "";
+  if (value == nullptr) return false;
+  if (value->is_string()) return !value->get_ref<const std::string&>().empty();
+  return !value->empty() && *value != false && *value != 0;
 }
 
 std::string_view Config::Either(std::string_view preferred, std::string_view other) const {
