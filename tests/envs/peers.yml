@@ -13,6 +13,7 @@ dependencies:
       - tensorflow==2.22.0
       - onnx
       - onnxruntime==1.32.0
+      - pillow
       - safetensors
       - openvino==2026.5.1
       - scikit-learn==1.10.0
