@@ -139,7 +139,6 @@ class FolderReader {
   }
 
   absl::Status Prove(const CompiledGraph& graph) {
-    if (!example_) return absl::OkStatus();
     const absl::StatusOr<NamedTensors> outputs = RunExample(graph, *example_);
     if (!outputs.ok()) return WithGuesses(outputs.status());
     return WithGuesses(AboutExample(CheckExampleOutputs(*example_, graph.manifest(), *outputs)));
