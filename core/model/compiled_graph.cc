@@ -23,9 +23,9 @@ NamedSpecs SpecsOf(const Graph& graph, const Wires& wires) {
   return specs;
 }
 
-absl::Status CheckSizes(const v1::Manifest& manifest, const Graph& graph,
+// `steps` are the outline of `graph`.
+absl::Status CheckSizes(const v1::Manifest& manifest, const Graph& graph, const Steps& steps,
                         const LoadOptions& options, std::vector<Warning>& warnings) {
-  ABSL_ASSIGN_OR_RETURN(const Steps steps, Steps::Outline(graph));
   const auto try_inputs = [&](const NamedSpecs& inputs) -> absl::Status {
     ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(manifest, inputs));
     return steps.MakePlan(inputs, positions, {}, options.op_limits, nullptr).status();
@@ -74,7 +74,12 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
   ABSL_ASSIGN_OR_RETURN(parts.written, Steps::Outline(graph));
   // A node that never runs refuses no input.
   if (options.passes) RemoveDeadNodes(graph);
-  ABSL_RETURN_IF_ERROR(CheckSizes(parts.manifest, graph, options, context.warnings));
+  std::optional<Steps> live;
+  if (graph.nodes.size() < parts.written.steps().size()) {
+    ABSL_ASSIGN_OR_RETURN(live, Steps::Outline(graph));
+  }
+  ABSL_RETURN_IF_ERROR(
+      CheckSizes(parts.manifest, graph, live ? *live : parts.written, options, context.warnings));
   ABSL_ASSIGN_OR_RETURN(parts.precision,
                         ApplyPrecision(parts.manifest.precision(), graph, context.warnings));
   if (options.passes) RunPasses(graph);

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "core/errors/quote.h"
 #include "core/graph/attributes.h"
+#include "core/ops/registry.h"
 #include "core/tensor/convert.h"
 
 namespace kiln {
@@ -42,7 +43,7 @@ double ToleranceOf(const v1::Manifest& manifest) {
   allow(manifest.precision());
   for (const v1::Manifest::Node& node : manifest.node()) {
     if (IsLayer(node.op())) allow(FusionOf(node.op()).precision());
-    if (node.op().has_quantize() || node.op().has_quantized_batch_norm()) allow(v1::INT8);
+    if (DefinitionOf(node.op()).quantizes) allow(v1::INT8);
   }
   for (const v1::TensorInfo& input : manifest.input()) {
     if (input.dtype() != v1::INT8) allow(input.dtype());

@@ -132,6 +132,10 @@ struct OpDefinition {
   // Whether `axes` and `rewrites` apply to this node. Null if they apply to every node of the op.
   bool (*rules_hold)(const OpNode& node) = nullptr;
 
+  // Whether the op rounds real numbers to quantized codes. A model that has such an op is compared
+  // with its example only as closely as INT8 allows.
+  bool quantizes = false;
+
   Composite composite = {};
   BurnHistory burn = {};
 };

@@ -9,15 +9,17 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "core/ops/simd/math-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace kiln::train::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using kiln::HWY_NAMESPACE::kLanes;
+using kiln::HWY_NAMESPACE::kTag;
 
-constexpr hn::ScalableTag<float> kTag;
 constexpr hn::ScalableTag<int32_t> kBitsTag;
-constexpr int64_t kLanes = hn::MaxLanes(kTag);
 using Vector = hn::Vec<decltype(kTag)>;
 using Bits = hn::Vec<decltype(kBitsTag)>;
 

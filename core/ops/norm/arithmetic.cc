@@ -12,14 +12,16 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "core/ops/simd/math-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace kiln::norm::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
+using kiln::HWY_NAMESPACE::kLanes;
+using kiln::HWY_NAMESPACE::kTag;
 
-constexpr hn::ScalableTag<float> kTag;
-constexpr int64_t kLanes = hn::MaxLanes(kTag);
 using Vector = hn::Vec<decltype(kTag)>;
 
 HWY_INLINE Vector Splat(double value) { return hn::Set(kTag, static_cast<float>(value)); }

@@ -218,7 +218,8 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareDequantize(const v1::Op& /*op*/,
 const RegisteredOp kQuantize(v1::Op::kQuantize, {.ports = QuantizePorts,
                                                  .infer = InferQuantize,
                                                  .prepare = PrepareQuantize,
-                                                 .axes = kMixesEveryAxis});
+                                                 .axes = kMixesEveryAxis,
+                                                 .quantizes = true});
 const RegisteredOp kDequantize(v1::Op::kDequantize, {.ports = DequantizePorts,
                                                      .infer = InferDequantize,
                                                      .prepare = PrepareDequantize,

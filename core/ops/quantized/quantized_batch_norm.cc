@@ -202,7 +202,8 @@ absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTen
 const RegisteredOp kQuantizedBatchNorm(v1::Op::kQuantizedBatchNorm, {.ports = ListPorts,
                                                                      .infer = Infer,
                                                                      .prepare = Prepare,
-                                                                     .axes = kMixesEveryAxis});
+                                                                     .axes = kMixesEveryAxis,
+                                                                     .quantizes = true});
 
 }  // namespace
 }  // namespace kiln

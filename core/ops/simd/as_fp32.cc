@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <stdexcept>
 
 #include "core/ops/parallel.h"
 #include "core/ops/simd/convert.h"
@@ -30,9 +31,16 @@ void WidenIntegers(const Tensor& from, int64_t begin, int64_t end, Wide* to) {
       return copy(from.values<uint32_t>());
     case DType::kUint64:
       return copy(from.values<uint64_t>());
-    default:
+    case DType::kUint8:
+    case DType::kBool:
       return copy(from.values<uint8_t>());
+    case DType::kFp32:
+    case DType::kFp16:
+    case DType::kBf16:
+    case DType::kFp64:
+      break;
   }
+  throw std::logic_error("a tensor of floats is read as integers");
 }
 
 }  // namespace
