@@ -9,6 +9,7 @@
 #include <atomic>
 #include <future>
 #include <map>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/notification.h"
@@ -117,6 +118,112 @@ TEST_F(ClientTest, RetriesOnlyWhatIsSafeToRepeat) {
   EXPECT_EQ(echo.calls, 3);
   EXPECT_THAT(client.Unload("busy"), Fails(StatusCode::kUnavailable, "not now"));
   EXPECT_EQ(store.unloads, 1);
+}
+
+// Each test runs with a blocking call, and with a started one.
+class OverloadTest : public ClientTest, public testing::WithParamInterface<bool> {
+ protected:
+  static absl::Status Execute(const Client& caller, const CallOptions& options = {}) {
+    return (GetParam() ? caller.StartExecute(v1::LayerNorm(), {}, options).Wait()
+                       : caller.Execute(v1::LayerNorm(), {}, options))
+        .status();
+  }
+
+  const test::StatusMatcher refused = Fails(StatusCode::kResourceExhausted, "the server is full");
+};
+
+INSTANTIATE_TEST_SUITE_P(Started, OverloadTest, testing::Bool());
+
+TEST_P(OverloadTest, ARefusalIsRetriedAndSoIsAnOutageAfterIt) {
+  echo.overload.refusals = 2;
+  echo.failures = 1;
+  EXPECT_THAT(Execute(client), IsOk());
+  EXPECT_EQ(echo.calls, 4);
+}
+
+TEST_P(OverloadTest, WhatCanNeverFitIsNotRetried) {
+  for (const char* pushback : {"-1", ""}) {
+    echo.overload.pushback = pushback;
+    echo.overload.refusals = 1;
+    const absl::Status status = Execute(client);
+    EXPECT_THAT(status, refused) << pushback;
+    EXPECT_EQ(RetryDelay(status), std::nullopt) << pushback;
+  }
+  EXPECT_EQ(echo.calls, 2);
+}
+
+TEST_P(OverloadTest, ADelayThatIsTooLongIsLeftToTheCaller) {
+  echo.overload.pushback = "2001";
+  echo.overload.refusals = 1;
+  const absl::Status status = Execute(client);
+  EXPECT_THAT(status, refused);
+  EXPECT_EQ(RetryDelay(status), absl::Milliseconds(2001));
+}
+
+TEST_P(OverloadTest, TheOptionTurnsRetriesOff) {
+  echo.overload.refusals = 1;
+  const absl::Status status = Execute(Must(Client::Create(address, {.retry_overload = false})));
+  EXPECT_THAT(status, refused);
+  EXPECT_EQ(RetryDelay(status), absl::ZeroDuration());
+}
+
+TEST_P(OverloadTest, ARetryThatMeetsTheDeadlineGivesTheRefusal) {
+  echo.overload.refusals = 1;
+  const CallOptions options = {.deadline = absl::Now() + absl::Milliseconds(1500)};
+  EXPECT_THAT(GetParam() ? client.StartInfer("slow", {}, options).Wait()
+                         : client.Infer("slow", {}, options),
+              refused);
+}
+
+TEST_F(ClientTest, AllCallsOfAClientShareOneRetryBudget) {
+  echo.overload.refusals = 1000;
+  const std::array<Client, 2> callers = {client, client.Replicas().front()};
+  std::vector<PendingCall> calls;
+  calls.reserve(120);
+  for (int i = 0; i < 120; ++i) calls.push_back(callers[i % 2].StartExecute(v1::LayerNorm(), {}));
+  for (const PendingCall& call : calls) {
+    EXPECT_THAT(call.Wait(), Fails(StatusCode::kResourceExhausted));
+  }
+  EXPECT_THAT(client.Execute(v1::LayerNorm(), {}), Fails(StatusCode::kResourceExhausted));
+  EXPECT_EQ(echo.calls, 121 + 100);
+}
+
+TEST_F(ClientTest, CancellingEndsACallThatWaitsToBeRetried) {
+  echo.overload.pushback = "1990";
+  echo.overload.refusals = 1;
+  const PendingCall call = client.StartExecute(v1::LayerNorm(), {});
+  while (echo.overload.refusals > 0) std::this_thread::yield();
+  // A round trip, for the refusal to arrive.
+  EXPECT_THAT(client.Health(), IsOk());
+  call.Cancel();
+  EXPECT_THAT(call.Wait(), Fails(StatusCode::kCancelled));
+  EXPECT_EQ(echo.calls, 1);
+}
+
+TEST_F(ClientTest, ACallIsRetriedWithoutItsClientAndThenFreesItsRequest) {
+  echo.overload.refusals = 1;
+  auto values = std::make_shared<std::vector<float>>(1000);
+  const std::weak_ptr<void> owner = values;
+  const PendingCall call =
+      Must(Client::Create(address))
+          .StartExecute(v1::LayerNorm(), {ViewTensor("x", {1000}, *values, values)});
+  values = nullptr;
+  EXPECT_THAT(call.Wait(), IsOk());
+  const absl::Time patience = absl::Now() + absl::Minutes(1);
+  while (!owner.expired() && absl::Now() < patience) std::this_thread::yield();
+  EXPECT_TRUE(owner.expired());
+}
+
+TEST_F(ClientTest, AdminCallsAndStreamsLeaveAnOverloadToTheCaller) {
+  store.overload.refusals = 1;
+  EXPECT_EQ(RetryDelay(client.Unload("m")), absl::ZeroDuration());
+  EXPECT_EQ(store.unloads, 1);
+
+  const Stream stream = client.OpenStream();
+  EXPECT_EQ(RetryDelay(stream.Infer("full", {}).Wait().status()), absl::ZeroDuration());
+  const absl::Status huge = stream.Infer("huge", {}).Wait().status();
+  EXPECT_THAT(huge, Fails(StatusCode::kResourceExhausted));
+  EXPECT_EQ(RetryDelay(huge), std::nullopt);
 }
 
 TEST_F(ClientTest, AStartedCallOutlivesItsClient) {
@@ -327,6 +434,15 @@ TEST_F(ReplicasTest, OneThatIsNotReadyIsTheLastResort) {
   high.Stop();
   Call(1);
   EXPECT_THAT(client.Health(), Fails(StatusCode::kUnavailable, "not ready"));
+}
+
+TEST_F(ReplicasTest, ARefusedCallGoesToTheNextReplica) {
+  while (low.echo.calls == 0 || high.echo.calls == 0) Must(client.Execute(v1::LayerNorm(), {}));
+  low.echo.calls = high.echo.calls = 0;
+  low.echo.overload.refusals = 1000;
+  Call(4);
+  EXPECT_EQ(high.echo.calls, 4);
+  EXPECT_THAT(low.echo.calls.load(), testing::AnyOf(3, 4));
 }
 
 TEST_F(ReplicasTest, AReplyThatBreaksOffIsAskedForAgain) {

@@ -17,12 +17,28 @@
 
 namespace kiln::test {
 
+// Refuses calls as a full server does.
+struct Overload {
+  bool Refuses() { return refusals-- > 0; }
+
+  grpc::Status Refusal(grpc::ServerContext& context) const {
+    if (!pushback.empty()) context.AddTrailingMetadata("grpc-retry-pushback-ms", pushback);
+    return {grpc::StatusCode::RESOURCE_EXHAUSTED, "the server is full"};
+  }
+
+  // How many more calls to refuse.
+  std::atomic<int> refusals = 0;
+  // The trailer's value. If empty, there is no trailer.
+  std::string pushback = "0";
+};
+
 // Answers with the inputs, and with the rest of the request as warnings.
 class Echo final : public v1::Inference::Service {
  public:
   grpc::Status Execute(grpc::ServerContext* context, const v1::ExecuteRequest* request,
                        v1::ExecuteResponse* response) override {
     ++calls;
+    if (overload.Refuses()) return overload.Refusal(*context);
     if (failures-- > 0) {
       if (breaks_off) context->AddInitialMetadata("reply", "begun");
       return {grpc::StatusCode::UNAVAILABLE, "not now"};
@@ -38,8 +54,9 @@ class Echo final : public v1::Inference::Service {
     return grpc::Status::OK;
   }
 
-  grpc::Status Infer(grpc::ServerContext* /*context*/, const v1::InferRequest* request,
+  grpc::Status Infer(grpc::ServerContext* context, const v1::InferRequest* request,
                      v1::InferResponse* /*response*/) override {
+    if (overload.Refuses()) return overload.Refusal(*context);
     if (request->model() == "slow") released.WaitForNotification();
     return {grpc::StatusCode::NOT_FOUND, "no " + request->model()};
   }
@@ -55,6 +72,10 @@ class Echo final : public v1::Inference::Service {
                                 : Infer(context, &request.infer(), response.mutable_infer());
       response.set_code(status.error_code());
       response.set_message(status.error_message());
+      if (request.infer().model() == "full" || request.infer().model() == "huge") {
+        response.set_code(grpc::StatusCode::RESOURCE_EXHAUSTED);
+        if (request.infer().model() == "full") response.set_retry_after_ms(0);
+      }
       stream->Write(response);
     }
     return grpc::Status::OK;
@@ -64,6 +85,7 @@ class Echo final : public v1::Inference::Service {
   // Execute fails this many times, after starting its reply if `breaks_off`.
   std::atomic<int> failures = 0;
   std::atomic<bool> breaks_off = false;
+  Overload overload;
   absl::Notification released;
 };
 
@@ -94,9 +116,10 @@ class Store final : public v1::Models::Service {
     return ending;
   }
 
-  grpc::Status Unload(grpc::ServerContext* /*context*/, const v1::UnloadRequest* request,
+  grpc::Status Unload(grpc::ServerContext* context, const v1::UnloadRequest* request,
                       v1::UnloadResponse* /*response*/) override {
     ++unloads;
+    if (overload.Refuses()) return overload.Refusal(*context);
     if (request->model() == "busy") return {grpc::StatusCode::UNAVAILABLE, "not now"};
     return grpc::Status::OK;
   }
@@ -116,6 +139,7 @@ class Store final : public v1::Models::Service {
   std::vector<std::string> pieces;
   grpc::Status ending;
   std::atomic<int> unloads = 0;
+  Overload overload;
 };
 
 }  // namespace kiln::test

@@ -222,8 +222,10 @@ absl::Status RunBench(const Client& client, const BenchArguments& arguments) {
 }  // namespace
 
 void AddBenchCommand(CommandLine& line) {
-  const auto [bench, arguments] = AddServerCommand(
-      line, {"bench", "Measure a model's throughput and latency", kBenchHelp}, RunBench);
+  // A retry would count a refusal as a slow answer.
+  const auto [bench, arguments] =
+      AddServerCommand(line, {"bench", "Measure a model's throughput and latency", kBenchHelp},
+                       RunBench, kUsualTimeout, {.retry_overload = false});
   AddModelName(bench, arguments.model);
   AddVersionFlag(bench, arguments.version);
   AddTensorFlags(bench, arguments.inputs, arguments.outputs);

@@ -37,8 +37,7 @@ absl::StatusOr<std::string> ReadCredential(std::string_view flag,
   return absl::InvalidArgumentError(absl::StrCat(flag, ": ", *path, " is empty"));
 }
 
-absl::StatusOr<Client> Connect(const ServerArguments& arguments) {
-  ClientOptions options;
+absl::StatusOr<Client> Connect(const ServerArguments& arguments, ClientOptions options) {
   ABSL_ASSIGN_OR_RETURN(options.timeout, ParseTimeout(arguments.timeout.value_or("inf")));
   ABSL_ASSIGN_OR_RETURN(options.token, ReadCredential("--token-file", arguments.token_file));
   if (UsesTls(arguments)) {
@@ -107,13 +106,15 @@ void AddServerFlags(CLI::App& command, ServerArguments& arguments, const std::st
 }
 
 CLI::App& AddServerCommand(CommandLine& line, const CommandInfo& info,
-                           std::function<absl::Status(const Client&)> run, const char* timeout) {
-  CLI::App& command = AddCommand(
-      line, info, [&server = line.server, run = std::move(run), timeout]() -> absl::Status {
-        if (!server.timeout) server.timeout = timeout;
-        ABSL_ASSIGN_OR_RETURN(const Client client, Connect(server));
-        return Explain(run(client), server);
-      });
+                           std::function<absl::Status(const Client&)> run, const char* timeout,
+                           const ClientOptions& options) {
+  CLI::App& command =
+      AddCommand(line, info,
+                 [&server = line.server, run = std::move(run), timeout, options]() -> absl::Status {
+                   if (!server.timeout) server.timeout = timeout;
+                   ABSL_ASSIGN_OR_RETURN(const Client client, Connect(server, options));
+                   return Explain(run(client), server);
+                 });
   AddServerFlags(command, line.server, timeout);
   return command;
 }

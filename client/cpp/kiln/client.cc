@@ -3,6 +3,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "kiln/internal/backoff.h"
 #include "kiln/internal/connection.h"
 #include "kiln/internal/requests.h"
 
@@ -31,6 +32,10 @@ absl::Status Manage(const Connection& connection, std::string_view name,
 }
 
 }  // namespace
+
+std::optional<absl::Duration> RetryDelay(const absl::Status& status) {
+  return client_internal::RetryDelayOf(status);
+}
 
 absl::StatusOr<v1::Tensor> CallResult::Output(std::string_view name) const {
   std::string names;

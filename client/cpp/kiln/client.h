@@ -1,8 +1,9 @@
 // Calls a Kiln server, or the replicas that share its name.
 //
 // Thread-safe. Copies of a Client share its connections, which the first call opens and later calls
-// reopen. A call that is safe to repeat is retried while it is UNAVAILABLE. A failure has the
-// status code and the message that the server or gRPC gave.
+// reopen. A call that is safe to repeat is retried while it is UNAVAILABLE, and an op or a model
+// also while the server is overloaded. A failure has the status code and the message that the
+// server or gRPC gave.
 
 #pragma once
 
@@ -48,7 +49,14 @@ struct ClientOptions {
   std::string token = {};
   // Default: plain text, which shows the token to the network.
   std::optional<TlsOptions> tls = {};
+  // Whether to retry an op or a model that is refused for overload, for up to 2 s and within a
+  // budget that the client's calls share. A request on a stream is never retried.
+  bool retry_overload = true;
 };
+
+// How long the server asked the caller to wait, if `status` is a refusal for overload. Nothing for
+// any other status, such as the RESOURCE_EXHAUSTED of a request that can never fit.
+std::optional<absl::Duration> RetryDelay(const absl::Status& status);
 
 // Each call reads the fields that apply to it.
 struct CallOptions {

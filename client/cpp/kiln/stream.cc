@@ -5,6 +5,7 @@
 
 #include <deque>
 
+#include "kiln/internal/backoff.h"
 #include "kiln/internal/connection.h"
 #include "kiln/internal/requests.h"
 
@@ -92,7 +93,8 @@ class StreamCall final : public grpc::ClientBidiReactor<v1::StreamRequest, v1::S
 
   absl::StatusOr<CallResult> TakeReply() {
     if (reply_.code() != 0) {
-      return absl::Status(static_cast<absl::StatusCode>(reply_.code()), reply_.message());
+      return WithRetryDelay({static_cast<absl::StatusCode>(reply_.code()), reply_.message()},
+                            reply_.has_retry_after_ms() ? reply_.retry_after_ms() : -1);
     }
     return reply_.has_execute() ? ToResult(std::move(*reply_.mutable_execute()))
                                 : ToResult(std::move(*reply_.mutable_infer()));
@@ -116,7 +118,7 @@ class StreamCall final : public grpc::ClientBidiReactor<v1::StreamRequest, v1::S
 
   void OnDone(const grpc::Status& status) override {
     const std::shared_ptr<StreamCall> self = std::move(self_);
-    ending_.Update(FromGrpc(status));
+    ending_.Update(FromGrpc(status, context_));
     const absl::Status failure =
         ending_.ok() ? absl::DataLossError("the server ended the stream without answering")
                      : ending_;

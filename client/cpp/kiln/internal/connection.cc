@@ -8,6 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "google/protobuf/wrappers.pb.h"
@@ -29,6 +30,18 @@ absl::Status CheckSize(const Message& request) {
       "the request has ", bytes, " bytes, but a message holds at most ", kMaxMessageBytes));
 }
 
+absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context) {
+  if (status.ok()) return absl::OkStatus();
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto pushback = trailers.find("grpc-retry-pushback-ms");
+  int64_t milliseconds = 0;
+  if (pushback == trailers.end() ||
+      !absl::SimpleAtoi({pushback->second.data(), pushback->second.size()}, &milliseconds)) {
+    return FromGrpc(status);
+  }
+  return WithRetryDelay(FromGrpc(status), milliseconds);
+}
+
 absl::StatusOr<Connection::Handle> Connection::Create(std::string_view address,
                                                       const ClientOptions& options) {
   ABSL_ASSIGN_OR_RETURN(const Endpoint endpoint, Endpoint::Create(address, options.tls));
@@ -40,6 +53,7 @@ absl::StatusOr<Connection::Handle> Connection::Create(std::string_view address,
   connection->endpoint_ = std::make_shared<Endpoint>(endpoint);
   connection->timeout_ = options.timeout;
   connection->token_ = options.token;
+  if (options.retry_overload) connection->retry_budget_ = std::make_shared<RetryBudget>();
   if (endpoint.IsSingle()) return connection->To("");
   connection->channels_ = {endpoint.Open(Route::kReadyReplicas),
                            endpoint.Open(Route::kAllReplicas)};
@@ -53,6 +67,7 @@ Connection::Handle Connection::To(const std::string& replica) const {
   connection->channels_ = {endpoint_->Open(Route::kOneReplica, replica)};
   connection->timeout_ = timeout_;
   connection->token_ = token_;
+  connection->retry_budget_ = retry_budget_;
   return connection;
 }
 
@@ -70,22 +85,34 @@ absl::Status Connection::CallOn(const std::shared_ptr<grpc::Channel>& channel,
   void* tag = nullptr;
   bool ok = false;
   queue.Next(&tag, &ok);
-  return FromGrpc(status);
+  return FromGrpc(status, context);
+}
+
+absl::Status Connection::CallOnChannels(const std::string& method, const Message& request,
+                                        Message& response, const CallOptions& options) const {
+  if (channels_.size() == 1 || !(IsSafeToRepeat(method) || method == kHealthCheck)) {
+    return CallOn(channels_.back(), method, request, response, options);
+  }
+  absl::Status status;
+  for (const auto& channel : channels_) {
+    status = CallOn(channel, method, request, response, options);
+    if (!absl::IsUnavailable(status)) break;
+  }
+  return status;
 }
 
 absl::Status Connection::Call(const std::string& method, const Message& request, Message& response,
                               const CallOptions& options) const {
   ABSL_RETURN_IF_ERROR(CheckSize(request));
-  if (channels_.size() == 1 || !(IsSafeToRepeat(method) || method == kHealthCheck)) {
-    return CallOn(channels_.back(), method, request, response, options);
+  const CallOptions timed = WithDeadline(options);
+  Backoff backoff(method.starts_with("/kiln.v1.Inference/") ? retry_budget() : nullptr,
+                  *timed.deadline);
+  while (true) {
+    const absl::Status status = CallOnChannels(method, request, response, timed);
+    const std::optional<absl::Duration> pause = backoff.PauseAfter(status, absl::Now());
+    if (!pause) return backoff.outcome();
+    absl::SleepFor(*pause);
   }
-  const CallOptions attempt = WithDeadline(options);
-  absl::Status status;
-  for (const auto& channel : channels_) {
-    status = CallOn(channel, method, request, response, attempt);
-    if (!absl::IsUnavailable(status)) break;
-  }
-  return status;
 }
 
 absl::StatusOr<bool> Connection::CheckHealth(const CallOptions& options) const {

@@ -14,6 +14,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
 #include "kiln/client.h"
+#include "kiln/internal/backoff.h"
 #include "kiln/internal/endpoint.h"
 
 namespace kiln::client_internal {
@@ -51,7 +52,13 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // reply, after which gRPC does not retry. Other calls use the last.
   const Channels& channels() const { return channels_; }
 
+  // Shared with Pinned() and Replicas(). Null if refusals for overload are not retried.
+  RetryBudget* retry_budget() const { return retry_budget_.get(); }
+
  private:
+  absl::Status CallOnChannels(const std::string& method, const google::protobuf::Message& request,
+                              google::protobuf::Message& response,
+                              const CallOptions& options) const;
   absl::Status CallOn(const std::shared_ptr<grpc::Channel>& channel, const std::string& method,
                       const google::protobuf::Message& request, google::protobuf::Message& response,
                       const CallOptions& options) const;
@@ -63,6 +70,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Channels channels_;
   absl::Duration timeout_;
   std::string token_;
+  std::shared_ptr<RetryBudget> retry_budget_;
   // What Pinned() gives if it finds no replica. Null unless this connection balances.
   Handle unresolved_;
 
@@ -77,5 +85,8 @@ absl::Status CheckSize(const google::protobuf::Message& request);
 inline absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
 }
+
+// The same, with the retry delay in the trailers of the call, which must have ended.
+absl::Status FromGrpc(const grpc::Status& status, const grpc::ClientContext& context);
 
 }  // namespace kiln::client_internal
