@@ -23,6 +23,10 @@ def blocking(client: kc.Client, x: kc.Array) -> kc.Array:
     with client.train("model", parameters="*.norm.*") as run:
         stepped = run.step_norm("layer_norm", "norm", x, target=x, learning_rate=0.1)
         assert_type(stepped.loss, float | None)
+    try:
+        kc.Client(retry_overload=False).relu(x)
+    except kc.ResourceExhaustedError as error:
+        assert_type(error.retry_after, float | None)
 
     client.layer_norm(x, epsilon="small")  # type: ignore[arg-type]
     client.layer_norm(x, prop_kind="SIDEWAYS")  # type: ignore[arg-type]

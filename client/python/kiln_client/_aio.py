@@ -7,12 +7,14 @@ read and write files, are the blocking client's, on a thread.
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any, Concatenate, Generic, ParamSpec, Self, TypeVar
 
 import grpc
 import grpc.aio
 
 from . import _wire
+from ._backoff import Backoff
 from ._client import Client
 from ._connection import Cancellation, Deadline, cancellation
 from ._endpoint import Tls
@@ -155,15 +157,20 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
         token: str | None = None,
         tls: Tls | bool = False,
         timeout: float | None = None,
+        retry_overload: bool = True,
     ) -> None:
         """The arguments are Client's. It needs no running event loop."""
-        self._blocking = Client(address, token=token, tls=tls, timeout=timeout)
+        self._blocking = Client(
+            address, token=token, tls=tls, timeout=timeout, retry_overload=retry_overload
+        )
         self._connection = self._blocking._connection
         self._loop: asyncio.AbstractEventLoop | None = None
         self._channels: list[Any] = []
+        self._closing = asyncio.Event()
 
     async def close(self) -> None:
         """Cancels the calls in progress, and closes the connections."""
+        self._closing.set()
         await asyncio.to_thread(self._blocking.close)
         for channel in self._channels:
             await channel.close()
@@ -174,41 +181,65 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    # These three are Connection's methods of the same names, for asyncio.
+
+    async def _send_on(
+        self, channel: Any, path: str, request: bytes, deadline: Deadline, wait: bool
+    ) -> bytes:
+        try:
+            reply: bytes = await channel.unary_unary(path)(
+                request,
+                timeout=deadline.left(),
+                metadata=self._connection.endpoint.metadata,
+                wait_for_ready=wait,
+            )
+            return reply
+        except grpc.RpcError as error:
+            raise from_grpc(error) from None
+        except asyncio.CancelledError:
+            # gRPC raises this in a call whose channel closes, though its task is not cancelled.
+            task = asyncio.current_task()
+            if self._connection.closed and task and not task.cancelling():
+                raise CancelledError("the client is closed") from None
+            raise
+
     async def _send(self, path: str, request: bytes, deadline: Deadline, wait: bool) -> bytes:
         endpoint = self._connection.endpoint
-        # A channel belongs to the loop that it was made in.
+        # A channel or an event belongs to one loop.
         if (loop := asyncio.get_running_loop()) is not self._loop:
             self._channels = [endpoint.open(route, api=grpc.aio) for route in endpoint.routes]
+            self._closing = asyncio.Event()
             self._loop = loop
-        failure: KilnError
-        for channel in self._channels:
+        *preferred, last = self._channels
+        for channel in preferred:
+            with suppress(UnavailableError):
+                return await self._send_on(channel, path, request, deadline, wait)
+        return await self._send_on(last, path, request, deadline, wait)
+
+    async def _send_retrying(
+        self, path: str, request: bytes, deadline: Deadline, wait: bool, backoff: Backoff
+    ) -> bytes:
+        while True:
             try:
-                reply: bytes = await channel.unary_unary(path)(
-                    request,
-                    timeout=deadline.left(),
-                    metadata=endpoint.metadata,
-                    wait_for_ready=wait,
-                )
-                return reply
-            except grpc.RpcError as error:
-                failure = from_grpc(error)
-            except asyncio.CancelledError:
-                # gRPC raises this in a call whose channel closes, though its task is not cancelled.
-                task = asyncio.current_task()
-                if self._connection.closed and task and not task.cancelling():
-                    raise CancelledError("the client is closed") from None
-                raise
-            if not isinstance(failure, UnavailableError):
-                break
-        raise failure
+                return await self._send(path, request, deadline, wait)
+            except KilnError as failure:
+                pause = backoff.pause_after(failure)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._closing.wait()
+            if self._closing.is_set() or self._connection.closed:
+                raise CancelledError("the client is closed")
 
     async def _run(self, request: Request) -> object:
         deadline, wait = self._connection.deadline(request.timeout), request.wait_for_ready
+        backoff = Backoff(self._connection.retry_budget, deadline.end)
         answer = None
         if (question := request.question()) is not None:
-            answer = await self._send(DESCRIBE, question, deadline, wait)
+            answer = await self._send_retrying(DESCRIBE, question, deadline, wait, backoff)
         message = _wire.join(request.encode(answer))
-        return request.decode(await self._send(request.path, message, deadline, wait))
+        reply = await self._send_retrying(request.path, message, deadline, wait, backoff)
+        backoff.succeeded()
+        return request.decode(reply)
 
     def stream(self, *, timeout: float | None = None, wait_for_ready: bool = False) -> AsyncStream:
         """Opens a stream. `timeout` is for the whole of it, and by default there is none."""

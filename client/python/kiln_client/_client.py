@@ -10,6 +10,7 @@ from google.protobuf import wrappers_pb2
 from numpy.typing import ArrayLike
 
 from . import _transfer, _wire
+from ._backoff import Backoff
 from ._connection import HEALTH, POLL_SECONDS, Connection, Deadline, Replica, cancellation
 from ._endpoint import Endpoint, Tls
 from ._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
@@ -37,6 +38,7 @@ class Client(Caller[OpOutput, Result]):
         token: str | None = None,
         tls: Tls | bool = False,
         timeout: float | None = None,
+        retry_overload: bool = True,
     ) -> None:
         """Does not wait for the server.
 
@@ -45,10 +47,12 @@ class Client(Caller[OpOutput, Result]):
         token: Sent with every call. White space around it is ignored.
         tls: True trusts the system's authorities. Without TLS, the network sees the token.
         timeout: The seconds that a call without a timeout of its own may take. Default: no limit.
+        retry_overload: Whether to retry an op or a model that is refused for overload, for up to
+            2 s and within a budget that the client's calls share.
         """
         if address is None:
             address = os.environ.get("KILN_ADDRESS") or "127.0.0.1:9000"
-        self._connection = Connection(Endpoint(address, token, tls), timeout)
+        self._connection = Connection(Endpoint(address, token, tls), timeout, retry_overload)
 
     def close(self) -> None:
         """Cancels the calls in progress, and closes the connections."""
@@ -62,11 +66,14 @@ class Client(Caller[OpOutput, Result]):
 
     def _run(self, request: Request) -> object:
         deadline, wait = self._connection.deadline(request.timeout), request.wait_for_ready
+        backoff = Backoff(self._connection.retry_budget, deadline.end)
         answer = None
         if (question := request.question()) is not None:
-            answer = self._connection.send(DESCRIBE, question, deadline, wait)
+            answer = self._connection.send_retrying(DESCRIBE, question, deadline, wait, backoff)
         message = _wire.join(request.encode(answer))
-        return request.decode(self._connection.send(request.path, message, deadline, wait))
+        reply = self._connection.send_retrying(request.path, message, deadline, wait, backoff)
+        backoff.succeeded()
+        return request.decode(reply)
 
     def stream(self, *, timeout: float | None = None, wait_for_ready: bool = False) -> Stream:
         """Opens a stream. `timeout` is for the whole of it, and by default there is none."""

@@ -5,13 +5,14 @@ import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 import grpc
 
 from . import _wire
+from ._backoff import Backoff, RetryBudget
 from ._endpoint import ONE_REPLICA, Endpoint
 from ._errors import CancelledError, DeadlineExceededError, KilnError, UnavailableError, from_grpc
 
@@ -27,15 +28,15 @@ class Deadline:
     """When a call must end, however many attempts it takes."""
 
     def __init__(self, timeout: float | None) -> None:
-        self._end = math.inf if timeout is None else time.monotonic() + timeout
+        self.end = math.inf if timeout is None else time.monotonic() + timeout
 
     def left(self) -> float | None:
         """The seconds left, or None if very many, since gRPC treats a huge timeout as expired."""
-        seconds = max(self._end - time.monotonic(), 0)
+        seconds = max(self.end - time.monotonic(), 0)
         return None if seconds > 1e9 else seconds
 
     def allows(self, seconds: float) -> bool:
-        return time.monotonic() + seconds < self._end
+        return time.monotonic() + seconds < self.end
 
 
 class Cancellation:
@@ -114,11 +115,12 @@ class Replica:
 
 
 class Connection:
-    def __init__(self, endpoint: Endpoint, timeout: float | None) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float | None, retry_overload: bool) -> None:
         self.endpoint = endpoint
         self._timeout = timeout
         self._channels: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.closed = False
+        self._closed = threading.Event()
+        self.retry_budget = RetryBudget() if retry_overload else None
         self.balanced = [self._open(route) for route in endpoint.routes]
         # If the replicas cannot be told apart, keeping to one connection keeps to one replica.
         self._unresolved = Replica(
@@ -126,6 +128,10 @@ class Connection:
         )
         self._pinned: Replica | None = None
         self._pinning = threading.Lock()
+
+    @property
+    def closed(self) -> bool:
+        return self._closed.is_set()
 
     def _open(self, service_config: str, replica: str | None = None) -> Any:
         channel = self.endpoint.open(service_config, replica)
@@ -138,25 +144,40 @@ class Connection:
             raise CancelledError("the client is closed")
         return Deadline(self._timeout if timeout is None else timeout)
 
+    def _send_on(
+        self, channel: Any, path: str, request: bytes, deadline: Deadline, wait: bool
+    ) -> bytes:
+        try:
+            reply: bytes = channel.unary_unary(path)(
+                request, deadline.left(), self.endpoint.metadata, wait_for_ready=wait
+            )
+            return reply
+        except grpc.RpcError as error:
+            raise from_grpc(error) from None
+        except ValueError:
+            # gRPC's refusal of a channel that another thread has closed.
+            if self.closed:
+                raise CancelledError("the client is closed") from None
+            raise
+
     def send(self, path: str, request: bytes, deadline: Deadline, wait: bool) -> bytes:
         """Makes a call that is safe to repeat, on any replica."""
-        failure: KilnError
-        for channel in self.balanced:
+        for channel in self.balanced[:-1]:
+            with suppress(UnavailableError):
+                return self._send_on(channel, path, request, deadline, wait)
+        return self._send_on(self.balanced[-1], path, request, deadline, wait)
+
+    def send_retrying(
+        self, path: str, request: bytes, deadline: Deadline, wait: bool, backoff: Backoff
+    ) -> bytes:
+        """The same, and repeats it after a refusal for overload for as long as `backoff` allows."""
+        while True:
             try:
-                reply: bytes = channel.unary_unary(path)(
-                    request, deadline.left(), self.endpoint.metadata, wait_for_ready=wait
-                )
-                return reply
-            except grpc.RpcError as error:
-                failure = from_grpc(error)
-            except ValueError:
-                # gRPC's refusal of a channel that another thread has closed.
-                if self.closed:
-                    raise CancelledError("the client is closed") from None
-                raise
-            if not isinstance(failure, UnavailableError):
-                break
-        raise failure
+                return self.send(path, request, deadline, wait)
+            except KilnError as failure:
+                pause = backoff.pause_after(failure)
+            if self._closed.wait(pause):
+                raise CancelledError("the client is closed")
 
     def pinned(self, deadline: Deadline, wait: bool) -> Replica:
         """The replica that admin calls have used or, once it is gone, the first that answers."""
@@ -191,6 +212,6 @@ class Connection:
                 replica.channel.close()
 
     def close(self) -> None:
-        self.closed = True
+        self._closed.set()
         for channel in list(self._channels):
             channel.close()

@@ -58,6 +58,8 @@ class ResourceExhaustedError(KilnError):
     """One of the server's limits, which the message names."""
 
     code = "RESOURCE_EXHAUSTED"
+    # The seconds that an overloaded server asked the caller to wait. None if waiting will not help.
+    retry_after: float | None = None
 
 
 class FailedPreconditionError(KilnError):
@@ -116,13 +118,19 @@ class KilnWarning(UserWarning):
 _BY_NUMBER = dict(enumerate(KilnError.__subclasses__(), start=1))
 
 
-def from_status(number: int, message: str) -> KilnError:
-    return _BY_NUMBER.get(number, UnknownError)(message)
+def from_status(number: int, message: str, retry_after_ms: int = -1) -> KilnError:
+    error = _BY_NUMBER.get(number, UnknownError)(message)
+    if isinstance(error, ResourceExhaustedError) and retry_after_ms >= 0:
+        error.retry_after = retry_after_ms / 1000
+    return error
 
 
 def from_grpc(error: Any) -> KilnError:
     """The counterpart of a grpc.RpcError."""
-    return from_status(error.code().value[0], error.details() or "")
+    # gRPC parses this trailer itself, and passes on a negative number for one that is malformed.
+    trailers = error.trailing_metadata() or ()
+    pushback = next((value for key, value in trailers if key == "grpc-retry-pushback-ms"), -1)
+    return from_status(error.code().value[0], error.details() or "", int(pushback))
 
 
 def warn(message: str) -> None:

@@ -1,5 +1,6 @@
 """Many requests on one call, answered in the order asked."""
 
+import copy
 import threading
 from collections import deque
 from concurrent.futures import Future
@@ -25,8 +26,9 @@ from ._tensors import Result
 class Stream(Caller[Future[OpOutput], Future[Result]]):
     """Has a client's infer(), execute() and op methods, which here return a Future at once.
 
-    A request that fails does not end the stream. A stream stays on one replica: if that stops, the
-    unanswered requests and all later ones fail. Thread-safe. Close it, or use it in a `with`.
+    A request that fails does not end the stream, and is not retried. A stream stays on one replica:
+    if that stops, the unanswered requests and all later ones fail. Thread-safe. Close it, or use it
+    in a `with`.
     """
 
     def __init__(self, connection: Connection, timeout: float | None, wait_for_ready: bool) -> None:
@@ -69,7 +71,7 @@ class Stream(Caller[Future[OpOutput], Future[Result]]):
         request.inputs = []
         with self._lock:
             if self._end:
-                raise type(self._end)(*self._end.args)
+                raise copy.copy(self._end)
             self._unanswered.append((request, future))
             self._unsent.put(message)
 
@@ -78,7 +80,8 @@ class Stream(Caller[Future[OpOutput], Future[Result]]):
         try:
             status, responses = _wire.parse("StreamResponse", reply, "execute", "infer")
             if status.code:
-                raise from_status(status.code, status.message)
+                delay = status.retry_after_ms if status.HasField("retry_after_ms") else -1
+                raise from_status(status.code, status.message, delay)
             outcome = request.decode(responses[-1] if responses else b"")
         except Exception as error:
             future.set_exception(error)
@@ -98,7 +101,7 @@ class Stream(Caller[Future[OpOutput], Future[Result]]):
         self._call.cancel()
         self._refuse_more(end)
         while self._unanswered:
-            self._unanswered.popleft()[1].set_exception(type(end)(*end.args))
+            self._unanswered.popleft()[1].set_exception(copy.copy(end))
 
     def _refuse_more(self, reason: KilnError) -> None:
         with self._lock:
