@@ -30,12 +30,13 @@ if(KILN_BUILD_PROGRAMS)
     IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(kiln_open_inference PUBLIC protobuf::libprotobuf)
   target_include_directories(kiln_open_inference SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
-  add_dependencies(kiln_generated kiln_services kiln_open_inference)
 
-  # Objects, since nothing refers to them: linking them is what tells reflection of the service.
-  add_library(kiln_health OBJECT)
-  protobuf_generate(TARGET kiln_health PROTOS health/health.proto
+  # Link all of it: only reflection looks v1alpha up, and by its name.
+  add_library(kiln_grpc_protocols STATIC)
+  protobuf_generate(TARGET kiln_grpc_protocols
+    PROTOS health/health.proto reflection/v1.proto reflection/v1alpha.proto
     IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
-  target_include_directories(kiln_health SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_libraries(kiln_health PRIVATE protobuf::libprotobuf)
+  target_include_directories(kiln_grpc_protocols SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(kiln_grpc_protocols PUBLIC protobuf::libprotobuf)
+  add_dependencies(kiln_generated kiln_services kiln_open_inference kiln_grpc_protocols)
 endif()

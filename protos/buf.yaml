@@ -11,6 +11,7 @@ lint:
   ignore:
     - health
     - inference
+    - reflection
 breaking:
   # The strictest rules. Manifests store the names of fields and enum values, and programs that use
   # generated stubs depend on the names of messages and files.

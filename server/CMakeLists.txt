@@ -8,4 +8,4 @@ kiln_library(kiln_server
 
 add_executable(kiln-server main.cc)
 kiln_configure(kiln-server)
-target_link_libraries(kiln-server PRIVATE kiln_server kiln_health)
+target_link_libraries(kiln-server PRIVATE kiln_server)

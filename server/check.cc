@@ -1,12 +1,14 @@
 #include "server/check.h"
 
 #include <algorithm>
+#include <functional>
 #include <iostream>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "core/engine/engine.h"
 #include "core/errors/quote.h"
 #include "core/repository/loader.h"
 
@@ -15,7 +17,9 @@ namespace kiln {
 absl::Status CheckModels(const Settings& settings) {
   Caches caches(settings.limits);
   Repository repository(caches);
-  const auto loader = Loader::Open(settings.models, repository, caches, settings.limits, [] {});
+  Engine engine(repository, caches, settings.limits, settings.threads);
+  const auto loader = Loader::Open(settings.models, repository, caches, settings.limits,
+                                   {.run_trial = std::bind_front(&Engine::RunSupervised, &engine)});
   ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
   (*loader)->LoadAll();
   const Repository::Table models = repository.List();

@@ -1,6 +1,8 @@
 #include "server/server.h"
 
+#include <algorithm>
 #include <exception>
+#include <functional>
 #include <utility>
 
 #include "absl/log/log.h"
@@ -17,13 +19,9 @@ namespace kiln {
 Server::Server(Settings settings)
     : state_(std::move(settings)),
       credentials_(settings_),
-      router_(state_),
-      gauges_(MakeGauges(state_)) {
-  for (const std::span<const Route> routes :
-       {InferenceRoutes(), ModelsRoutes(), TrainingRoutes(), OpenInferenceRoutes()}) {
-    router_.Add(routes);
-  }
-}
+      router_(state_, AllRoutes()),
+      health_router_(state_, HealthRoutes()),
+      gauges_(MakeGauges(state_)) {}
 
 absl::Status Server::Listen() {
   const auto add = [this](std::string_view flag, absl::StatusOr<Listener> listener) {
@@ -32,14 +30,16 @@ absl::Status Server::Listen() {
     return absl::OkStatus();
   };
   std::shared_ptr<grpc::ServerCredentials> credentials = credentials_.Get();
-  credentials->SetAuthMetadataProcessor(AuthForCalls(state_, router_));
+  credentials->SetAuthMetadataProcessor(CheckMethods(state_, router_));
   ABSL_RETURN_IF_ERROR(add("--address " + Printable(settings_.address),
                            Listener::ForCalls(settings_, credentials, router_)));
   if (!settings_.health_address.empty()) {
     credentials = PlaintextCredentials();
-    credentials->SetAuthMetadataProcessor(AuthForHealth(state_.policy));
+    credentials->SetAuthMetadataProcessor(
+        CheckMethods(state_, health_router_,
+                     "; this is --health-address, which serves only grpc.health.v1.Health"));
     ABSL_RETURN_IF_ERROR(add("--health-address " + Printable(settings_.health_address),
-                             Listener::ForHealth(settings_, credentials, unimplemented_)));
+                             Listener::ForHealth(settings_, credentials, health_router_)));
   }
   return About("--metrics-address " + Printable(settings_.metrics_address), ListenForScrapes());
 }
@@ -80,8 +80,9 @@ absl::Status Server::Start() {
   ABSL_RETURN_IF_ERROR(RefreshSecrets());
   ABSL_RETURN_IF_ERROR(Listen());
   if (!settings_.models.empty()) {
-    auto loader = Loader::Open(settings_.models, state_.repository, state_.caches, settings_.limits,
-                               [this] { BecomeReady(); });
+    auto loader = Loader::Open(
+        settings_.models, state_.repository, state_.caches, settings_.limits,
+        {[this] { BecomeReady(); }, std::bind_front(&Engine::RunSupervised, &state_.engine)});
     ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
     state_.loader = *std::move(loader);
   }
@@ -96,6 +97,9 @@ absl::Status Server::Start() {
     BecomeReady();
   } else {
     first_loads_ = std::jthread([this] { LoadModels(); });
+    if (settings_.poll_interval > absl::ZeroDuration()) {
+      poller_.emplace(settings_.poll_interval, [this] { state_.loader->Poll(); });
+    }
   }
   return absl::OkStatus();
 }
@@ -103,37 +107,32 @@ absl::Status Server::Start() {
 void Server::LoadModels() {
   state_.loader->LoadAll();
   if (settings_.ready_when == ReadyWhen::kAllTried) BecomeReady();
-  if (settings_.poll_interval > absl::ZeroDuration()) {
-    poller_.emplace(settings_.poll_interval, [this] { state_.loader->Poll(); });
-  }
   absl::MutexLock lock(mutex_);
-  LOG_IF(ERROR, !state_.ready && !withdrawn_)
+  LOG_IF(ERROR, !state_.readiness.ready() && !withdrawn_)
       << "a model did not load, so serving but not ready: " << Addresses();
-}
-
-void Server::SetReady(bool ready) {
-  state_.ready = ready;
-  for (Listener& listener : listeners_) listener.SetReady(ready);
 }
 
 void Server::BecomeReady() {
   absl::MutexLock lock(mutex_);
-  if (state_.ready || withdrawn_) return;
-  SetReady(true);
+  if (state_.readiness.ready() || withdrawn_) return;
+  state_.readiness.Set(true);
   LOG(INFO) << "ready: " << Addresses();
 }
 
 void Server::Withdraw() {
   absl::MutexLock lock(mutex_);
   withdrawn_ = true;
-  SetReady(false);
+  state_.readiness.Set(false);
 }
 
 bool Server::Drain() {
   Withdraw();
-  if (state_.loader != nullptr) state_.loader->Stop();
   state_.policy.Set(Policy::Phase::kClosing);
-  const bool drained = state_.open_calls.Drain(settings_.drain_timeout);
+  // A load that is nearly done may finish, so that a rollout does not fail a quick upload.
+  const absl::Duration grace = std::min(absl::Seconds(1), settings_.drain_timeout);
+  bool drained = state_.open_calls.Drain(grace);
+  if (state_.loader != nullptr) state_.loader->Stop();
+  drained = drained || state_.open_calls.Drain(settings_.drain_timeout - grace);
   for (const auto& [model, run] : state_.trainer.List()) {
     LOG_IF(WARNING, run.step > run.base_step)
         << "model " << Quoted(model) << ": the steps after step " << run.base_step

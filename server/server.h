@@ -42,14 +42,13 @@ class Server {
   absl::Status RefreshSecrets();
   void LoadModels();
   void BecomeReady();
-  void SetReady(bool ready) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   std::string Addresses() const;
 
   ServerState state_;
   const Settings& settings_ = state_.settings;
   TlsCredentials credentials_;
   Router router_;
-  grpc::CallbackGenericService unimplemented_;
+  Router health_router_;
   const std::shared_ptr<prometheus::Collectable> gauges_;
 
   absl::Mutex mutex_;

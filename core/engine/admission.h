@@ -2,54 +2,77 @@
 
 #pragma once
 
-#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "core/resources/limits.h"
+#include "core/resources/memory_budget.h"
 
 namespace kiln {
 
 // Thread-safe. Its refusals are RESOURCE_EXHAUSTED. It must outlive its tickets.
 //
+// A request holds memory for its inputs or outputs from admission until its reply has been sent. It
+// holds scratch memory only while it runs, and waits for it. Admission keeps room for the largest
+// scratch of any admitted request, so every one of them can run in the end.
+//
 // A queue may hold only a share of the capacity that the other queues are not using, so a flood on
-// one leaves room for the rest. A request's queue and size are known only once it has been read,
-// and reading is most of a large request's cost. So after a large request, the next on that
-// connection is assumed to be the same, and a flood of them is refused unread. A small request has
-// already arrived, so refusing it unread would save nothing. The assumption may be wrong, so it
-// causes a refusal only during an overload, which starts when a request is refused without it.
+// one leaves room for the rest.
 class Admission {
  public:
   // What a request needs, which is known once it has been read.
   struct Need {
     size_t queue = 0;
-    size_t received_bytes = 0;
-    // The most memory that it will hold.
     size_t bytes = 0;
+    size_t scratch_bytes = 0;
   };
 
   // One request's slot and memory, released when the ticket is destroyed. Not thread-safe.
   class Ticket {
    public:
-    // After a failure, the ticket holds what it held before.
+    // Replaces what the ticket holds. After a failure, it holds what it held before.
     absl::Status Reserve(const Need& need);
+    // Like Reserve(), but never waits, and leaves asked() as it is.
+    bool TryReserve(const Need& need);
+    // Takes the scratch memory, if it is free.
+    bool TryStart();
+    // The request has been answered, so the ticket keeps at most `reply_bytes`.
+    void Settle(size_t reply_bytes);
+
+    // What Reserve() was last given, if that can ever be admitted.
+    const std::optional<Need>& asked() const { return asked_; }
 
    private:
     friend class Admission;
+    enum class Stage : uint8_t {
+      kWaiting,
+      kBlocked,  // Of the requests that have found too little scratch memory, it is the first.
+      kRunning,
+      kOvertaking,  // It runs, and started ahead of a blocked request.
+      kAnswered,
+    };
     struct Claim {
       void operator()(Admission* admission) const;
 
       size_t bytes;
+      size_t scratch_bytes;
       std::optional<size_t> queue;
-      std::optional<size_t> connection;
+      Stage stage;
     };
+
+    absl::Status Replace(const Need& need, absl::Duration patience);
+
     std::unique_ptr<Admission, Claim> claim_{nullptr, Claim{}};
+    std::optional<Need> asked_;
   };
 
   struct Load {
@@ -57,42 +80,57 @@ class Admission {
     size_t bytes = 0;
   };
 
-  // An overload is over once nothing has been refused for `calm`.
-  explicit Admission(const Limits& limits, absl::Duration calm = absl::Seconds(1));
+  // A caller can have its reply, and send its next request, before the transport reports that the
+  // reply has left. So if only replies are in the way, a request waits up to `patience` for them.
+  Admission(const Limits& limits, const ModelBytes& models,
+            absl::Duration patience = absl::Milliseconds(50));
 
-  // For a request that has not been read. `connection` is a hash that identifies its connection.
-  absl::StatusOr<Ticket> AdmitUnread(size_t connection);
-
-  // For a request that has been read, or an open stream.
+  // For a request whose Need is not known yet, and which takes `bytes` so far.
   absl::StatusOr<Ticket> Admit(size_t bytes);
 
+  // With the scratch memory of the requests that are running.
   Load load() const;
+  // The memory that is left for more requests.
+  size_t free_bytes() const;
+  const MemoryBudget& budget() const { return budget_; }
 
  private:
   using Claim = Ticket::Claim;
+  using Stage = Ticket::Stage;
 
-  struct LastRequest {
-    size_t connection = 0;
-    Need need;
+  struct QueueLoad : Load {
+    size_t running_scratch = 0;
   };
 
-  absl::StatusOr<Ticket> Issue(const Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status Check(const Claim& claim) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Like Check(), and takes a refusal as a sign of overload.
-  absl::Status Judge(const Claim& claim) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  // Adds `claim` to the loads, or with a `sign` of -1 takes it away.
+  absl::Status CheckEverFits(size_t bytes) const;
+  absl::Status CheckRoom(const Claim& claim) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Like CheckRoom(), after waiting for replies to leave if nothing else is admitted.
+  absl::Status AwaitRoom(const Claim& claim, absl::Duration patience)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  bool MayStart(const Claim& claim) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The flag that bounds `room`, and its value.
+  std::string NameBound(size_t room) const;
+  // Adds `claim` to the counts, or with a `sign` of -1 takes it away.
   void Count(const Claim& claim, int sign) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const Limits limits_;
-  const absl::Duration calm_;
+  const MemoryBudget budget_;
+  const absl::Duration patience_;
   mutable absl::Mutex mutex_;
-  Load load_ ABSL_GUARDED_BY(mutex_);
-  // The part of `load_` that is assigned to queues: in total, and by queue.
+  // Without scratch memory.
+  Load held_ ABSL_GUARDED_BY(mutex_);
+  // The part of `held_` that is assigned to queues: in total, and by queue.
   Load queued_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<size_t, Load> queues_ ABSL_GUARDED_BY(mutex_);
-  absl::Time overloaded_until_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  // Indexed by the connection's hash. On a collision, the later request overwrites the earlier.
-  std::array<LastRequest, 4096> last_requests_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<size_t, QueueLoad> queues_ ABSL_GUARDED_BY(mutex_);
+  size_t answered_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool awaiting_replies_ ABSL_GUARDED_BY(mutex_) = false;
+
+  // Scratch memory: what each unanswered request needs, what all the running ones have, what those
+  // among them that overtook have, and what the blocked one needs.
+  absl::btree_multiset<size_t> scratches_ ABSL_GUARDED_BY(mutex_);
+  size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t overtaking_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t blocked_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace kiln

@@ -5,6 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "core/engine/batch_run.h"
+#include "core/engine/slices.h"
 
 namespace kiln {
 namespace {
@@ -35,7 +36,6 @@ std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
   if (!graph.batching()) return std::nullopt;
   Job::Fit fit;
   std::optional<int64_t> length;
-  size_t received = 0;
   for (size_t i = 0; i < graph.inputs().size(); ++i) {
     const Request::Input& input = InputOf(job, graph.inputs()[i].name);
     const Batching::Axes& axes = graph.batching()->inputs[i];
@@ -53,15 +53,11 @@ std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
     }
     if (fit.rows >= limits.batch_size) return std::nullopt;
     if (axes.padding) fit.extensible &= BeginsWithTokens(input, *axes.padding != 0);
-    fit.elements += input.spec.elements();
-    received += input.data.size();
   }
   fit.length = length.value_or(1);
-  // A large request gains nothing from batching, and the extra memory that a batch reserves could
-  // get it refused.
-  if (std::max(footprint.peak, footprint.outputs) > limits.admitted_bytes / 256)
-    return std::nullopt;
-  fit.bytes = received + BatchBytes(footprint) * (length ? kMostPadding : 1);
+  fit.bytes = InputBytes(job) + BatchBytes(footprint) * (length ? kMostPadding : 1);
+  // A large request gains nothing from batching, and a batch takes extra memory.
+  if (std::max(footprint.peak, footprint.outputs) > SliceBytes(limits) / 4) return std::nullopt;
   return fit;
 }
 
@@ -72,6 +68,7 @@ BatchBuilder::BatchBuilder(const Job& first, const Limits& limits)
       seconds_per_element_(first.response.model->seconds_per_element),
       fit_(*first.fit),
       tokens_(fit_.rows * fit_.length),
+      elements_(first.elements),
       deadline_(first.deadline) {}
 
 bool BatchBuilder::Add(const Job& job) {
@@ -84,7 +81,7 @@ bool BatchBuilder::Add(const Job& job) {
   const int64_t rows = fit_.rows + fit.rows;
   const int64_t tokens = tokens_ + fit.rows * fit.length;
   if (rows > limits_.batch_size || rows * length > kMostPadding * tokens) return false;
-  const int64_t elements = fit_.elements + fit.elements;
+  const int64_t elements = elements_ + job.elements;
   const absl::Duration expected = absl::Seconds(seconds_per_element_ * elements);
   const absl::Time deadline = std::min(deadline_, job.deadline);
   if (expected > limits_.batch_time || now_ + 2 * expected > deadline) return false;
@@ -92,7 +89,7 @@ bool BatchBuilder::Add(const Job& job) {
   fit_.rows = rows;
   fit_.length = length;
   fit_.extensible &= fit.extensible;
-  fit_.elements = elements;
+  elements_ = elements;
   tokens_ = tokens;
   deadline_ = deadline;
   return true;

@@ -32,10 +32,11 @@ class BatchBuilder {
   const Limits& limits_;
   const absl::Time now_;
   const double seconds_per_element_;
-  // Of the jobs together: their longest length, and the sums of their rows and elements.
+  // Of the jobs together: their longest length, and the sum of their rows.
   Job::Fit fit_;
   // The sum of each job's rows times its unpadded length.
   int64_t tokens_;
+  int64_t elements_;
   absl::Time deadline_;
 };
 

@@ -4,16 +4,12 @@
 
 #include <cstddef>
 #include <span>
-#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/engine/job.h"
 
 namespace kiln {
-
-// The job's input of this name, which must exist. Making the job's plan has checked that.
-const Request::Input& InputOf(const Job& job, std::string_view name);
 
 // The most memory that running a plan as a batch takes, besides the requests.
 size_t BatchBytes(const Plan::Footprint& footprint);

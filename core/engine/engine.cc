@@ -15,6 +15,8 @@
 #include "absl/time/clock.h"
 #include "core/engine/batch_builder.h"
 #include "core/engine/batch_run.h"
+#include "core/engine/slices.h"
+#include "core/engine/supervisor.h"
 #include "core/errors/quote.h"
 #include "core/errors/refusal.h"
 #include "core/graph/binding.h"
@@ -50,46 +52,87 @@ size_t QueueOf(const Job& job) {
   return absl::HashOf(job.request.op->kind_case());
 }
 
+Tensor CopyOf(const Request::Input& input, BufferPool& buffers) {
+  Tensor tensor = buffers.Allocate(input.spec);
+  const std::span<std::byte> bytes = tensor.mutable_bytes();
+  std::ignore =
+      absl::CopyCordToSpan(input.data, {reinterpret_cast<char*>(bytes.data()), bytes.size()});
+  return tensor;
+}
+
+// Whether the input is kept during the run, so that a failure can be traced to it.
+bool IsKept(const Job& job, const Request::Input& input) {
+  return !job.request.op && std::ranges::count(job.response.model->graph->index_limits(),
+                                               input.name, &IndexLimit::input) > 0;
+}
+
 // Makes the only copy of each input, and releases the transport's buffers at once.
-std::vector<Tensor> TakeInputs(Request& request, BufferPool& buffers) {
+std::vector<Tensor> TakeInputs(Job& job, BufferPool& buffers) {
   std::vector<Tensor> tensors;
-  tensors.reserve(request.inputs.size());
-  for (Request::Input& input : request.inputs) {
-    const std::span<std::byte> bytes =
-        tensors.emplace_back(buffers.Allocate(input.spec)).mutable_bytes();
-    std::ignore =
-        absl::CopyCordToSpan(input.data, {reinterpret_cast<char*>(bytes.data()), bytes.size()});
-    input.data.Clear();
+  tensors.reserve(job.request.inputs.size());
+  for (Request::Input& input : job.request.inputs) {
+    tensors.push_back(CopyOf(input, buffers));
+    if (!IsKept(job, input)) input.data.Clear();
   }
   return tensors;
 }
 
+NamedSpecs InputSpecs(const Job& job) {
+  NamedSpecs specs;
+  for (const Request::Input& input : job.request.inputs) specs.Add(input.name, input.spec);
+  return specs;
+}
+
+// Says which of the caller's inputs made the job's graph fail.
+absl::Status Blame(const Job& job, const absl::Status& status, BufferPool& buffers) {
+  if (job.request.op || !absl::IsInvalidArgument(status)) return status;
+  for (const IndexLimit& limit : job.response.model->graph->index_limits()) {
+    ABSL_RETURN_IF_ERROR(limit.Check(CopyOf(InputOf(job, limit.input), buffers)));
+  }
+  return WithInputs(status, InputSpecs(job));
+}
+
 // The job may be gone afterwards.
-void Finish(Job& job) { std::exchange(job.done, nullptr)(); }
+void Finish(Job& job) {
+  Response& response = job.response;
+  if (!response.status.ok() && response.model != nullptr) {
+    response.status = About(absl::StrCat("model ", Quoted(response.model->name)), response.status);
+  }
+  size_t reply_bytes = 0;
+  for (const auto& output : response.outputs) reply_bytes += output.value.spec().bytes();
+  job.ticket.Settle(reply_bytes);
+  std::exchange(job.done, nullptr)();
+}
+
+// Rethrows what `work` throws.
+void RunAndWait(Scheduler& scheduler, size_t queue,
+                absl::FunctionRef<void(Scheduler::Running&)> work) {
+  std::packaged_task<void(Scheduler::Running&)> task(work);
+  std::future<void> done = task.get_future();
+  scheduler.Submit(queue, std::move(task));
+  done.get();
+}
+
+// The time for which a job was paused counts as time in the queue.
+void NoteTimes(Job& job, std::chrono::nanoseconds compute_time) {
+  job.response.compute_time = compute_time;
+  job.response.queue_time = std::max<std::chrono::nanoseconds>(
+      std::chrono::steady_clock::now() - job.submitted - compute_time, {});
+}
 
 void NotePace(const ModelVersion& model, std::chrono::duration<double> time, int64_t elements) {
+  if (elements == 0) return;
   model.seconds_per_element.store(time.count() / elements, std::memory_order_relaxed);
 }
 
 }  // namespace
-
-absl::Status CheckWanted(const Job& job) {
-  if (job.deadline != absl::InfiniteFuture() && absl::Now() >= job.deadline) {
-    return Refusal("expired", absl::DeadlineExceededError(
-                                  "the deadline passed before the request had finished"));
-  }
-  if (job.cancelled != nullptr && *job.cancelled) {
-    return Refusal("cancelled", absl::CancelledError("the caller left"));
-  }
-  return absl::OkStatus();
-}
 
 Engine::Engine(const Repository& repository, Caches& caches, const Limits& limits, Threads threads)
     : repository_(repository),
       caches_(caches),
       limits_(limits),
       threads_per_request_(threads.per_request),
-      admission_(limits),
+      admission_(limits, repository.model_bytes()),
       scheduler_(threads.total / threads.per_request) {}
 
 absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
@@ -99,8 +142,7 @@ absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
   if (model != nullptr) {
     if (!model->record) {
       return absl::PermissionDeniedError(
-          absl::StrCat("model ", Quoted(model->name),
-                       " offers only its graph; its manifest does not say expose_modules: true"));
+          "it offers only its graph; its manifest does not say expose_modules: true");
     }
     AdoptBurnFormula(*model->record, op);
     if (auto warning = FindChangedDefault(*model->record, op, job.request.path)) {
@@ -141,13 +183,10 @@ absl::StatusOr<size_t> Engine::PlanGraph(Job& job, const NamedSpecs& inputs) {
   const ModelVersion& model = *job.response.model;
   if (model.graph == nullptr) {
     return absl::FailedPreconditionError(
-        absl::StrCat("model ", Quoted(model.name),
-                     " has no graph, since it has no manifest with nodes; its modules serve as the "
-                     "weights of ops"));
+        "it has no graph, since it has no manifest with nodes; its modules serve as the weights of "
+        "ops");
   }
-  absl::StatusOr<Plan> plan = model.graph->MakePlan(inputs, job.request.outputs, limits_.op);
-  if (!plan.ok()) return About(absl::StrCat("model ", Quoted(model.name)), plan.status());
-  job.plan = *std::move(plan);
+  ABSL_ASSIGN_OR_RETURN(job.plan, model.graph->MakePlan(inputs, job.request.outputs, limits_.op));
   return absl::HashOf(model.serial);
 }
 
@@ -157,20 +196,22 @@ absl::Status Engine::Prepare(Job& job) {
     ABSL_ASSIGN_OR_RETURN(job.response.model,
                           repository_.Find(request.model.value_or(""), request.version));
   }
-  NamedSpecs inputs;
-  size_t received = 0;
   size_t fingerprint = 0;
   for (const Request::Input& input : request.inputs) {
     if (const absl::Status status = CheckInput(input, limits_); !status.ok()) {
       return About(absl::StrCat("tensor ", Quoted(input.name)), status);
     }
-    inputs.Add(input.name, input.spec);
-    received += input.data.size();
+    job.elements += input.spec.elements();
     fingerprint = absl::HashOf(fingerprint, input.spec);
   }
+  const NamedSpecs inputs = InputSpecs(job);
   ABSL_ASSIGN_OR_RETURN(const size_t work,
                         request.op ? PlanOp(job, inputs) : PlanGraph(job, inputs));
+  job.fingerprint = absl::HashOf(fingerprint, work, job.unpacked_bytes);
+  return Reserve(job);
+}
 
+absl::Status Engine::Reserve(Job& job) {
   const Plan::Footprint footprint = job.plan.Measure(threads_per_request_);
   if (footprint.outputs > limits_.output_bytes) {
     return Refusal("output_bytes",
@@ -178,11 +219,32 @@ absl::Status Engine::Prepare(Job& job) {
                        absl::StrCat("the outputs would take ", footprint.outputs,
                                     " bytes, but --max-output-bytes is ", limits_.output_bytes)));
   }
-  job.fingerprint = absl::HashOf(fingerprint, work, job.unpacked_bytes);
-  job.fit = FitOf(job, footprint, limits_);
-  // The inputs exist twice while they are copied.
-  const size_t needed = std::max(2 * received, footprint.peak + job.unpacked_bytes);
-  return job.ticket.Reserve({QueueOf(job), received, job.fit ? job.fit->bytes : needed});
+  const size_t received = InputBytes(job);
+  size_t most = 0;
+  if (const auto slicing = SlicingOf(job, footprint, limits_, threads_per_request_)) {
+    job.slices = slicing->slices;
+    most = received + footprint.outputs + slicing->peak;
+  } else if ((job.fit = FitOf(job, footprint, limits_))) {
+    most = job.fit->bytes;
+  } else {
+    most = footprint.peak + job.unpacked_bytes;
+    for (const Request::Input& input : job.request.inputs) {
+      if (IsKept(job, input)) most += input.data.size();
+    }
+    // The inputs exist twice while they are copied.
+    most = std::max(most, 2 * received);
+  }
+  job.run_bytes = most - received;
+  // Outputs that share a buffer count once in the peak.
+  const size_t held = std::min(most, std::max(received, footprint.outputs));
+  return job.ticket.Reserve({QueueOf(job), held, most - held});
+}
+
+std::chrono::nanoseconds Engine::ExpectedTime(const Job& job) const {
+  if (const auto latest = run_times_.Latest(job.fingerprint)) return *latest;
+  if (job.request.op) return {};
+  return absl::ToChronoNanoseconds(
+      absl::Seconds(job.response.model->seconds_per_element * job.elements));
 }
 
 void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
@@ -192,26 +254,41 @@ void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
   job.submitted = Clock::now();
   // On this thread the job gets one thread, whereas its recorded time may be that of several.
   if (run_times_.Latest(job.fingerprint).value_or(kCheap) * threads_per_request_ < kCheap &&
-      scheduler_.TryRunHere([&] { Run(job, 1); })) {
+      scheduler_.TryRunHere(&job, [&](Running& running) { Run(job, running, 1); })) {
     return Finish(job);
   }
-  scheduler_.Submit(QueueOf(job), [this, &job] { RunWithOthersWaiting(job); }, &job);
+  scheduler_.Submit(
+      QueueOf(job), [this, &job](Running& running) { RunWithOthersWaiting(job, running); },
+      ExpectedTime(job), &job);
 }
 
 void Engine::RunOnWorker(size_t queue, Response& response, absl::FunctionRef<void(Context&)> work) {
   const auto add = [](std::optional<std::chrono::nanoseconds>& total, Clock::time_point since) {
     total = total.value_or(std::chrono::nanoseconds()) + (Clock::now() - since);
   };
-  std::packaged_task<void()> task([&, submitted = Clock::now()] {
+  const Clock::time_point submitted = Clock::now();
+  RunAndWait(scheduler_, queue, [&](Running& /*running*/) {
     add(response.queue_time, submitted);
     const Clock::time_point started = Clock::now();
     Context context{caches_.buffers, caches_.primitives, threads_per_request_};
     work(context);
     add(response.compute_time, started);
   });
-  std::future<void> done = task.get_future();
-  scheduler_.Submit(queue, std::move(task));
-  done.get();
+}
+
+absl::Status Engine::RunSupervised(size_t queue, const Context& context,
+                                   absl::FunctionRef<absl::Status(Context&)> work) {
+  absl::Status status;
+  RunAndWait(scheduler_, queue, [&](Running& running) {
+    Supervisor supervisor(running, limits_.run_time);
+    Context supervised = context;
+    supervised.proceed = [&]() -> absl::Status {
+      ABSL_RETURN_IF_ERROR(context.proceed());
+      return supervisor.Proceed();
+    };
+    status = work(supervised);
+  });
+  return status;
 }
 
 absl::Status Engine::CheckTimely(const Job& job) const {
@@ -234,78 +311,84 @@ bool Engine::Begin(Job& job, Clock::time_point now) const {
   return job.response.status.ok();
 }
 
-void Engine::Run(Job& job, int threads) {
+void Engine::Run(Job& job, Running& running, int threads) {
   Response& response = job.response;
-  const Clock::time_point started = Clock::now();
-  if (!Begin(job, started)) return;
+  if (!Begin(job, Clock::now())) return;
+  make_room_(job.run_bytes);
 
+  Supervisor supervisor(running, limits_.run_time);
+  const auto proceed = [&]() -> absl::Status {
+    ABSL_RETURN_IF_ERROR(CheckWanted(job));
+    return supervisor.Proceed();
+  };
   Context context{caches_.buffers, caches_.primitives, threads, std::move(response.warnings),
-                  [&job] { return CheckWanted(job); }};
+                  proceed};
   absl::StatusOr<NamedTensors> outputs;
   try {
-    outputs = job.plan.Run(TakeInputs(job.request, caches_.buffers), context);
+    outputs = job.slices > 1 ? RunInSlices(job, limits_.op, context)
+                             : job.plan.Run(TakeInputs(job, caches_.buffers), context);
+    response.status = Blame(job, outputs.status(), caches_.buffers);
   } catch (const std::bad_alloc&) {
-    outputs = absl::ResourceExhaustedError("out of memory");
+    response.status = absl::ResourceExhaustedError("out of memory");
   }
-  response.compute_time = Clock::now() - started;
+  NoteTimes(job, supervisor.time());
   response.warnings = std::move(context.warnings);
-  response.status = outputs.status();
-  if (!outputs.ok()) return;
+  if (!response.status.ok()) return;
   response.outputs = *std::move(outputs);
   response.batch_size = 1;
   run_times_.Note(job.fingerprint, *response.compute_time);
-  if (job.fit) NotePace(*response.model, *response.compute_time, job.fit->elements);
+  if (!job.request.op) NotePace(*response.model, *response.compute_time, job.elements);
 }
 
-void Engine::RunWithOthersWaiting(Job& job) {
+void Engine::RunWithOthersWaiting(Job& job, Running& running) {
   if (job.fit) {
     BatchBuilder batch(job, limits_);
     std::vector<Job*> jobs =
-        scheduler_.Withdraw(QueueOf(job), [&](const Job& other) { return batch.Add(other); });
+        scheduler_.Withdraw(running, [&](const Job& other) { return batch.Add(other); });
     if (!jobs.empty()) {
       jobs.insert(jobs.begin(), &job);
-      return RunTogether(std::move(jobs));
+      return RunTogether(std::move(jobs), running);
     }
   }
-  Run(job, threads_per_request_);
+  Run(job, running, threads_per_request_);
   Finish(job);
 }
 
-void Engine::RunTogether(std::vector<Job*> jobs) {
+void Engine::RunTogether(std::vector<Job*> jobs, Running& running) {
   std::erase_if(jobs, [&, now = Clock::now()](Job* job) {
     if (Begin(*job, now)) return false;
     Finish(*job);
     return true;
   });
-  switch (jobs.size() > 1 ? TryAsOne(jobs) : Outcome::kRunSingly) {
+  switch (jobs.size() > 1 ? TryAsOne(jobs, running) : Outcome::kRunSingly) {
     case Outcome::kAnswered:
       for (Job* job : jobs) Finish(*job);
       return;
     case Outcome::kRunInHalves: {
       const auto middle = jobs.begin() + jobs.size() / 2;
-      RunTogether({jobs.begin(), middle});
-      RunTogether({middle, jobs.end()});
+      RunTogether({jobs.begin(), middle}, running);
+      RunTogether({middle, jobs.end()}, running);
       return;
     }
     case Outcome::kRunByLength: {
       std::map<int64_t, std::vector<Job*>> by_length;
       for (Job* job : jobs) by_length[job->fit->length].push_back(job);
-      for (auto& [length, alike] : by_length) RunTogether(std::move(alike));
+      for (auto& [length, alike] : by_length) RunTogether(std::move(alike), running);
       return;
     }
     case Outcome::kRunSingly:
       for (Job* job : jobs) {
-        Run(*job, threads_per_request_);
+        Run(*job, running, threads_per_request_);
         Finish(*job);
       }
   }
 }
 
-Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs) {
-  const Clock::time_point started = Clock::now();
-  const auto proceed = [jobs] {
+Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs, Running& running) {
+  Supervisor supervisor(running, limits_.run_time);
+  const auto proceed = [&] {
     const bool wanted = std::ranges::any_of(jobs, [](Job* job) { return CheckWanted(*job).ok(); });
-    return wanted ? absl::OkStatus() : absl::CancelledError("every caller left");
+    return wanted ? supervisor.Proceed() : absl::CancelledError("every caller left");
   };
   Context context{caches_.buffers, caches_.primitives, threads_per_request_, {}, proceed};
   absl::StatusOr<std::vector<NamedTensors>> answers;
@@ -314,20 +397,20 @@ Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs) {
   } catch (const std::bad_alloc&) {
     return Outcome::kRunInHalves;
   }
-  // Every job may have caused the warning, so halving the batch may not help.
-  if (!context.warnings.empty()) return Outcome::kRunSingly;
+  // Every job may have caused these, so halving the batch may not help.
+  if (!context.warnings.empty() || supervisor.overran()) return Outcome::kRunSingly;
   // Halving finds a bad request in a few runs, and leaves most of the others in batches.
   if (!answers.ok()) return Outcome::kRunInHalves;
   const auto differs = [&](Job* job) { return job->fit->length != jobs.front()->fit->length; };
   if (context.padding_counts && std::ranges::any_of(jobs, differs)) return Outcome::kRunByLength;
 
-  const auto time = Clock::now() - started;
+  const auto time = supervisor.time();
   int64_t elements = 0;
   Response* first = nullptr;
   for (size_t i = 0; i < jobs.size(); ++i) {
     Response& response = jobs[i]->response;
-    elements += jobs[i]->fit->elements;
-    response.compute_time = time;
+    elements += jobs[i]->elements;
+    NoteTimes(*jobs[i], time);
     response.status = CheckWanted(*jobs[i]);
     if (!response.status.ok()) continue;
     response.outputs = std::move((*answers)[i]);

@@ -5,7 +5,9 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -26,9 +28,6 @@ struct Threads {
   int per_request = 1;
 };
 
-// Fails once nobody wants the job's answer.
-absl::Status CheckWanted(const Job& job);
-
 // Thread-safe. It must outlive its jobs, and the repository and caches must outlive it.
 class Engine {
  public:
@@ -43,6 +42,15 @@ class Engine {
   // worker.
   void RunOnWorker(size_t queue, Response& response, absl::FunctionRef<void(Context&)> work);
 
+  // Like RunOnWorker(), for work that may be long. It gets a copy of `context`, with which it may
+  // be paused, and is ended at --max-run-time.
+  absl::Status RunSupervised(size_t queue, const Context& context,
+                             absl::FunctionRef<absl::Status(Context&)> work);
+
+  // Has `make_room` called before each request runs alone, with the memory that it is about to
+  // fill. Only before the first job.
+  void CallBeforeRuns(std::function<void(size_t)> make_room) { make_room_ = std::move(make_room); }
+
   int threads_per_request() const { return threads_per_request_; }
   Admission& admission() { return admission_; }
   const Limits& limits() const { return limits_; }
@@ -55,22 +63,28 @@ class Engine {
   // What is left to do for the jobs of a batch.
   enum class Outcome : uint8_t { kAnswered, kRunInHalves, kRunByLength, kRunSingly };
 
+  using Running = Scheduler::Running;
+
   // Both return a hash that identifies the op or the graph, whatever its inputs.
   absl::StatusOr<size_t> PlanOp(Job& job, const NamedSpecs& inputs);
   absl::StatusOr<size_t> PlanGraph(Job& job, const NamedSpecs& inputs);
   absl::Status Prepare(Job& job);
+  // Chooses whether the planned job runs whole, in slices or in a batch, and reserves its memory.
+  absl::Status Reserve(Job& job);
+  // Zero if nothing like it has run.
+  std::chrono::nanoseconds ExpectedTime(const Job& job) const;
   // Fails for a job that has waited so long that its answer would come too late.
   absl::Status CheckTimely(const Job& job) const;
   // Records the job's queue time. Returns false, with the job's status set, if it should not run.
   bool Begin(Job& job, Clock::time_point now) const;
-  void Run(Job& job, int threads);
+  void Run(Job& job, Running& running, int threads);
   // These two also finish the jobs that they run.
-  void RunWithOthersWaiting(Job& job);
-  void RunTogether(std::vector<Job*> jobs);
+  void RunWithOthersWaiting(Job& job, Running& running);
+  void RunTogether(std::vector<Job*> jobs, Running& running);
   // Runs the jobs as one batch, and fills in their responses. Answers none of them after an error
   // or a warning, or if the padding that it added may have affected a result, since none of these
   // can be traced to one job.
-  Outcome TryAsOne(std::span<Job* const> jobs);
+  Outcome TryAsOne(std::span<Job* const> jobs, Running& running);
 
   const Repository& repository_;
   Caches& caches_;
@@ -78,6 +92,7 @@ class Engine {
   const int threads_per_request_;
   Admission admission_;
   RunTimes run_times_;
+  std::function<void(size_t)> make_room_ = [](size_t /*bytes*/) {};
   // Last, so that the workers stop first.
   Scheduler scheduler_;
 };

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
@@ -66,8 +67,6 @@ struct Job {
     Shape other_sizes;
     // Whether padding would leave its answer as it is.
     bool extensible = true;
-    // The number of input elements, as a measure of the job's work.
-    int64_t elements = 0;
     // The memory that it reserves.
     size_t bytes = 0;
   };
@@ -84,6 +83,12 @@ struct Job {
   Plan plan;
   // The memory that packing the module's weights will take, if this job is the first to run it.
   size_t unpacked_bytes = 0;
+  // The number of input elements, as a measure of the job's work.
+  int64_t elements = 0;
+  // The memory that running it takes, besides its request.
+  size_t run_bytes = 0;
+  // More than 1 if its rows run a few at a time.
+  int64_t slices = 1;
   // None if it runs alone.
   std::optional<Fit> fit;
   // A hash of everything that decides how long it takes.
@@ -91,5 +96,13 @@ struct Job {
   std::chrono::steady_clock::time_point submitted;
   absl::AnyInvocable<void() &&> done;
 };
+
+// Fails once nobody wants the job's answer.
+absl::Status CheckWanted(const Job& job);
+
+// The job's input of this name, which must exist. Making the job's plan has checked that.
+const Request::Input& InputOf(const Job& job, std::string_view name);
+
+size_t InputBytes(const Job& job);
 
 }  // namespace kiln

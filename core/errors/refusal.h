@@ -4,9 +4,11 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/cord.h"
+#include "absl/strings/str_cat.h"
 
 namespace kiln {
 
@@ -16,6 +18,21 @@ inline constexpr std::string_view kRefusalPayload = "kiln/refusal";
 inline absl::Status Refusal(std::string_view reason, absl::Status status) {
   status.SetPayload(kRefusalPayload, absl::Cord(reason));
   return status;
+}
+
+// How long a caller should wait before it repeats a request that was refused for overload.
+inline constexpr int kRetryAfterMs = 100;
+inline constexpr std::string_view kOverloadPayload = "kiln/overload";
+
+// A refusal of a request that did not run, and that may succeed if it is sent again later.
+inline absl::Status Overload(std::string_view reason, std::string_view why) {
+  absl::Status status = absl::ResourceExhaustedError(absl::StrCat(why, "; try again later"));
+  status.SetPayload(kOverloadPayload, {});
+  return Refusal(reason, std::move(status));
+}
+
+inline bool IsOverload(const absl::Status& status) {
+  return status.GetPayload(kOverloadPayload).has_value();
 }
 
 // Empty unless `status` is a refusal.

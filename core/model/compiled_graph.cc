@@ -1,5 +1,6 @@
 #include "core/model/compiled_graph.h"
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
 #include <utility>
@@ -44,6 +45,7 @@ struct CompiledGraph::Parts {
   NamedSpecs inputs = {};
   NamedSpecs outputs = {};
   std::optional<Batching> batching = std::nullopt;
+  std::vector<IndexLimit> index_limits = {};
   DType precision = DType::kFp32;
   // The steps before the passes, and after them.
   Steps written = {};
@@ -58,6 +60,7 @@ const v1::Manifest& CompiledGraph::manifest() const { return parts_->manifest; }
 const NamedSpecs& CompiledGraph::inputs() const { return parts_->inputs; }
 const NamedSpecs& CompiledGraph::outputs() const { return parts_->outputs; }
 const std::optional<Batching>& CompiledGraph::batching() const { return parts_->batching; }
+const std::vector<IndexLimit>& CompiledGraph::index_limits() const { return parts_->index_limits; }
 DType CompiledGraph::precision() const { return parts_->precision; }
 size_t CompiledGraph::bytes() const { return parts_->steps.bytes(); }
 
@@ -70,6 +73,7 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
                         BuildGraph(parts.manifest, lines, record, options, context.warnings));
   parts.inputs = SpecsOf(graph, graph.inputs);
   parts.outputs = SpecsOf(graph, graph.outputs);
+  parts.index_limits = FindIndexLimits(graph);
   parts.batching = FindBatching(parts.manifest, graph, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.written, Steps::Outline(graph));
   // A node that never runs refuses no input.
@@ -98,9 +102,14 @@ absl::StatusOr<Plan> CompiledGraph::MakePlan(const NamedSpecs& inputs,
   if (plan.ok()) return plan;
   // Report the error in terms of the manifest's nodes and shapes, which the caller knows, and not
   // of what the passes made of them.
-  ABSL_RETURN_IF_ERROR(
-      parts_->written.MakePlan(inputs, positions, wanted, limits, nullptr).status());
+  ABSL_RETURN_IF_ERROR(WithInputs(
+      parts_->written.MakePlan(inputs, positions, {}, limits, nullptr).status(), inputs));
   return plan;
+}
+
+int CompiledGraph::BatchAxisOfOutput(std::string_view name) const {
+  const auto found = std::ranges::find(outputs(), name, &NamedSpecs::Entry::name);
+  return batching()->outputs[found - outputs().begin()].batch;
 }
 
 void CompiledGraph::RestartProfile() const { parts_->profile->Restart(); }

@@ -8,9 +8,12 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/graph/batch_axes.h"
+#include "core/graph/blame.h"
 #include "core/graph/builder.h"
 #include "core/graph/manifest.h"
 #include "core/plan/plan.h"
@@ -37,6 +40,10 @@ class CompiledGraph {
   const NamedSpecs& outputs() const;
   // Nothing if its requests cannot be batched.
   const std::optional<Batching>& batching() const;
+  // Only for a graph that can be batched.
+  int BatchAxisOfOutput(std::string_view name) const;
+  // The bounds that its tables put on its inputs.
+  const std::vector<IndexLimit>& index_limits() const;
   // The type in which it multiplies on this CPU.
   DType precision() const;
   // An estimate of the memory that it holds.

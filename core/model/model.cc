@@ -15,7 +15,6 @@
 #include "core/graph/manifest.h"
 #include "core/model/example.h"
 #include "core/model/guesses.h"
-#include "core/model/warm_up.h"
 #include "core/record/read.h"
 #include "core/record/write.h"
 #include "core/store/directory.h"
@@ -49,11 +48,18 @@ std::optional<v1::Manifest> InFp32(v1::Manifest manifest) {
 // Reads a folder that has a manifest.
 class FolderReader {
  public:
-  FolderReader(const fs::path& folder, const LoadOptions& options, const Context& context)
+  FolderReader(const fs::path& folder, const LoadOptions& options, const Context& context,
+               const TrialRunner& runner)
       : folder_(folder),
         subject_(Printable((folder / kManifestName).native())),
         options_(options),
-        context_{buffers_, context.primitives, context.threads, {}, context.proceed} {}
+        context_{buffers_, context.primitives, context.threads, {}, context.proceed},
+        runner_([this, &runner](size_t bytes, Context& trial, auto run) {
+          const auto size = [](const std::optional<Record>& record) {
+            return record ? record->bytes() : 0;
+          };
+          return runner(bytes + size(model_.record) + size(example_), trial, run);
+        }) {}
 
   absl::StatusOr<Model> Load() && {
     ABSL_RETURN_IF_ERROR(ReadFiles());
@@ -73,7 +79,8 @@ class FolderReader {
     }
     if (!manifest_.expose_modules()) model_.record.reset();
     if (!example_ || narrow_draft) {
-      ABSL_RETURN_IF_ERROR(About(subject_, WarmUp(*model_.graph, options_.op_limits, context_)));
+      ABSL_RETURN_IF_ERROR(
+          About(subject_, WarmUp(*model_.graph, options_.op_limits, runner_, context_)));
     }
     model_.warnings = std::move(context_.warnings);
     return std::move(model_);
@@ -133,7 +140,7 @@ class FolderReader {
 
   absl::StatusOr<NamedTensors> RunExample(const CompiledGraph& graph, const Record& example) {
     absl::StatusOr<NamedTensors> tensors = ExampleInputs(example, manifest_);
-    if (tensors.ok()) tensors = WarmUpOn(graph, *tensors, options_, context_);
+    if (tensors.ok()) tensors = WarmUpOn(graph, *tensors, options_, runner_, context_);
     if (!tensors.ok()) return AboutExample(tensors.status());
     return tensors;
   }
@@ -175,6 +182,7 @@ class FolderReader {
   // pool.
   BufferPool buffers_{kIdleWhileLoading};
   Context context_;
+  const TrialRunner runner_;
 
   std::string text_;
   ManifestLines lines_;
@@ -188,9 +196,9 @@ class FolderReader {
 }  // namespace
 
 absl::StatusOr<Model> Model::Load(const fs::path& path, const LoadOptions& options,
-                                  Context& context) {
+                                  Context& context, const TrialRunner& runner) {
   if (HasManifest(path)) {
-    absl::StatusOr<Model> model = FolderReader(path, options, context).Load();
+    absl::StatusOr<Model> model = FolderReader(path, options, context, runner).Load();
     // Freeing the record and the unpacked copies has left holes in the heap between the weights
     // that stay.
     malloc_trim(0);
@@ -206,8 +214,8 @@ absl::StatusOr<Model> Model::Load(const fs::path& path, const LoadOptions& optio
 }
 
 absl::Status RecomputeExample(const fs::path& folder, const LoadOptions& options, Context& context,
-                              Disk& disk) {
-  return FolderReader(folder, options, context).RecomputeExample(disk);
+                              const TrialRunner& runner, Disk& disk) {
+  return FolderReader(folder, options, context, runner).RecomputeExample(disk);
 }
 
 size_t Model::bytes() const {

@@ -12,6 +12,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/model/compiled_graph.h"
+#include "core/model/warm_up.h"
 #include "core/os/files.h"
 #include "core/record/record.h"
 
@@ -22,7 +23,7 @@ struct Model {
   // `path` is a version's folder, or a record. It fails for a draft, for a graph that no input can
   // run, and for one that does not give its example's outputs.
   static absl::StatusOr<Model> Load(const std::filesystem::path& path, const LoadOptions& options,
-                                    Context& context);
+                                    Context& context, const TrialRunner& runner = RunTrialHere);
 
   // An estimate of the memory that it holds.
   size_t bytes() const;
@@ -39,6 +40,6 @@ struct Model {
 
 // Rewrites the example of the manifest in `folder` with the outputs that its weights give now.
 absl::Status RecomputeExample(const std::filesystem::path& folder, const LoadOptions& options,
-                              Context& context, Disk& disk);
+                              Context& context, const TrialRunner& runner, Disk& disk);
 
 }  // namespace kiln

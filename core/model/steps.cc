@@ -35,6 +35,7 @@ absl::StatusOr<Steps> Steps::Compile(const Graph& graph, const OpLimits& limits,
   for (const auto& input : graph.inputs) plan.AddInput(graph.values[input.value].spec());
   absl::flat_hash_map<std::string, std::shared_ptr<const Module>> loaded;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    ABSL_RETURN_IF_ERROR(context.proceed());
     const Node& node = graph.nodes[index];
     Step& step = compiled.steps_[index];
     ABSL_RETURN_IF_ERROR(plan.AddStep(step.label, *step.module, step.inputs, limits).status());

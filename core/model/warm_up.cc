@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/quote.h"
 
 namespace kiln {
 namespace {
@@ -19,28 +20,36 @@ NamedSpecs Guessed(NamedSpecs specs, int64_t first, int64_t rest) {
   return specs;
 }
 
-absl::Status RunOnZeros(const Plan& plan, const NamedSpecs& specs, const Context& context) {
+// Returns whether the graph ran. Its nodes may refuse the guessed sizes, or inputs of zeros.
+absl::StatusOr<bool> RunOnZeros(const Plan& plan, const NamedSpecs& specs, const Context& context) {
   std::vector<Tensor> zeros;
   for (const auto& [name, spec] : specs) {
     std::ranges::fill(zeros.emplace_back(Tensor::Allocate(spec)).mutable_bytes(), std::byte{0});
   }
-  Context trial{context.buffers, context.primitives};
-  return plan.Run(std::move(zeros), trial).status();
+  Context trial{context.buffers, context.primitives, 1, {}, context.proceed};
+  const absl::Status status = plan.Run(std::move(zeros), trial).status();
+  ABSL_RETURN_IF_ERROR(About("its warm-up", context.proceed()));
+  if (absl::IsInternal(status)) return status;
+  return status.ok();
 }
 
 }  // namespace
 
-absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context& context) {
-  // Returns whether the graph ran. The nodes may refuse the guessed sizes, or inputs of zeros.
+absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, const TrialRunner& runner,
+                    Context& context) {
   const auto attempt = [&](const NamedSpecs& specs, size_t max_bytes) -> absl::StatusOr<bool> {
     if (!std::ranges::all_of(specs, [](auto& in) { return in.value.CheckedBytes().ok(); })) {
       return false;
     }
     const absl::StatusOr<Plan> plan = graph.MakePlan(specs, {}, limits);
     if (!plan.ok() || plan->Measure(1).peak > max_bytes) return false;
-    absl::Status status = RunOnZeros(*plan, specs, context);
-    if (absl::IsInternal(status)) return status;
-    return status.ok();
+    absl::StatusOr<bool> ran;
+    ABSL_RETURN_IF_ERROR(
+        runner(graph.bytes() + plan->Measure(1).peak, context, [&](Context& given) {
+          ran = RunOnZeros(*plan, specs, given);
+          return ran.status();
+        }));
+    return ran;
   };
   // Ops split their work into blocks whose sizes are powers of two, so a size of 255 compiles many
   // block sizes. An image's kernels serve only one size, so images get the most common one, 224.
@@ -65,35 +74,41 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, Context&
   }
   // Until the first request, the profile shows this run: one sample, with its kernels compiled.
   graph.RestartProfile();
-  if (ran) RunOnZeros(*graph.MakePlan(sample, {}, limits), sample, context).IgnoreError();
+  if (ran) {
+    ABSL_RETURN_IF_ERROR(attempt(sample, 4 * kMostBytes).status());
+  }
   graph.RestartProfile();
   return absl::OkStatus();
 }
 
 absl::StatusOr<NamedTensors> WarmUpOn(const CompiledGraph& graph, const NamedTensors& inputs,
-                                      const LoadOptions& options, Context& context) {
+                                      const LoadOptions& options, const TrialRunner& runner,
+                                      Context& context) {
   NamedSpecs specs;
   for (const auto& [name, tensor] : inputs) specs.Add(name, tensor.spec());
   ABSL_ASSIGN_OR_RETURN(const Plan plan, graph.MakePlan(specs, {}, options.op_limits));
   const size_t room =
       options.record_limits.bytes - std::min(options.record_limits.bytes, graph.bytes());
-  if (const size_t peak = plan.Measure(1).peak; peak > room) {
+  const size_t peak = plan.Measure(1).peak;
+  if (peak > room) {
     return absl::ResourceExhaustedError(
         absl::StrCat("running it takes ", peak, " bytes, but --max-model-bytes leaves ", room));
   }
-  const auto run = [&] {
+  NamedTensors outputs;
+  const auto run = [&](Context& given) -> absl::Status {
+    outputs = {};
     std::vector<Tensor> copies;
     for (const auto& [name, tensor] : inputs) {
       copies.push_back(Tensor::CopyOf(tensor.spec(), tensor.bytes().data()));
     }
-    Context trial{context.buffers, context.primitives};
-    absl::StatusOr<NamedTensors> outputs = plan.Run(std::move(copies), trial);
+    Context trial{given.buffers, given.primitives, 1, {}, given.proceed};
+    ABSL_ASSIGN_OR_RETURN(outputs, plan.Run(std::move(copies), trial));
     graph.RestartProfile();
-    return outputs;
+    return absl::OkStatus();
   };
   // Until the first request, the profile shows the second run, whose kernels are already compiled.
-  ABSL_RETURN_IF_ERROR(run().status());
-  return run();
+  for (int i = 0; i < 2; ++i) ABSL_RETURN_IF_ERROR(runner(graph.bytes() + peak, context, run));
+  return outputs;
 }
 
 }  // namespace kiln

@@ -104,6 +104,8 @@ struct AxisRule {
 
   // For an op that outputs indices: the largest index that is known to appear in every run.
   std::optional<int64_t> (*index_reached)(const OpNode& node) = nullptr;
+  // For an op that numbers the tokens along axis 1: the first token's number.
+  int64_t (*first_index)(const v1::Op& op) = nullptr;
   // For an op whose x holds indices: the lowest index that is too large for the op.
   std::optional<int64_t> (*index_limit)(const OpNode& node) = nullptr;
 };

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <iterator>
 #include <list>
@@ -54,6 +55,14 @@ class LruCache {
     for (auto next = entries_.begin(); next != entries_.end();) {
       if (const auto entry = next++; unwanted(entry->key)) Evict(entry, evicted);
     }
+  }
+
+  // Drops the least recently used entries until at least `bytes` are gone, or all are.
+  void Free(size_t bytes) {
+    std::list<Entry> evicted;
+    absl::MutexLock lock(mutex_);
+    const size_t kept = bytes_ - std::min(bytes, bytes_);
+    while (bytes_ > kept) Evict(std::prev(entries_.end()), evicted);
   }
 
   size_t bytes() const {

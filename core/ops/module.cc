@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
@@ -95,6 +96,9 @@ absl::StatusOr<Outline> Module::Infer(const NamedSpecs& inputs, const OpLimits& 
 absl::StatusOr<const Kernel*> Module::SharedKernel(Context& context) const {
   absl::MutexLock lock(mutex_);
   if (kernel_ == nullptr) {
+    // Other requests wait for this lock, so the one that holds it must not be paused.
+    auto proceed = std::exchange(context.proceed, absl::OkStatus);
+    const absl::Cleanup restore = [&] { context.proceed = std::move(proceed); };
     ABSL_ASSIGN_OR_RETURN(kernel_, definition_.prepare(op_, weights_, context));
   }
   return kernel_.get();

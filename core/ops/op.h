@@ -87,7 +87,7 @@ struct Context {
   std::vector<Warning> warnings = {};
   // Returns an error once the result is no longer wanted, and on every call after that. Any thread
   // may call it. An op whose run time can grow faster than its tensors' size calls it periodically,
-  // and returns the error.
+  // and returns the error. It may block while other work has the CPU, so call it with no lock held.
   std::function<absl::Status()> proceed = absl::OkStatus;
   // Set by an attention op if a padded key, whether or not this run has one, would get a nonzero
   // weight from a query that also sees an unmasked key. Adding or skipping padding may then change

@@ -20,6 +20,13 @@ class Periodic {
           while (!stopping_.WaitForNotificationWithTimeout(interval)) task();
         }) {}
 
+  // Calls `task` at once, and again after each interval that it returns.
+  explicit Periodic(absl::AnyInvocable<absl::Duration()> task)
+      : thread_([this, task = std::move(task)]() mutable {
+          while (!stopping_.WaitForNotificationWithTimeout(task())) {
+          }
+        }) {}
+
   ~Periodic() { stopping_.Notify(); }
 
  private:

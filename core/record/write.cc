@@ -2,7 +2,6 @@
 
 #include <string_view>
 
-#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
@@ -27,12 +26,12 @@ absl::Status EncodeUnzipped(const Record& record, const WriteOptions& options, B
   return absl::UnimplementedError("Kiln reads bincode but does not write it");
 }
 
-absl::Status Encode(const Record& record, const WriteOptions& options, ByteSink sink) {
+}  // namespace
+
+absl::Status EncodeRecord(const Record& record, const WriteOptions& options, ByteSink sink) {
   if (!options.gzip) return EncodeUnzipped(record, options, sink);
   return Gzip([&](ByteSink zip) { return EncodeUnzipped(record, options, zip); }, sink);
 }
-
-}  // namespace
 
 absl::StatusOr<WriteOptions> WriteOptionsFor(const std::filesystem::path& file) {
   constexpr std::pair<std::string_view, WriteOptions> kExtensions[] = {
@@ -56,17 +55,9 @@ absl::StatusOr<WriteOptions> WriteOptionsFor(const std::filesystem::path& file) 
 absl::Status WriteRecord(const Record& record, const std::filesystem::path& file,
                          const WriteOptions& options, Disk& disk) {
   const absl::Status status = WriteAtomically(
-      file, options.force, [&](ByteSink sink) { return Encode(record, options, sink); }, disk);
+      file, options.force, [&](ByteSink sink) { return EncodeRecord(record, options, sink); },
+      disk);
   return status.ok() ? status : About(Printable(file.string()), status);
-}
-
-absl::StatusOr<std::string> SerializeRecord(const Record& record, const WriteOptions& options) {
-  std::string content;
-  ABSL_RETURN_IF_ERROR(Encode(record, options, [&](std::string_view bytes) {
-    content += bytes;
-    return absl::OkStatus();
-  }));
-  return content;
 }
 
 }  // namespace kiln

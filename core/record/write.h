@@ -4,7 +4,6 @@
 
 #include <filesystem>
 #include <optional>
-#include <string>
 
 #include "absl/status/statusor.h"
 #include "core/os/disk.h"
@@ -32,7 +31,7 @@ absl::StatusOr<WriteOptions> WriteOptionsFor(const std::filesystem::path& file);
 absl::Status WriteRecord(const Record& record, const std::filesystem::path& file,
                          const WriteOptions& options, Disk& disk = Disk::Real());
 
-// The bytes that WriteRecord() would write.
-absl::StatusOr<std::string> SerializeRecord(const Record& record, const WriteOptions& options);
+// Gives `sink` the bytes that WriteRecord() writes.
+absl::Status EncodeRecord(const Record& record, const WriteOptions& options, ByteSink sink);
 
 }  // namespace kiln

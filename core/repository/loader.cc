@@ -8,11 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/hash/hash.h"
 #include "absl/log/log.h"
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/refusal.h"
 #include "core/errors/suggest.h"
 #include "core/repository/version_policy.h"
 #include "core/store/pin.h"
@@ -55,25 +57,43 @@ void LogChanges(const ModelName& name, const Repository::Versions& before,
   }
 }
 
+// A load holds its record and the weights that it packs from it, which may be twice as wide.
+size_t EstimateLoad(const fs::path& version) {
+  const absl::StatusOr<FolderListing> listing = ListFolder(version);
+  size_t bytes = 0;
+  for (const fs::path& file : listing.ok() ? listing->files : std::vector{version}) {
+    std::error_code unreadable;
+    const size_t size = fs::file_size(file, unreadable);
+    if (!unreadable) bytes = std::max(bytes, size);
+  }
+  return (HasManifest(version) ? 3 * bytes : bytes) + bytes / 4 + (4 << 20);
+}
+
 }  // namespace
 
 Loader::Loader(ModelDirectory directory, Repository& repository, Caches& caches,
-               const Limits& limits, std::function<void()> on_complete, Disk& disk)
+               const Limits& limits, Options options)
     : directory_(std::move(directory)),
       repository_(repository),
       caches_(caches),
       limits_(limits),
-      on_complete_(std::move(on_complete)),
-      disk_(disk) {}
+      options_(std::move(options)),
+      disk_(*options_.disk),
+      changes_(repository, limits.record.bytes) {}
+
+Loader::~Loader() { Stop(); }
+
+void Loader::Stop() {
+  changes_.StopAll(Refusal("stopping", absl::UnavailableError("the server is stopping")));
+}
 
 absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repository& repository,
                                                      Caches& caches, const Limits& limits,
-                                                     std::function<void()> on_complete,
-                                                     Disk& disk) {
+                                                     Options options) {
   ABSL_ASSIGN_OR_RETURN(ModelDirectory directory, ModelDirectory::Open(path));
   ABSL_ASSIGN_OR_RETURN(const std::vector<ModelName> names, directory.Names());
   auto loader = absl::WrapUnique(
-      new Loader(std::move(directory), repository, caches, limits, std::move(on_complete), disk));
+      new Loader(std::move(directory), repository, caches, limits, std::move(options)));
   absl::MutexLock lock(loader->mutex_);
   Staging::RemoveAbandoned(path);
   for (const ModelName& name : names) {
@@ -86,42 +106,53 @@ absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repos
 }
 
 absl::Status Loader::WithinBudget(
-    Source source, size_t unpublished,
-    absl::FunctionRef<absl::Status(const LoadOptions&, Context&)> load) {
-  LoadOptions options{.op_limits = limits_.op,
-                      .record_limits = limits_.record,
-                      .passes = !limits_.no_passes,
-                      .strict = limits_.check || source == Source::kUploaded};
-  const size_t held = repository_.SettledBytes(unpublished);
-  options.record_limits.bytes -= std::min(limits_.record.bytes, held);
-  Context context{caches_.buffers, caches_.primitives};
-  absl::Status status;
-  try {
-    status = load(options, context);
-  } catch (const std::bad_alloc&) {
-    status = absl::ResourceExhaustedError("out of memory");
-  }
-  if (held > 0 && absl::IsResourceExhausted(status) &&
-      absl::StrContains(status.message(), "--max-model-bytes")) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(status.message(), ", once the ", held,
-                     " bytes of the models in memory are taken from its ", limits_.record.bytes));
-  }
-  return status;
+    Change& change, const fs::path& path, Source source,
+    absl::FunctionRef<absl::Status(const LoadOptions&, Context&, const TrialRunner&)> load) {
+  const TrialRunner runner = [&](size_t bytes, Context& context, auto run) {
+    // Not the model's queue of requests, so that the two take turns.
+    const size_t queue = absl::HashOf(change.name().text(), 'l');
+    change.Hold(bytes);
+    return options_.run_trial(queue, context, run);
+  };
+  return change.Load(EstimateLoad(path), [&](size_t granted, size_t held) {
+    LoadOptions options{.op_limits = limits_.op,
+                        .record_limits = limits_.record,
+                        .passes = !limits_.no_passes,
+                        .strict = limits_.check || source == Source::kUploaded};
+    options.record_limits.bytes = granted;
+    Context context{caches_.buffers, caches_.primitives, 1, {}, [&] { return change.Proceed(); }};
+    absl::Status status;
+    try {
+      status = load(options, context, runner);
+    } catch (const std::bad_alloc&) {
+      status = absl::ResourceExhaustedError("out of memory");
+    }
+    if (held > 0 && absl::IsResourceExhausted(status) &&
+        absl::StrContains(status.message(), "--max-model-bytes")) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat(status.message(), ", once the ", held,
+                       " bytes of the models in memory are taken from its ", limits_.record.bytes));
+    }
+    return status;
+  });
 }
 
-absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::Read(const ModelName& name,
+absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::Read(Change& change,
                                                            const Scan::Version& files,
-                                                           Source source, size_t unpublished) {
+                                                           Source source) {
+  const ModelName& name = change.name();
   auto model = std::make_unique<ModelVersion>();
-  const absl::Status status = WithinBudget(
-      source, unpublished, [&](const LoadOptions& options, Context& context) -> absl::Status {
-        const auto started = std::chrono::steady_clock::now();
-        ABSL_ASSIGN_OR_RETURN(static_cast<Model&>(*model),
-                              Model::Load(files.path, options, context));
-        model->load_time = std::chrono::steady_clock::now() - started;
-        return absl::OkStatus();
-      });
+  const auto load = [&](const LoadOptions& options, Context& context,
+                        const TrialRunner& runner) -> absl::Status {
+    const auto started = std::chrono::steady_clock::now();
+    ABSL_ASSIGN_OR_RETURN(static_cast<Model&>(*model),
+                          Model::Load(files.path, options, context, runner));
+    model->load_time = std::chrono::steady_clock::now() - started;
+    change.Hold(model->bytes());
+    return absl::OkStatus();
+  };
+  const absl::Status status = WithinBudget(change, files.path, source, load);
+  ABSL_RETURN_IF_ERROR(change.Proceed());
   if (Stamp(files.path) != files.stamp) {
     return absl::AbortedError("its files changed while they were being read");
   }
@@ -134,31 +165,43 @@ absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::Read(const ModelName& name
   return model;
 }
 
-absl::Status Loader::TryVersion(const ModelName& name, const Scan::Version& files) {
-  absl::MutexLock lock(mutex_);
-  return Read(name, files, Source::kStored).status();
+absl::Status Loader::TryVersion(const ModelName& name, const Scan::Version& files,
+                                Changes::Wanted wanted) {
+  ABSL_ASSIGN_OR_RETURN(const auto change, changes_.Begin(name, std::move(wanted)));
+  return Read(*change, files, Source::kStored).status();
 }
 
-Repository::Versions Loader::Prepare(const ModelName& name, const Scan& scan,
-                                     const ModelHandle& fresh) {
+absl::StatusOr<Repository::Versions> Loader::Prepare(Change& change, const Scan& scan,
+                                                     const ModelHandle& fresh) {
+  const ModelName& name = change.name();
   const Repository::Versions before = repository_.List(name.text());
-  size_t unpublished = fresh == nullptr ? 0 : 1;
-  return Choose(scan, before, [&](int64_t number) -> absl::StatusOr<ModelHandle> {
-    mutex_.AssertHeld();
-    if (fresh != nullptr && fresh->version == number) return fresh;
-    Repository::Versions meanwhile = before;
-    meanwhile[number].loading = true;
-    if (meanwhile.contains(0) && meanwhile[0].loading) meanwhile.erase(0);
-    repository_.Publish(name, std::move(meanwhile));
-    ABSL_ASSIGN_OR_RETURN(std::unique_ptr<ModelVersion> model,
-                          Read(name, scan.versions.at(number), Source::kStored, unpublished));
-    ++unpublished;
-    model->version = number;
-    return repository_.Adopt(std::move(model));
-  });
+  absl::Status stopped;
+  Repository::Versions after =
+      Choose(scan, before, [&](int64_t number) -> absl::StatusOr<ModelHandle> {
+        if (fresh != nullptr && fresh->version == number) return fresh;
+        Repository::Versions meanwhile = before;
+        meanwhile[number].loading = true;
+        if (meanwhile.contains(0) && meanwhile[0].loading) meanwhile.erase(0);
+        repository_.Publish(name, std::move(meanwhile));
+        auto model = Read(change, scan.versions.at(number), Source::kStored);
+        if (!model.ok()) stopped = change.Proceed();
+        ABSL_RETURN_IF_ERROR(model.status());
+        (*model)->version = number;
+        return change.Adopt(*std::move(model));
+      });
+  if (stopped.ok()) return after;
+  LOG(WARNING) << Subject(name, 0) << ": its load was stopped: " << stopped.message();
+  change.Publish(before);
+  return About(Subject(name, 0) + " did not load", stopped);
 }
 
-void Loader::Apply(const ModelName& name, const Scan& scan, Repository::Versions versions) {
+void Loader::Serve(Change& change, const Scan& scan, const ModelHandle& fresh) {
+  absl::StatusOr<Repository::Versions> versions = Prepare(change, scan, fresh);
+  if (versions.ok()) Apply(change, scan, *std::move(versions));
+}
+
+void Loader::Apply(Change& change, const Scan& scan, Repository::Versions versions) {
+  const ModelName& name = change.name();
   LogChanges(name, repository_.List(name.text()), versions);
   // If there is no version at all, the model's error already names the misnamed folders.
   if (!scan.versions.empty() && !scan.misnamed.empty()) {
@@ -172,58 +215,33 @@ void Loader::Apply(const ModelName& name, const Scan& scan, Repository::Versions
                         std::ranges::any_of(std::views::keys(versions), serves);
   const bool crowded = std::ranges::any_of(
       versions, [](const auto& each) { return absl::IsResourceExhausted(each.second.error); });
-  repository_.Publish(name, std::move(versions));
-  watches_[name] = {.seen = scan.stamp,
-                    .applied = scan.stamp,
-                    .crowded_at = crowded ? repository_.SettledBytes() : 0};
+  change.Publish(std::move(versions));
+  const size_t crowded_at = crowded ? changes_.HeldBytes() : 0;
+  absl::MutexLock lock(mutex_);
+  watches_[name] = {.seen = scan.stamp, .applied = scan.stamp, .crowded_at = crowded_at};
   if (complete) NoLongerAwait(name);
 }
 
-void Loader::NoLongerAwait(const ModelName& name) {
-  if (awaited_.erase(name) > 0 && awaited_.empty()) on_complete_();
-}
-
-void Loader::LoadAll() {
-  mutex_.lock();
-  const std::set<ModelName> names = awaited_;
-  mutex_.unlock();
-  if (names.empty()) on_complete_();
-  for (const ModelName& name : names) {
-    absl::MutexLock lock(mutex_);
-    if (stopping_ || watches_.contains(name)) continue;
-    const Scan scan = Scan::Of(*directory_.Place(name));
-    Apply(name, scan, Prepare(name, scan));
-  }
-}
-
-void Loader::Poll() {
+void Loader::Forget(Change& change) {
+  const ModelName& name = change.name();
+  LogChanges(name, repository_.List(name.text()), {});
+  change.Publish({});
   absl::MutexLock lock(mutex_);
-  const absl::StatusOr<std::vector<ModelName>> listed = directory_.Names();
-  if (!listed.ok()) {
-    LOG_EVERY_N_SEC(ERROR, 60) << "cannot poll: " << listed.status().message();
-    return;
-  }
-  const std::set<ModelName> present(listed->begin(), listed->end());
-  for (const ModelName& name : present) watches_.try_emplace(name);
-  for (auto next = watches_.begin(); next != watches_.end() && !stopping_;) {
-    const auto current = next++;
-    auto& [name, watch] = *current;
-    const Scan scan = Scan::Of(*directory_.Place(name));
-    if (std::exchange(watch.seen, scan.stamp) != scan.stamp) continue;
-    if (!present.contains(name)) {
-      LogChanges(name, repository_.List(name.text()), {});
-      repository_.Publish(name, {});
-      NoLongerAwait(name);
-      watches_.erase(current);
-    } else if (!watch.unloaded &&
-               (watch.applied != scan.stamp ||
-                (watch.crowded_at > 0 && repository_.SettledBytes() < watch.crowded_at))) {
-      Apply(name, scan, Prepare(name, scan));
-    }
-  }
+  NoLongerAwait(name);
+  watches_.erase(name);
 }
 
-absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& pin) {
+void Loader::NoLongerAwait(const ModelName& name) {
+  if (awaited_.erase(name) > 0 && awaited_.empty()) options_.on_complete();
+}
+
+bool Loader::IsUnloaded(const ModelName& name) {
+  absl::MutexLock lock(mutex_);
+  return watches_.contains(name) && watches_.at(name).unloaded;
+}
+
+absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& pin,
+                          Changes::Wanted wanted) {
   ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   if (pin) {
     ABSL_RETURN_IF_ERROR(CheckPin(*pin));
@@ -232,7 +250,7 @@ absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& p
     return absl::NotFoundError(Subject(name, 0) +
                                ": it is a file, but a repository's models are folders");
   }
-  absl::MutexLock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(const auto change, changes_.Begin(name, std::move(wanted)));
   Scan scan = Scan::Of(place);
   if (absl::IsNotFound(scan.error)) {
     const std::vector<ModelName> others = directory_.Names().value_or(std::vector<ModelName>());
@@ -243,13 +261,13 @@ absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& p
   }
   const Repository::Versions before = repository_.List(name.text());
   if (pin) scan.pin = *pin;
-  Repository::Versions after = Prepare(name, scan);
+  ABSL_ASSIGN_OR_RETURN(Repository::Versions after, Prepare(*change, scan));
   absl::Status status = FirstError(name, after);
   if (pin && status.ok()) status = About("cannot store the pin", WritePin(*pin, place, disk_));
   // To a caller, PERMISSION_DENIED would mean a wrong token.
   if (absl::IsPermissionDenied(status)) status = absl::FailedPreconditionError(status.message());
   if (!pin || status.ok()) {
-    Apply(name, scan, std::move(after));
+    Apply(*change, scan, std::move(after));
     return status;
   }
   // The new pin was not stored, and a restart would lose it, so keep serving the same versions.
@@ -257,20 +275,24 @@ absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& p
   for (const auto& [number, entry] : after) {
     if (!entry.error.ok()) unchanged[number].error = entry.error;
   }
-  repository_.Publish(name, std::move(unchanged));
+  change->Publish(std::move(unchanged));
   return status;
 }
 
 absl::Status Loader::Unload(const ModelName& name) {
-  absl::MutexLock lock(mutex_);
+  const bool stopped_load = changes_.Stop(name, absl::AbortedError("the model was unloaded"));
+  ABSL_ASSIGN_OR_RETURN(const auto change, changes_.Begin(name, nullptr));
   Repository::Versions versions = repository_.List(name.text());
-  if (versions.empty()) return repository_.Find(name.text(), std::nullopt).status();
+  if (versions.empty() && !stopped_load) {
+    return repository_.Find(name.text(), std::nullopt).status();
+  }
   LogChanges(name, versions, {});
   for (auto& [number, entry] : versions) entry = {};
-  repository_.Publish(name, std::move(versions));
+  change->Publish(std::move(versions));
+  changes_.HeldBytes();  // Waits for the memory to be free.
+  absl::MutexLock lock(mutex_);
   watches_[name].unloaded = true;
   NoLongerAwait(name);
-  repository_.SettledBytes();
   return absl::OkStatus();
 }
 

@@ -2,11 +2,12 @@
 
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <future>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -17,6 +18,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "core/repository/changes.h"
 #include "core/repository/repository.h"
 #include "core/repository/transfer.h"
 #include "core/resources/caches.h"
@@ -26,31 +29,46 @@
 
 namespace kiln {
 
-// Thread-safe. It loads one version at a time, on its caller's thread, and logs what it does.
+// Thread-safe. It logs what it does. See Changes for what runs side by side.
 class Loader {
  public:
-  // Marks the models that are there as loading. `on_complete` is called when all of them are
-  // serving, unloaded or deleted.
+  struct Options {
+    // Called when all the models that Open() found are serving, unloaded or deleted.
+    std::function<void()> on_complete = [] {};
+    // Runs a model's warm-up or example, with `context` or a copy of it. `queue` is the same for
+    // all of a model's loads.
+    std::function<absl::Status(size_t queue, Context& context,
+                               absl::FunctionRef<absl::Status(Context&)> run)>
+        run_trial = RunTrialHere;
+    // How long LoadAll() and Poll() wait for one model before they start the next.
+    absl::Duration patience = absl::Milliseconds(500);
+    Disk* disk = &Disk::Real();
+  };
+
+  // Marks the models that are there as loading.
   static absl::StatusOr<std::unique_ptr<Loader>> Open(const std::filesystem::path& path,
                                                       Repository& repository, Caches& caches,
-                                                      const Limits& limits,
-                                                      std::function<void()> on_complete,
-                                                      Disk& disk = Disk::Real());
+                                                      const Limits& limits, Options options);
+  ~Loader();
 
-  // Loads the models that Open() found. A bad one does not stop the rest.
+  // Loads the models that Open() found, and waits for them. A bad one does not stop the rest.
   void LoadAll();
 
   // Applies the changes to each model whose files have stayed the same since the previous Poll().
-  // Retries a version that was refused for lack of memory once the models hold less.
+  // Retries a version that was refused for lack of memory once the models hold less. A slow load
+  // goes on after it returns. Only one thread may call it.
   void Poll();
 
-  // Makes LoadAll() and Poll() return after their current model.
-  void Stop() { stopping_ = true; }
+  // Stops every load, now and from now on. A publish goes on, since it saves a user's work.
+  void Stop();
 
-  // These are the calls of kiln.v1.Models, which says what they do.
-  absl::Status Load(const ModelName& name, const std::optional<v1::Pin>& pin = std::nullopt);
+  // These are the calls of kiln.v1.Models, which says what they do. A load stops once `wanted`
+  // fails, and leaves the model as it was.
+  absl::Status Load(const ModelName& name, const std::optional<v1::Pin>& pin = std::nullopt,
+                    Changes::Wanted wanted = absl::OkStatus);
   absl::Status Unload(const ModelName& name);
-  absl::StatusOr<v1::UploadResponse> Upload(const v1::VersionFiles& header, NextBytes next);
+  absl::StatusOr<v1::UploadResponse> Upload(const v1::VersionFiles& header, NextBytes next,
+                                            Changes::Wanted wanted = absl::OkStatus);
 
   // The folder or record of a model, which need not exist.
   absl::StatusOr<std::filesystem::path> Place(const ModelName& name) const {
@@ -61,7 +79,8 @@ class Loader {
   absl::StatusOr<std::vector<ModelName>> Names() const { return directory_.Names(); }
 
   // Loads a version and discards it, to see whether it loads. Does not change what is served.
-  absl::Status TryVersion(const ModelName& name, const Scan::Version& files);
+  absl::Status TryVersion(const ModelName& name, const Scan::Version& files,
+                          Changes::Wanted wanted);
 
   // Like Upload(), for the files that `write` puts in a folder, a manifest among them. `check` is
   // given a scan of the model's folder, and if it passes, the files become the version after that
@@ -86,47 +105,58 @@ class Loader {
     size_t crowded_at = 0;
   };
 
-  Loader(ModelDirectory directory, Repository& repository, Caches& caches, const Limits& limits,
-         std::function<void()> on_complete, Disk& disk);
+  using Change = Changes::Change;
 
   // Where the files of a version have come from.
   enum class Source : uint8_t { kStored, kUploaded, kPublished };
 
-  // Runs `load`, limited to the memory that the models in memory are not using. `unpublished` is as
-  // for Repository::SettledBytes().
-  absl::Status WithinBudget(Source source, size_t unpublished,
-                            absl::FunctionRef<absl::Status(const LoadOptions&, Context&)> load)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::StatusOr<std::unique_ptr<ModelVersion>> Read(const ModelName& name,
-                                                     const Scan::Version& files, Source source,
-                                                     size_t unpublished = 0)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Loader(ModelDirectory directory, Repository& repository, Caches& caches, const Limits& limits,
+         Options options);
+
+  // Runs `load` on the version at `path`, limited to the memory that other models are not using.
+  absl::Status WithinBudget(
+      Change& change, const std::filesystem::path& path, Source source,
+      absl::FunctionRef<absl::Status(const LoadOptions&, Context&, const TrialRunner&)> load);
+  absl::StatusOr<std::unique_ptr<ModelVersion>> Read(Change& change, const Scan::Version& files,
+                                                     Source source);
   // Loads a staged folder, calls `store` to publish it and return its version number, and serves it
   // if the pin allows.
   absl::StatusOr<ModelHandle> Install(
-      const ModelName& name, const std::filesystem::path& folder, Source source,
+      Change& change, const std::filesystem::path& folder, Source source,
       absl::FunctionRef<absl::StatusOr<int64_t>(const ModelVersion&)> store);
   // Loads and returns the versions that should serve. `fresh`, unless null, is a version that is
-  // already loaded and need not be read again.
-  Repository::Versions Prepare(const ModelName& name, const Scan& scan,
-                               const ModelHandle& fresh = nullptr)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void Apply(const ModelName& name, const Scan& scan, Repository::Versions versions)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // already loaded and need not be read again. Fails only if the change is stopped.
+  absl::StatusOr<Repository::Versions> Prepare(Change& change, const Scan& scan,
+                                               const ModelHandle& fresh = nullptr);
+  void Apply(Change& change, const Scan& scan, Repository::Versions versions);
+  // Prepare(), then Apply().
+  void Serve(Change& change, const Scan& scan, const ModelHandle& fresh = nullptr);
+
+  // Notes the stamp of the model's files, and returns whether a poll should act on them.
+  bool IsDue(const ModelName& name, size_t stamp, bool present);
+  // Acts on the model's files, if they still have this stamp.
+  void Refresh(const ModelName& name, size_t stamp, bool present);
+  // Runs `load` on a thread of its own, and waits up to `Options::patience` for it.
+  std::future<void> StartLoad(const std::function<void()>& load) const;
+  // For a model that is no longer on disk.
+  void Forget(Change& change);
+  bool IsUnloaded(const ModelName& name);
   void NoLongerAwait(const ModelName& name) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const ModelDirectory directory_;
   Repository& repository_;
   Caches& caches_;
   const Limits limits_;
-  const std::function<void()> on_complete_;
+  const Options options_;
   Disk& disk_;
-  std::atomic<bool> stopping_ = false;
+  Changes changes_;
 
   absl::Mutex mutex_;
   std::map<ModelName, Watch> watches_ ABSL_GUARDED_BY(mutex_);
   // The models that Open() found and that do not serve yet.
   std::set<ModelName> awaited_ ABSL_GUARDED_BY(mutex_);
+  // The loads that outlasted their Poll(). Last, so that they end first.
+  std::list<std::future<void>> polled_;
 };
 
 }  // namespace kiln

@@ -68,7 +68,7 @@ struct ModelVersion : Model {
   size_t stamp = 0;
   std::chrono::nanoseconds load_time{};
   mutable Statistics statistics;
-  // The latest run's time for each element of its inputs, if the graph can batch; at first 0.
+  // The latest run's time for each element of its inputs, if it has a graph; at first 0.
   mutable std::atomic<double> seconds_per_element = 0;
 };
 

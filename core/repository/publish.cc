@@ -58,29 +58,31 @@ absl::Status WithoutFolder(const fs::path& folder, const absl::Status& status) {
 }  // namespace
 
 absl::StatusOr<ModelHandle> Loader::Install(
-    const ModelName& name, const fs::path& folder, Source source,
+    Change& change, const fs::path& folder, Source source,
     absl::FunctionRef<absl::StatusOr<int64_t>(const ModelVersion&)> store) {
+  const ModelName& name = change.name();
   ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
-  absl::MutexLock lock(mutex_);
-  absl::StatusOr<std::unique_ptr<ModelVersion>> read = Read(name, {folder, Stamp(folder)}, source);
+  absl::StatusOr<std::unique_ptr<ModelVersion>> read =
+      Read(change, {folder, Stamp(folder)}, source);
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, read.status()));
   ModelVersion& model = **read;
   ABSL_ASSIGN_OR_RETURN(model.version, store(model));
   model.folder = place / absl::StrCat(model.version);
-  ModelHandle fresh = repository_.Adopt(*std::move(read));
+  ModelHandle fresh = change.Adopt(*std::move(read));
+  change.OutliveCaller();
   LOG(INFO) << "model " << absl::StrCat(name) << " version " << fresh->version << " is stored";
-  if (source == Source::kPublished && watches_[name].unloaded) {
+  if (source == Source::kPublished && IsUnloaded(name)) {
     Repository::Versions versions = repository_.List(name.text());
     versions[fresh->version] = {};
-    repository_.Publish(name, std::move(versions));
+    change.Publish(std::move(versions));
     return fresh;
   }
-  const Scan scan = Scan::Of(place);
-  Apply(name, scan, Prepare(name, scan, fresh));
+  Serve(change, Scan::Of(place), fresh);
   return fresh;
 }
 
-absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header, NextBytes next) {
+absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header, NextBytes next,
+                                                  Changes::Wanted wanted) {
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(header.model()));
   ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   ABSL_RETURN_IF_ERROR(CheckFiles(header, limits_.record.bytes));
@@ -90,8 +92,9 @@ absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header
   const auto store = [&](const ModelVersion& model) {
     return Store(header, place, model.has_manifest, repository_.List(name.text()), *staging);
   };
+  ABSL_ASSIGN_OR_RETURN(const auto change, changes_.Begin(name, std::move(wanted)));
   ABSL_ASSIGN_OR_RETURN(const ModelHandle fresh,
-                        Install(name, staging->folder(), Source::kUploaded, store));
+                        Install(*change, staging->folder(), Source::kUploaded, store));
   v1::UploadResponse response;
   response.set_version(fresh->version);
   response.set_serving(repository_.Find(name.text(), fresh->version).ok());
@@ -105,12 +108,14 @@ absl::StatusOr<ModelHandle> Loader::Append(
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
   const fs::path folder = staging->folder();
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, write(folder, disk_)));
+  ABSL_ASSIGN_OR_RETURN(const auto change, changes_.Begin(name, nullptr));
   if (new_example) {
-    const auto recompute = [&](const LoadOptions& options, Context& context) {
-      return RecomputeExample(folder, options, context, disk_);
+    const auto recompute = [&](const LoadOptions& options, Context& context,
+                               const TrialRunner& runner) {
+      return RecomputeExample(folder, options, context, runner, disk_);
     };
-    absl::MutexLock lock(mutex_);
-    ABSL_RETURN_IF_ERROR(WithoutFolder(folder, WithinBudget(Source::kPublished, 0, recompute)));
+    ABSL_RETURN_IF_ERROR(
+        WithoutFolder(folder, WithinBudget(*change, folder, Source::kPublished, recompute)));
   }
   const auto store = [&](const ModelVersion& /*model*/) -> absl::StatusOr<int64_t> {
     const Scan scan = Scan::Of(place);
@@ -123,13 +128,13 @@ absl::StatusOr<ModelHandle> Loader::Append(
     ABSL_RETURN_IF_ERROR(WithoutFolder(folder, status));
     return version;
   };
-  return Install(name, folder, Source::kPublished, store);
+  return Install(*change, folder, Source::kPublished, store);
 }
 
 absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int64_t>& removed) {
   ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> bin, Staging::Create(place, disk_));
-  absl::MutexLock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(const auto change, changes_.Begin(name, nullptr));
   const Scan scan = Scan::Of(place);
   ABSL_RETURN_IF_ERROR(scan.pin.status());
   // Another writer with an older scan may be about to claim one of these version numbers. Only the
@@ -146,7 +151,7 @@ absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int6
     removed.push_back(number);
     Repository::Versions listed = repository_.List(name.text());
     listed.erase(number);
-    repository_.Publish(name, std::move(listed));
+    change->Publish(std::move(listed));
     LOG(INFO) << "model " << absl::StrCat(name) << " version " << number << " is removed";
   }
   return absl::OkStatus();

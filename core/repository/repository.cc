@@ -80,7 +80,7 @@ ModelHandle Repository::Adopt(std::unique_ptr<ModelVersion> model) {
   absl::MutexLock lock(memory_mutex_);
   model->serial = ++adopted_;
   ++alive_;
-  bytes_ += model->bytes();
+  bytes_.held += model->bytes();
   return {model.release(), [this](const ModelVersion* last) {
             SerialQueues::Task destroy = [this, last] { Destroy(last); };
             if (!disposal_.Submit("", destroy)) std::move(destroy)();
@@ -94,7 +94,7 @@ void Repository::Destroy(const ModelVersion* model) {
   malloc_trim(0);
   absl::MutexLock lock(memory_mutex_);
   --alive_;
-  bytes_ -= bytes;
+  bytes_.held -= bytes;
 }
 
 void Repository::Publish(const ModelName& name, Versions versions) {
@@ -108,8 +108,8 @@ void Repository::Publish(const ModelName& name, Versions versions) {
 
 bool Repository::Recount(size_t from, size_t to, size_t limit) {
   absl::MutexLock lock(memory_mutex_);
-  if (to > from && bytes_ - from + to > limit) return false;
-  bytes_ += to - from;
+  if (to > from && bytes_.held - from + to > limit) return false;
+  bytes_.held += to - from;
   return true;
 }
 
@@ -124,7 +124,7 @@ size_t Repository::SettledBytes(size_t unpublished) const {
   };
   absl::MutexLock lock(memory_mutex_);
   memory_mutex_.AwaitWithTimeout(absl::Condition(&settled), patience_);
-  return bytes_;
+  return bytes_.held;
 }
 
 }  // namespace kiln

@@ -18,6 +18,7 @@
 #include "core/os/serial_queues.h"
 #include "core/repository/model_version.h"
 #include "core/resources/caches.h"
+#include "core/resources/memory_budget.h"
 #include "core/store/name.h"
 #include "kiln/v1/models.pb.h"
 
@@ -67,9 +68,13 @@ class Repository {
   bool Recount(size_t from, size_t to, size_t limit);
 
   // The memory that the models hold, after waiting up to `patience` for versions that no longer
-  // serve to be destroyed. `unpublished` is the number of versions that the caller has adopted but
+  // serve to be destroyed. `unpublished` is the number of versions that have been adopted but
   // not yet published, which are not waited for.
   size_t SettledBytes(size_t unpublished = 0) const;
+
+  // For readers that must not wait. `held` follows SettledBytes().
+  const ModelBytes& model_bytes() const { return bytes_; }
+  void SetLoadingBytes(size_t bytes) { bytes_.loading = bytes; }
 
  private:
   void Destroy(const ModelVersion* model);
@@ -82,7 +87,8 @@ class Repository {
   mutable absl::Mutex memory_mutex_;
   uint64_t adopted_ ABSL_GUARDED_BY(memory_mutex_) = 0;
   size_t alive_ ABSL_GUARDED_BY(memory_mutex_) = 0;
-  size_t bytes_ ABSL_GUARDED_BY(memory_mutex_) = 0;
+  // `held` changes only under `memory_mutex_`.
+  ModelBytes bytes_;
   // Destroys models.
   SerialQueues disposal_;
 };

@@ -14,7 +14,8 @@ namespace kiln {
 struct Limits {
   // The defaults for a process that may use `memory` bytes.
   explicit Limits(size_t memory)
-      : request_bytes(std::min<size_t>(256 << 20, memory / 8)),
+      : memory_bytes(memory),
+        request_bytes(std::min<size_t>(256 << 20, memory / 8)),
         output_bytes(request_bytes),
         admitted_bytes(memory / 3),
         idle_buffer_bytes(std::min<size_t>(256 << 20, memory / 16)),
@@ -23,6 +24,7 @@ struct Limits {
     record.bytes = memory / 2;
   }
 
+  size_t memory_bytes;                                  // --max-memory-bytes
   size_t request_bytes;                                 // --max-request-bytes
   size_t output_bytes;                                  // --max-output-bytes
   size_t admitted_requests = 1024;                      // --max-admitted-requests
@@ -34,6 +36,7 @@ struct Limits {
   size_t module_cache_bytes;                            // --module-cache-bytes
   int batch_size = 32;                                  // --max-batch-size
   absl::Duration batch_time = absl::Milliseconds(100);  // --max-batch-time
+  absl::Duration run_time = absl::Minutes(10);          // --max-run-time
   OpLimits op;                                          // --max-normalized-length
   // --max-rank, which bounds requests too; --max-record-tensors; --max-record-nesting; and
   // --max-model-bytes, for all the models together.

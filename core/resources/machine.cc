@@ -1,13 +1,16 @@
 #include "core/resources/machine.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
+#include <sstream>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/match.h"
@@ -84,6 +87,17 @@ Machine ThisMachine() {
   return WithinCgroup({.cpus = std::max(1, CPU_COUNT_S(sizeof(mask), mask)),
                        .memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * getpagesize())},
                       "/");
+}
+
+ProcessMemory MeasureProcess() {
+  // Kept open, so that it still works once callers have used up the file descriptors.
+  static const int kFile = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+  std::string text(128, ' ');
+  std::ignore = pread(kFile, text.data(), text.size(), 0);
+  ProcessMemory pages;
+  std::istringstream(text) >> pages.mapped >> pages.resident >> pages.file_backed;
+  const size_t page = getpagesize();
+  return {pages.mapped * page, pages.resident * page, pages.file_backed * page};
 }
 
 }  // namespace kiln

@@ -69,6 +69,13 @@ class BufferPool::Shelf {
     }
   }
 
+  void Clear() {
+    std::deque<Mapping> evicted;  // Unmapped after the lock is released.
+    absl::MutexLock lock(mutex_);
+    evicted.swap(idle_);
+    bytes_ = 0;
+  }
+
   size_t bytes() const {
     absl::MutexLock lock(mutex_);
     return bytes_;
@@ -98,5 +105,7 @@ Tensor BufferPool::Allocate(TensorSpec spec) {
 }
 
 size_t BufferPool::idle_bytes() const { return shelf_->bytes(); }
+
+void BufferPool::FreeIdle() { shelf_->Clear(); }
 
 }  // namespace kiln

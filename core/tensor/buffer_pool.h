@@ -21,6 +21,8 @@ class BufferPool {
   Tensor Allocate(TensorSpec spec);
 
   size_t idle_bytes() const;
+  // Returns the unused buffers to the system.
+  void FreeIdle();
 
  private:
   class Shelf;

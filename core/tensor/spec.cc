@@ -40,4 +40,12 @@ int64_t TensorSpec::elements() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
 
+Shape IndexOf(int64_t element, const Shape& shape) {
+  Shape index(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; element /= shape[axis]) {
+    index[axis] = element % shape[axis];
+  }
+  return index;
+}
+
 }  // namespace kiln

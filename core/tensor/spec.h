@@ -27,6 +27,9 @@ inline bool SizesMatch(int64_t a, int64_t b) {
 // "[8, 768]".
 std::string FormatShape(std::span<const int64_t> shape);
 
+// The index of the `element`th element of a row-major tensor.
+Shape IndexOf(int64_t element, const Shape& shape);
+
 struct TensorSpec {
   DType dtype = DType::kFp32;
   Shape shape;

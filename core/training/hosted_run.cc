@@ -91,7 +91,7 @@ absl::Status HostedRun::Hold(size_t bytes) {
 }
 
 absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& request,
-                                     RecordLimits limits) {
+                                     RecordLimits limits, const Changes::Wanted& wanted) {
   const auto found = scan.versions.find(base_version_);
   if (found == scan.versions.end()) return absl::NotFoundError("it is not in the model's folder");
   const Scan::Version& files = found->second;
@@ -117,7 +117,7 @@ absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& r
     // Check now that the base loads. Publishing recomputes the example, which then passes even if
     // the graph is wrong.
     if (!base->lineage.example_name.empty() || base->lineage.draft) {
-      ABSL_RETURN_IF_ERROR(loader_.TryVersion(name_, files));
+      ABSL_RETURN_IF_ERROR(loader_.TryVersion(name_, files, wanted));
     }
     warnings_.push_back(absl::StrCat("the base, version ", base_version_, ", is not serving"));
     return base;
@@ -162,7 +162,7 @@ absl::StatusOr<std::unique_ptr<HostedRun>> HostedRun::Start(Loader& loader, Repo
   hosted->base_version_ = request.has_version() ? request.version() : hosted->newest_;
   const std::string subject = absl::StrCat("model ", name, " version ", hosted->base_version_);
 
-  absl::StatusOr<Base> base = hosted->Read(scan, request, limits);
+  absl::StatusOr<Base> base = hosted->Read(scan, request, limits, budget.proceed);
   ABSL_RETURN_IF_ERROR(About(subject, base.status()));
   const std::string saved_config = base->origin.config.SerializeAsString();
   budget.hold = [&](size_t bytes) { return hosted->Hold(bytes); };

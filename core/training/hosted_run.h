@@ -45,7 +45,8 @@ class HostedRun {
   HostedRun(Loader& loader, Repository& repository, ModelName name, size_t limit);
 
   absl::Status Hold(size_t bytes);
-  absl::StatusOr<Base> Read(const Scan& scan, const v1::StartRequest& request, RecordLimits limits);
+  absl::StatusOr<Base> Read(const Scan& scan, const v1::StartRequest& request, RecordLimits limits,
+                            const Changes::Wanted& wanted);
   void WarnOfObstacles(const std::filesystem::path& place);
   absl::Status CheckStillNewest(const Scan& scan) const;
   absl::Status Store(Precision precision, const train::Budget& budget);

@@ -1,5 +1,6 @@
 #include "core/training/trainer.h"
 
+#include <limits>
 #include <new>
 #include <utility>
 
@@ -32,11 +33,13 @@ Trainer::~Trainer() = default;
 
 void Trainer::Submit(Job& job, size_t received_bytes, Work call,
                      absl::AnyInvocable<void() &&> done) {
-  job.response.status = job.ticket.Reserve({TrainingQueue(job), received_bytes, received_bytes});
+  job.response.status = job.ticket.Reserve({TrainingQueue(job), received_bytes});
   SerialQueues::Task task = [this, &job, received_bytes, call = std::move(call),
                              done = std::move(done)]() mutable {
     if (job.response.status.ok()) job.response.status = RunCall(job, received_bytes, call);
     call = nullptr;  // It holds the request.
+    // The reply is within what the call has reserved.
+    job.ticket.Settle(std::numeric_limits<size_t>::max());
     std::move(done)();
   };
   if (job.response.status.ok()) {
@@ -53,7 +56,7 @@ absl::Status Trainer::RunCall(Job& job, size_t received_bytes, Work& call) {
     engine_.RunOnWorker(queue, job.response, work);
   };
   const auto reserve = [&](size_t bytes) {
-    return job.ticket.Reserve({queue, received_bytes, received_bytes + bytes});
+    return job.ticket.Reserve({queue, received_bytes + bytes});
   };
   const train::Budget budget{.buffers = caches_.buffers,
                              .compute = compute,

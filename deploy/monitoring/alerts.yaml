@@ -64,7 +64,7 @@ groups:
 
       - alert: KilnOverloaded
         expr: |
-          sum by (namespace, job) (rate(kiln_refusals_total{reason=~"admitted_requests|admitted_bytes|model_share"}[5m]))
+          sum by (namespace, job) (rate(kiln_refusals_total{reason=~"admitted_requests|admitted_bytes|model_share|memory"}[5m]))
             / sum by (namespace, job) (rate(kiln_requests_total[5m])) > 0.01
         for: 5m
         labels: { severity: critical }

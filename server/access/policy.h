@@ -17,7 +17,7 @@ namespace kiln {
 class Policy {
  public:
   enum class Phase : uint8_t {
-    // Every call is refused, since gRPC's health service says "serving" until it is told otherwise.
+    // Every call is refused, since the repository is not open yet.
     kStarting,
     kOpen,
     // Only health checks are allowed.

@@ -5,6 +5,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
+#include "core/errors/refusal.h"
 #include "kiln/v1/inference.pb.h"
 #include "server/api/messages.h"
 #include "server/api/routes.h"
@@ -33,7 +34,7 @@ absl::Status TakeTensors(Message& message, Request& request) {
 }
 
 absl::Status Take(v1::ExecuteRequest& message, Request& request) {
-  request.op = std::move(*message.mutable_op());
+  request.op = message.op();
   if (message.has_weights()) {
     request.model = message.weights().model();
     request.path = message.weights().path();
@@ -73,6 +74,7 @@ void Fill(const Request& request, const Response& response, Message& message) {
 void Fill(const Request& request, const Response& response, v1::StreamResponse& message) {
   message.set_code(response.status.raw_code());
   message.set_message(response.status.message());
+  if (IsOverload(response.status)) message.set_retry_after_ms(kRetryAfterMs);
   if (request.op) {
     Fill(request, response, *message.mutable_execute());
   } else if (request.model) {
@@ -82,16 +84,16 @@ void Fill(const Request& request, const Response& response, v1::StreamResponse& 
 
 template <typename Message>
 absl::Status Decode(const absl::Cord& body, const Limits& /*limits*/, Route::Decoded decoded) {
-  Message message;
-  ABSL_RETURN_IF_ERROR(Parse(body, message));
-  return Take(message, decoded.request);
+  StackMessage<Message> message;
+  ABSL_RETURN_IF_ERROR(Parse(body, *message));
+  return Take(*message, decoded.request);
 }
 
 template <typename Message>
 absl::Cord Encode(const Request& request, const Response& response) {
-  Message message;
-  Fill(request, response, message);
-  return message.SerializeAsCord();
+  StackMessage<Message> message;
+  Fill(request, response, *message);
+  return message->SerializeAsCord();
 }
 
 constexpr Route kInferenceRoutes[] = {

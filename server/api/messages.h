@@ -3,8 +3,10 @@
 
 #pragma once
 
+#include <google/protobuf/arena.h>
 #include <google/protobuf/message.h>
 
+#include <array>
 #include <string_view>
 #include <utility>
 
@@ -30,32 +32,46 @@ absl::Status NotA(const google::protobuf::Message& message);
 // Shares the tensor's buffer.
 absl::Cord AsCord(const Tensor& tensor);
 
+// A message whose parts take no allocation while they are few and small.
+template <typename Message>
+class StackMessage {
+ public:
+  Message& operator*() { return *message_; }
+  Message* operator->() { return message_; }
+
+ private:
+  alignas(8) std::array<char, 2048> block_;
+  google::protobuf::Arena arena_{block_.data(), block_.size()};
+  Message* const message_ = google::protobuf::Arena::Create<Message>(&arena_);
+};
+
 template <typename Answer>
 struct AnswerTraits;
 
 template <typename Question, typename Reply>
-struct AnswerTraits<absl::Status (*)(ServerState&, const Question&, Reply&)> {
+struct AnswerTraits<absl::Status (*)(const ActionContext&, const Question&, Reply&)> {
   using RequestMessage = Question;
   using ResponseMessage = Reply;
 };
 
-// A route that is answered by `Answer(state, request, response)`.
+// The `decode` of a route that is answered by `Answer(context, request, response)`.
+template <auto Answer, int MaxBytes = kMaxDescriptionBytes>
+absl::Status DecodeFor(const absl::Cord& body, const Limits& /*limits*/, Route::Decoded decoded) {
+  using Traits = AnswerTraits<decltype(Answer)>;
+  typename Traits::RequestMessage request;
+  ABSL_RETURN_IF_ERROR(Parse(body, request, MaxBytes));
+  decoded.action =
+      [request = std::move(request)](const ActionContext& context) -> absl::StatusOr<absl::Cord> {
+    typename Traits::ResponseMessage response;
+    ABSL_RETURN_IF_ERROR(Answer(context, request, response));
+    return response.SerializeAsCord();
+  };
+  return absl::OkStatus();
+}
+
 template <auto Answer>
 constexpr Route AnsweredBy(std::string_view path, Role role, Route::Runs runs) {
-  using Traits = AnswerTraits<decltype(Answer)>;
-  const auto decode = [](const absl::Cord& body, const Limits& /*limits*/,
-                         Route::Decoded decoded) -> absl::Status {
-    typename Traits::RequestMessage request;
-    ABSL_RETURN_IF_ERROR(Parse(body, request));
-    decoded.action =
-        [request = std::move(request)](const ActionContext& context) -> absl::StatusOr<absl::Cord> {
-      typename Traits::ResponseMessage response;
-      ABSL_RETURN_IF_ERROR(Answer(context.state, request, response));
-      return response.SerializeAsCord();
-    };
-    return absl::OkStatus();
-  };
-  return {path, role, runs, decode};
+  return {path, role, runs, DecodeFor<Answer>};
 }
 
 }  // namespace kiln

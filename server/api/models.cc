@@ -46,15 +46,16 @@ absl::StatusOr<ModelHandle> Find(const ServerState& state, const Request& reques
       request.model(), request.has_version() ? std::optional(request.version()) : std::nullopt);
 }
 
-absl::Status List(ServerState& state, const v1::ListRequest& /*request*/,
+absl::Status List(const ActionContext& context, const v1::ListRequest& /*request*/,
                   v1::ListResponse& response) {
-  for (const auto& [name, versions] : state.repository.List()) Summarize(name, versions, response);
+  for (const auto& [name, versions] : context.state.repository.List())
+    Summarize(name, versions, response);
   return absl::OkStatus();
 }
 
-absl::Status Describe(ServerState& state, const v1::DescribeRequest& request,
+absl::Status Describe(const ActionContext& context, const v1::DescribeRequest& request,
                       v1::DescribeResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(context.state, request));
   Summarize(model->name, model->version, {model}, *response.mutable_summary());
   if (model->graph != nullptr) {
     *response.mutable_inputs() = model->graph->manifest().input();
@@ -65,7 +66,7 @@ absl::Status Describe(ServerState& state, const v1::DescribeRequest& request,
     if (request.plan()) model->graph->DescribeSteps(response);
   }
   for (const Warning& warning : model->warnings) response.add_warnings(warning.message);
-  for (const auto& [version, entry] : state.repository.List(model->name)) {
+  for (const auto& [version, entry] : context.state.repository.List(model->name)) {
     if (!entry.warning.empty()) response.add_warnings(entry.warning);
   }
   if (!model->record) return absl::OkStatus();
@@ -75,18 +76,19 @@ absl::Status Describe(ServerState& state, const v1::DescribeRequest& request,
   return absl::OkStatus();
 }
 
-absl::Status Load(ServerState& state, const v1::LoadRequest& request, v1::LoadResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
+absl::Status Load(const ActionContext& context, const v1::LoadRequest& request,
+                  v1::LoadResponse& response) {
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, context.state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model()));
-  ABSL_RETURN_IF_ERROR(
-      loader->Load(name, request.has_pin() ? std::optional(request.pin()) : std::nullopt));
-  Summarize(name.text(), state.repository.List(name.text()), response);
+  ABSL_RETURN_IF_ERROR(loader->Load(
+      name, request.has_pin() ? std::optional(request.pin()) : std::nullopt, context.wanted));
+  Summarize(name.text(), context.state.repository.List(name.text()), response);
   return absl::OkStatus();
 }
 
-absl::Status Unload(ServerState& state, const v1::UnloadRequest& request,
+absl::Status Unload(const ActionContext& context, const v1::UnloadRequest& request,
                     v1::UnloadResponse& /*response*/) {
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, context.state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model()));
   return loader->Unload(name);
 }
@@ -106,7 +108,8 @@ absl::StatusOr<absl::Cord> Upload(const v1::UploadRequest& first, const ActionCo
     }
     return std::exchange(data, {});
   };
-  ABSL_ASSIGN_OR_RETURN(const v1::UploadResponse response, loader->Upload(first.header(), next));
+  ABSL_ASSIGN_OR_RETURN(const v1::UploadResponse response,
+                        loader->Upload(first.header(), next, context.wanted));
   return response.SerializeAsCord();
 }
 

@@ -16,4 +16,11 @@ std::span<const Route> TrainingRoutes();
 // inference.GRPCInferenceService.
 std::span<const Route> OpenInferenceRoutes();
 
+// gRPC's own protocols.
+std::span<const Route> HealthRoutes();
+std::span<const Route> ReflectionRoutes();
+
+// All of the above.
+std::span<const Route> AllRoutes();
+
 }  // namespace kiln

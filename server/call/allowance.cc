@@ -31,9 +31,7 @@ absl::Status Allowance::Ticket::MarkRead() {
     return absl::CancelledError("the call ended before its request had arrived");
   List& running = allowance_->by_role_[static_cast<int>(role_)].running;
   if (running.size() == kCallsPerRole) {
-    return Refusal("allowance",
-                   absl::ResourceExhaustedError(absl::StrCat(
-                       kCallsPerRole, " calls of this kind are running; try again later")));
+    return Overload("allowance", absl::StrCat(kCallsPerRole, " calls of this kind are running"));
   }
   running.splice(running.end(), *std::exchange(list_, &running), position_);
   return absl::OkStatus();

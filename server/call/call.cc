@@ -1,5 +1,6 @@
 #include "server/call/call.h"
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 #include <new>
@@ -13,6 +14,12 @@
 
 namespace kiln {
 
+Call::~Call() {
+  if (!large_) return;
+  job.ticket = {};
+  state_.intake.held_calls.Sweep(std::chrono::steady_clock::now());
+}
+
 bool Call::Open(const Caller& caller) {
   absl::Status status = state_.policy.Check(route_.role, caller.authorization);
   if (status.ok()) status = Admit(caller);
@@ -21,14 +28,15 @@ bool Call::Open(const Caller& caller) {
 }
 
 absl::Status Call::Admit(const Caller& caller) {
-  Admission& admission = state_.engine.admission();
+  guess_ = {state_.settings.limits.request_bytes};
+  if (route_.messages == Route::Messages::kStream) return absl::OkStatus();
   if (!route_.carries_tensors()) {
     allowance_ = state_.allowance.Admit(route_.role, caller.cancel);
-  } else if (route_.messages == Route::Messages::kStream) {
-    ABSL_ASSIGN_OR_RETURN(job.ticket, admission.Admit(0));
-  } else {
-    ABSL_ASSIGN_OR_RETURN(job.ticket, admission.AdmitUnread(caller.connection));
+    return absl::OkStatus();
   }
+  guess_ = state_.intake.senders.GuessNext(caller.connection, arrived_);
+  ABSL_ASSIGN_OR_RETURN(job.ticket, state_.engine.admission().Admit(0));
+  connection_ = caller.connection;
   return absl::OkStatus();
 }
 
@@ -58,7 +66,7 @@ absl::Status Call::ReadRequest(const absl::Cord& body) {
                                                              " bytes, but --max-request-bytes is ",
                                                              limits.request_bytes)));
   }
-  if (status.ok() && route_.messages == Route::Messages::kStream) {
+  if (status.ok() && route_.messages == Route::Messages::kStream && route_.carries_tensors()) {
     ABSL_ASSIGN_OR_RETURN(job.ticket, state_.engine.admission().Admit(received_bytes_));
   }
   return status;
@@ -100,7 +108,8 @@ void Call::RunOnThread(absl::AnyInvocable<void() &&> answer) {
 }
 
 absl::Status Call::Act(const train::Budget* budget) {
-  const ActionContext context{state_, budget, stream_ == nullptr ? nullptr : this};
+  const ActionContext context{state_, [this] { return CheckWanted(job); }, budget,
+                              stream_ == nullptr ? nullptr : this};
   ABSL_ASSIGN_OR_RETURN(reply, action_(context));
   return absl::OkStatus();
 }
@@ -129,6 +138,7 @@ absl::Status Call::Write(absl::Cord message) {
 void Call::Refuse(absl::Status status) {
   job.response.status = std::move(status);
   Answer();
+  job.ticket = {};
 }
 
 void Call::Answer() {
@@ -137,12 +147,22 @@ void Call::Answer() {
   if (route_.encode != nullptr && (status().ok() || on_stream)) {
     reply = route_.encode(job.request, job.response);
   }
-  state_.recorder.Record({route_.name(), std::chrono::steady_clock::now() - arrived_,
-                          received_bytes_, streamed_bytes_ + reply.size()},
-                         job);
+  const auto now = std::chrono::steady_clock::now();
+  if (route_.records_success || !status().ok()) {
+    state_.recorder.Record(
+        {route_.name(), now - arrived_, received_bytes_, streamed_bytes_ + reply.size()}, job);
+  }
+  const Limits& limits = state_.settings.limits;
+  large_ = guess_.need || std::max(received_bytes_, reply.size()) > limits.look_ahead_bytes;
+  if (connection_ && decoded_) {
+    state_.intake.senders.Note(*connection_, received_bytes_, job.ticket.asked(), now);
+  } else if (connection_ && RefusalReason(status()) == "memory") {
+    // The body was never seen whole, and may have been what filled the memory.
+    state_.intake.senders.Note(*connection_, limits.request_bytes, guess_.need, now);
+  }
   // Free the request now: the reply owns its data, and may be slow to send. Release the model's
   // handle last, so that its weights are never freed on this thread.
-  action_ = nullptr;
+  if (route_.messages != Route::Messages::kWatch) action_ = nullptr;
   allowance_ = nullptr;
   job.module = nullptr;
   job.request = {};

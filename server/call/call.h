@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "absl/functional/any_invocable.h"
@@ -29,23 +30,28 @@ struct Caller {
 // Not thread-safe. A Call holds the admission ticket of a request with tensors, so keep it alive
 // until the reply has been sent.
 //
-// A stream uses one Call for itself, on which only Open() is called, and one Call for each request,
-// on which only Decode() and Run() are called.
+// A stream uses one Call for itself, on which only Open() is called and which holds nothing. It
+// uses one Call for each request, on which only Decode() and Run() are called.
 class Call final : private MessageStream {
  public:
   // The request's total time is measured from here.
   Call(const Route& route, ServerState& state) : route_(route), state_(state) {}
+  ~Call();
 
   // Open() and Decode() return false if they refused the call. status() and `reply` are then final.
   //
   // Authorizes and admits the call, before its body is read.
   bool Open(const Caller& caller);
+  // What to expect of the body, once the call is open.
+  const Senders::Guess& guess() const { return guess_; }
   // Decodes the body. On a stream it also admits the request, whose size is known only now.
   bool Decode(const absl::Cord& body);
 
   // Answers a decoded request, then calls `done`, on any thread. For an upload or a download,
   // `stream` carries the remaining messages.
   void Run(absl::AnyInvocable<void() &&> done, MessageStream* stream = nullptr);
+  // For a watch that has been answered: makes `reply` again.
+  absl::Status Repeat() { return ActAndCatch(); }
   // Answers with `status`, without running the request.
   void Refuse(absl::Status status);
 
@@ -74,6 +80,11 @@ class Call final : private MessageStream {
   ServerState& state_;
   const std::chrono::steady_clock::time_point arrived_ = std::chrono::steady_clock::now();
   std::unique_ptr<Allowance::Ticket> allowance_;
+  // Set for a request with tensors that is not on a stream.
+  std::optional<size_t> connection_;
+  Senders::Guess guess_;
+  // Whether it takes so much memory that a held call may be waiting for it.
+  bool large_ = false;
   Action action_;
   MessageStream* stream_ = nullptr;
   bool decoded_ = false;

@@ -3,16 +3,15 @@
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/registry.h>
-#include <unistd.h>
 
 #include <chrono>
 #include <ctime>
-#include <fstream>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "core/resources/machine.h"
 
 namespace kiln {
 namespace {
@@ -63,9 +62,9 @@ void AddRuns(const Trainer& trainer, prometheus::Registry& now) {
 }
 
 void AddLoad(const ServerState& state, prometheus::Registry& now) {
-  Set(now, "kiln_ready", "1 if the server is ready.", state.ready ? 1 : 0);
+  Set(now, "kiln_ready", "1 if the server is ready.", state.readiness.ready() ? 1 : 0);
   const Admission::Load load = state.engine.admitted();
-  Set(now, "kiln_admitted_requests", "Requests and streams being held.", load.requests);
+  Set(now, "kiln_admitted_requests", "Requests being held.", load.requests);
   Set(now, "kiln_admitted_bytes", "The memory reserved for them.", load.bytes);
   Set(now, "kiln_queued_requests", "Requests waiting for a worker.", state.engine.queued());
   auto& caches = Family(now, "kiln_cache_bytes", "The memory that each cache holds.");
@@ -82,11 +81,9 @@ void AddProcess(absl::Time started, prometheus::Registry& now) {
       .Register(now)
       .Add({})
       .Increment(static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
-  double mapped = 0;
-  double resident = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> resident;
-  Set(now, "process_virtual_memory_bytes", "Virtual memory.", mapped * getpagesize());
-  Set(now, "process_resident_memory_bytes", "Resident memory.", resident * getpagesize());
+  const ProcessMemory memory = MeasureProcess();
+  Set(now, "process_virtual_memory_bytes", "Virtual memory.", memory.mapped);
+  Set(now, "process_resident_memory_bytes", "Resident memory.", memory.resident);
   Set(now, "process_start_time_seconds", "Since the Unix epoch.", absl::ToUnixSeconds(started));
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string_view>
 
 #include "absl/functional/any_invocable.h"
@@ -31,6 +32,8 @@ class MessageStream {
 
 struct ActionContext {
   ServerState& state;
+  // Fails once the caller has left, or its deadline has passed.
+  std::function<absl::Status()> wanted;
   // Set only for Runs::kOnTrainer.
   const train::Budget* budget = nullptr;
   // Only for an upload or a download.
@@ -52,8 +55,12 @@ struct Route {
 
   enum class Messages : uint8_t {
     kOneEach,
-    // Many requests, each answered in order and with a status of its own. Only on the engine.
+    // Many requests, answered in order. On the engine each has a status of its own. With
+    // Runs::kAtOnce, the first failure ends the stream.
     kStream,
+    // One request, answered again whenever the server's readiness changes the answer. Only with
+    // Runs::kAtOnce.
+    kWatch,
     // The action reads more messages (upload), or writes messages instead of one reply (download).
     // Only with Runs::kOnThread.
     kUpload,
@@ -75,7 +82,11 @@ struct Route {
   // Encodes the engine's response. It is called for a failed response only on a stream.
   absl::Cord (*encode)(const Request& request, const Response& response) = nullptr;
   Messages messages = Messages::kOneEach;
+  // False for calls that would only dilute the metrics and the log, such as probes.
+  bool records_success = true;
 
+  // "kiln.v1.Inference".
+  std::string_view service() const { return path.substr(1, path.rfind('/') - 1); }
   // As in the metrics: "Execute".
   std::string_view name() const { return path.substr(path.rfind('/') + 1); }
   bool carries_tensors() const { return runs == Runs::kOnEngine || runs == Runs::kOnTrainer; }

@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -14,7 +13,9 @@
 #include "core/training/trainer.h"
 #include "server/access/policy.h"
 #include "server/call/allowance.h"
+#include "server/call/intake.h"
 #include "server/call/open_calls.h"
+#include "server/call/readiness.h"
 #include "server/config/settings.h"
 #include "server/telemetry/call_recorder.h"
 
@@ -29,7 +30,8 @@ struct ServerState {
         engine(repository, caches, settings.limits, settings.threads),
         trainer(repository, caches, engine),
         recorder(settings.log_requests),
-        policy(settings) {}
+        policy(settings),
+        intake(settings, engine, caches) {}
 
   absl::StatusOr<Loader*> FindLoader() const {
     if (loader != nullptr) return loader.get();
@@ -39,9 +41,9 @@ struct ServerState {
   const Settings settings;
   Caches caches;
   Repository repository;
+  Engine engine;
   // Null without --models. Set before any call is admitted.
   std::unique_ptr<Loader> loader;
-  Engine engine;
   Trainer trainer;
   CallRecorder recorder;
   Policy policy;
@@ -50,7 +52,8 @@ struct ServerState {
   // The calls without tensors that the drain does not wait for: those whose request has not
   // arrived, and health calls, which anyone may make even while draining.
   OpenCalls unawaited_calls;
-  std::atomic<bool> ready = false;
+  Readiness readiness;
+  Intake intake;
 };
 
 }  // namespace kiln

@@ -152,6 +152,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
 void AddLimits(CLI::App& app, Settings& settings) {
   Limits& limits = settings.limits;
   Group bounds(app, "Limits (a SIZE is in bytes, or has a unit such as MB or MiB)");
+  bounds.Bytes("--max-memory-bytes", limits.memory_bytes, "The memory of the whole process",
+               32 << 20);
   bounds.Bytes("--max-request-bytes", limits.request_bytes, "The size of one request", 1,
                kLargestMessage);
   bounds.Bytes("--max-output-bytes", limits.output_bytes, "The size of one request's outputs", 1,
@@ -171,6 +173,9 @@ void AddLimits(CLI::App& app, Settings& settings) {
                1000);
   bounds.Bytes("--max-model-bytes", limits.record.bytes,
                "The memory of all models and training runs");
+  bounds.Time("--max-run-time", limits.run_time,
+              "The time that a request, or a model's warm-up, may compute for",
+              absl::Milliseconds(1));
   bounds.Time("--read-timeout", settings.read_timeout, "The time that a request may take to arrive",
               absl::Milliseconds(1));
   bounds.Time("--write-timeout", settings.write_timeout,

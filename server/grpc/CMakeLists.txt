@@ -1,1 +1,1 @@
-kiln_library(kiln_server_grpc PUBLIC kiln_server_call gRPC::grpc++ PRIVATE gRPC::grpc++_reflection)
+kiln_library(kiln_server_grpc PUBLIC kiln_server_call gRPC::grpc++)

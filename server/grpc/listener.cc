@@ -1,28 +1,16 @@
 #include "server/grpc/listener.h"
 
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
-#include <grpcpp/health_check_service_interface.h>
-#include <grpcpp/impl/server_builder_option.h>
 #include <grpcpp/resource_quota.h>
 #include <grpcpp/server_builder.h>
 
 #include <chrono>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status_macros.h"
 #include "server/config/address.h"
 
 namespace kiln {
 namespace {
-
-// Reflection adds itself to every server of the process.
-struct WithoutReflection final : grpc::ServerBuilderOption {
-  void UpdateArguments(grpc::ChannelArguments* /*arguments*/) override {}
-  void UpdatePlugins(std::vector<std::unique_ptr<grpc::ServerBuilderPlugin>>* plugins) override {
-    plugins->clear();
-  }
-};
 
 int Milliseconds(absl::Duration time) { return static_cast<int>(absl::ToInt64Milliseconds(time)); }
 
@@ -41,15 +29,10 @@ void ConfigureTransport(const Settings& settings, grpc::ServerBuilder& builder) 
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_AGE_MS,
                                Milliseconds(settings.max_connection_age));
   }
-  // Pings find a caller that has vanished from an idle stream. Callers may ping too.
+  // Pings find a caller that has vanished from an idle stream.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(absl::Minutes(1)));
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
-                             Milliseconds(absl::Seconds(5)));
-  // The memory quota is only a backstop, since gRPC enforces it by closing connections. The thread
-  // quota applies to the reflection service.
-  builder.SetResourceQuota(
-      grpc::ResourceQuota().Resize(settings.machine.memory / 4 * 3).SetMaxThreads(256));
+  // Only a backstop behind MemoryGuard, since gRPC enforces it by ending calls at random.
+  builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.limits.memory_bytes / 10 * 9));
 }
 
 }  // namespace
@@ -57,28 +40,27 @@ void ConfigureTransport(const Settings& settings, grpc::ServerBuilder& builder) 
 absl::StatusOr<Listener> Listener::ForCalls(const Settings& settings,
                                             std::shared_ptr<grpc::ServerCredentials> credentials,
                                             Router& router) {
-  grpc::reflection::InitProtoReflectionServerBuilderPlugin();
   grpc::ServerBuilder builder;
   ConfigureTransport(settings, builder);
-  builder.RegisterCallbackGenericService(&router);
-  for (const auto& service : router.listings()) builder.RegisterService(service.get());
-  return Start(builder, settings.address, std::move(credentials));
+  return Start(builder, settings.address, std::move(credentials), router);
 }
 
 absl::StatusOr<Listener> Listener::ForHealth(const Settings& settings,
                                              std::shared_ptr<grpc::ServerCredentials> credentials,
-                                             grpc::CallbackGenericService& generic) {
+                                             Router& router) {
   grpc::ServerBuilder builder;
-  builder.SetOption(std::make_unique<WithoutReflection>());
   builder.SetMaxReceiveMessageSize(4 << 10);
-  builder.RegisterCallbackGenericService(&generic);
-  return Start(builder, settings.health_address, std::move(credentials));
+  return Start(builder, settings.health_address, std::move(credentials), router);
 }
 
 absl::StatusOr<Listener> Listener::Start(grpc::ServerBuilder& builder, const std::string& address,
-                                         std::shared_ptr<grpc::ServerCredentials> credentials) {
+                                         std::shared_ptr<grpc::ServerCredentials> credentials,
+                                         Router& router) {
   ABSL_RETURN_IF_ERROR(CheckFree(address));
-  grpc::EnableDefaultHealthCheckService(true);
+  builder.RegisterCallbackGenericService(&router);
+  // Callers may ping far more often than gRPC allows by default, with or without a call.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 50);
   // Otherwise a second server would share the port, and take some of the calls.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   int port = 0;
@@ -87,13 +69,7 @@ absl::StatusOr<Listener> Listener::Start(grpc::ServerBuilder& builder, const std
   listener.server_ = builder.BuildAndStart();
   if (listener.server_ == nullptr) return absl::UnavailableError("cannot listen");
   listener.address_ = WithPort(address, port);
-  listener.SetReady(false);
-  listener.server_->GetHealthCheckService()->SetServingStatus("liveness", true);
   return listener;
-}
-
-void Listener::SetReady(bool ready) {
-  server_->GetHealthCheckService()->SetServingStatus("", ready);
 }
 
 void Listener::Stop() {

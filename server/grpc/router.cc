@@ -1,9 +1,7 @@
 #include "server/grpc/router.h"
 
 #include <grpc/grpc_security.h>
-#include <grpcpp/support/method_handler.h>
 
-#include <algorithm>
 #include <string>
 
 #include "absl/hash/hash.h"
@@ -11,17 +9,6 @@
 
 namespace kiln {
 namespace {
-
-// Reflection lists only services with a method that is not generic, so this service has one such
-// method, with an empty name.
-class ListedService final : public grpc::Service {
- public:
-  explicit ListedService(const char* prefix) {
-    AddMethod(new grpc::internal::RpcServiceMethod(
-        prefix, grpc::internal::RpcMethod::BIDI_STREAMING,
-        new grpc::internal::UnknownMethodHandler("the call names no method")));
-  }
-};
 
 // A hash of the connection that a call came on.
 size_t ConnectionOf(grpc::CallbackServerContext& context) {
@@ -34,25 +21,10 @@ size_t ConnectionOf(grpc::CallbackServerContext& context) {
   return hash;
 }
 
-ReadSlots::Options SlotOptions(const Settings& settings) {
-  // As many reads as would fit if each turned out to be of the largest size.
-  const size_t fit = settings.limits.admitted_bytes / settings.limits.request_bytes;
-  return {.slots = std::max<size_t>(4, fit),
-          .timeout = absl::ToChronoNanoseconds(settings.read_timeout)};
-}
-
 }  // namespace
 
-Router::Router(ServerState& state)
-    : state(state), slots(SlotOptions(state.settings)), stream_slots(SlotOptions(state.settings)) {}
-
-void Router::Add(std::span<const Route> routes) {
-  for (const Route& route : routes) {
-    routes_[route.path] = &route;
-    const auto [prefix, added] =
-        prefixes_.emplace(route.path.substr(0, route.path.size() - route.name().size()));
-    if (added) listings_.push_back(std::make_unique<ListedService>(prefix->c_str()));
-  }
+Router::Router(ServerState& state, std::span<const Route> routes) : state_(state) {
+  for (const Route& route : routes) routes_[route.path] = &route;
 }
 
 const Route* Router::Find(std::string_view path) const {
@@ -62,13 +34,15 @@ const Route* Router::Find(std::string_view path) const {
 
 grpc::ServerGenericBidiReactor* Router::CreateReactor(grpc::GenericCallbackServerContext* context) {
   const Route* route = Find(context->method());
-  // AuthForCalls() has already refused methods that have no route.
+  // CheckMethods() has already refused methods that have no route.
   if (route == nullptr) return CallbackGenericService::CreateReactor(context);
   const Caller caller{Header(context->client_metadata(), "authorization"),
                       route->carries_tensors() ? ConnectionOf(*context) : 0,
                       [context] { context->TryCancel(); }};
-  const bool streams = route->messages == Route::Messages::kStream;
-  return (streams ? StartStreamCall : StartUnaryCall)(*this, *route, *context, caller);
+  StartCall* start = route->messages == Route::Messages::kStream  ? StartStreamCall
+                     : route->messages == Route::Messages::kWatch ? StartWatchCall
+                                                                  : StartUnaryCall;
+  return start(state_, *route, *context, caller);
 }
 
 }  // namespace kiln

@@ -1,6 +1,5 @@
 // A streaming call, whose requests run concurrently and are answered in order.
 
-#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <memory>
@@ -23,13 +22,16 @@ constexpr size_t kWindowBytes = 16 << 20;
 // at any moment. Holding the lock is safe because gRPC never runs a reaction inline from
 // StartRead() or StartWrite().
 class StreamCall final : public grpc::ServerGenericBidiReactor,
-                         public ReadSlots::Reader,
+                         public ReadQueue::Reader,
                          public std::enable_shared_from_this<StreamCall> {
  public:
-  StreamCall(Router& router, const Route& route)
-      : router_(router), state_(router.state), whole_(route, router.state) {}
+  StreamCall(ServerState& state, const Route& route, grpc::CallbackServerContext& context)
+      : state_(state),
+        context_(context),
+        whole_(route, state),
+        reads_(state.intake.QueueFor(route)) {}
 
-  void Start(grpc::CallbackServerContext& context, const Caller& caller) {
+  void Start(const Caller& caller) {
     self_ = shared_from_this();
     if (!whole_.Open(caller)) {
       // OnCancel() may still come, and must not finish the call again.
@@ -37,14 +39,15 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
       finished_ = true;
       return Finish(ToGrpc(whole_.status()));
     }
-    deadline_ = DeadlineOf(context);
-    const auto cancel = [&context] { context.TryCancel(); };
+    deadline_ = DeadlineOf(context_);
+    const auto cancel = [this] { context_.TryCancel(); };
     open_.emplace(state_.open_calls, cancel, [this] {
       mutex_.lock();
       winding_down_ = true;
       AdvanceAndUnlock();
     });
     mutex_.lock();
+    expected_bytes_ = whole_.guess().body_bytes;
     AdvanceAndUnlock();
   }
 
@@ -56,27 +59,26 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     bool answered = false;
   };
 
-  void OnSlot() override {
+  void BeginRead() override {
     absl::ReleasableMutexLock lock(mutex_);
     if (!finished_) return StartRead(&body_);
     lock.Release();
-    router_.stream_slots.Done(*this);
+    reads_.Done(*this);
   }
 
-  // A stream may stay idle for as long as it likes.
-  void OnTimeout() override {}
-  bool MayBeIdle() const override { return !has_read_; }
-  // Reserves enough of a slot for twice the last request's size. A whole slot each would let a few
-  // idle streams of mid-sized requests block the rest.
-  double Share() const override {
-    return has_read_ ? std::min(1.0, 2.0 * latest_bytes_ / state_.settings.limits.request_bytes)
-                     : 1;
+  // Only the end of the call drops a request that has partly arrived, so the requests that are
+  // still unanswered end with it.
+  void Abort(const absl::Status& status) override {
+    absl::MutexLock lock(mutex_);
+    if (finished_) return;
+    state_.recorder.Record({whole_.route().name()}, status);
+    if (!window_.empty()) return context_.TryCancel();
+    finished_ = true;
+    Finish(ToGrpc(status, context_));
   }
 
   void OnReadDone(bool ok) override {
-    has_read_ = true;
-    latest_bytes_ = body_.Length();
-    router_.stream_slots.Done(*this);
+    reads_.Done(*this);
     if (Pending* pending = ok ? AddPending() : nullptr) Submit(*pending);
     mutex_.lock();
     reading_ = false;
@@ -90,7 +92,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     if (finished_) return nullptr;
     const size_t bytes = body_.Length();
     window_bytes_ += bytes;
-    expect_large_ = bytes > state_.settings.limits.look_ahead_bytes;
+    expected_bytes_ = state_.intake.senders.AllowanceAfter(bytes);
     return window_.emplace_back(new Pending{Call(whole_.route(), state_), bytes}).get();
   }
 
@@ -125,6 +127,8 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
 
   void OnDone() override {
     open_.reset();
+    // It may have finished while it was waiting to read.
+    reads_.Done(*this);
     self_ = nullptr;
   }
 
@@ -137,7 +141,11 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   void AdvanceAndUnlock() ABSL_UNLOCK_FUNCTION(mutex_) {
     const bool cancelled = cancelled_;
     while (!writing_ && !window_.empty() && window_.front()->answered) {
-      if (cancelled) {
+      // The route has no reply that could carry a status.
+      if (const Call& call = window_.front()->call; call.route().encode == nullptr) {
+        failure_.Update(call.status());
+      }
+      if (cancelled || !failure_.ok()) {
         Retire();
         continue;
       }
@@ -145,39 +153,40 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
       open_->StartWaiting(state_.settings.write_timeout);
       StartWrite(&window_.front()->reply);
     }
-    const bool ending = read_all_ || cancelled || winding_down_;
+    if (cancelled) failure_ = absl::CancelledError();
+    const bool ending = read_all_ || winding_down_ || !failure_.ok();
     if (ending && window_.empty() && !std::exchange(finished_, true)) {
-      Finish(cancelled   ? grpc::Status::CANCELLED
-             : read_all_ ? grpc::Status::OK
-                         : grpc::Status(grpc::UNAVAILABLE,
-                                        "the server is stopping; what is unanswered did not run"));
+      if (!read_all_) {
+        failure_.Update(
+            absl::UnavailableError("the server is stopping; what is unanswered did not run"));
+      }
+      Finish(ToGrpc(failure_, context_));
     }
-    const bool read =
-        !ending && !reading_ && window_.size() < kWindowRequests && window_bytes_ < kWindowBytes;
+    const bool read = !ending && !finished_ && !reading_ && window_.size() < kWindowRequests &&
+                      window_bytes_ < kWindowBytes;
     reading_ |= read;
-    std::shared_ptr<StreamCall> waiter = read && expect_large_ ? shared_from_this() : nullptr;
-    if (read && waiter == nullptr) StartRead(&body_);
+    const std::shared_ptr<StreamCall> reader = read ? shared_from_this() : nullptr;
+    const size_t expected_bytes = expected_bytes_;
     mutex_.unlock();
-    if (waiter != nullptr) router_.stream_slots.Wait(waiter);
+    if (reader != nullptr) reader->reads_.Wait(reader, expected_bytes);
   }
 
-  Router& router_;
   ServerState& state_;
-  // Holds the admission ticket of the stream itself.
+  grpc::CallbackServerContext& context_;
   Call whole_;
+  ReadQueue& reads_;
   absl::Time deadline_;
   std::shared_ptr<StreamCall> self_;
   std::optional<OpenCalls::Entry> open_;
   std::atomic<bool> cancelled_ = false;
-  std::atomic<bool> has_read_ = false;
-  std::atomic<size_t> latest_bytes_ = 0;
   grpc::ByteBuffer body_;
 
   absl::Mutex mutex_;
   std::deque<std::unique_ptr<Pending>> window_ ABSL_GUARDED_BY(mutex_);
   size_t window_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
-  // A stream of small requests reads without a slot, so that it holds none while idle.
-  bool expect_large_ ABSL_GUARDED_BY(mutex_) = true;
+  // Of the next request.
+  size_t expected_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   bool reading_ ABSL_GUARDED_BY(mutex_) = false;
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
   bool read_all_ ABSL_GUARDED_BY(mutex_) = false;
@@ -187,11 +196,11 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
 
 }  // namespace
 
-grpc::ServerGenericBidiReactor* StartStreamCall(Router& router, const Route& route,
+grpc::ServerGenericBidiReactor* StartStreamCall(ServerState& state, const Route& route,
                                                 grpc::CallbackServerContext& context,
                                                 const Caller& caller) {
-  const auto call = std::make_shared<StreamCall>(router, route);
-  call->Start(context, caller);
+  const auto call = std::make_shared<StreamCall>(state, route, context);
+  call->Start(caller);
   return call.get();
 }
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/errors/quote.h"
+#include "core/errors/refusal.h"
 
 namespace kiln {
 
@@ -35,6 +36,15 @@ grpc::Status ToGrpc(const absl::Status& status) {
           message.size() <= kMaxStatusBytes
               ? std::string(message)
               : Printable(message.substr(0, kMaxStatusBytes)) + "..."};
+}
+
+grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context) {
+  if (absl::IsResourceExhausted(status)) {
+    // gRPC's own retries read this trailer too, and a negative value stops them.
+    context.AddTrailingMetadata("grpc-retry-pushback-ms",
+                                std::to_string(IsOverload(status) ? kRetryAfterMs : -1));
+  }
+  return ToGrpc(status);
 }
 
 std::string_view Header(const std::multimap<grpc::string_ref, grpc::string_ref>& headers,

@@ -20,6 +20,8 @@ absl::Cord TakeCord(grpc::ByteBuffer& buffer);
 grpc::ByteBuffer TakeByteBuffer(absl::Cord& bytes);
 
 grpc::Status ToGrpc(const absl::Status& status);
+// Also says, in the call's trailers, whether and when a refused request may be sent again.
+grpc::Status ToGrpc(const absl::Status& status, grpc::CallbackServerContext& context);
 
 // Empty if there is none.
 std::string_view Header(const std::multimap<grpc::string_ref, grpc::string_ref>& headers,

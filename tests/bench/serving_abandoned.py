@@ -84,7 +84,13 @@ def abandon(server: Server, method: str, step: str, ending: str) -> bool:
         ]
         for caller in callers:
             caller.sendall(opening)
-        eventually(lambda: answered() >= goal or (step != "answer unread" and held() >= CALLERS))
+        if method == STREAM and not whole:
+            # It holds nothing yet, so the sign of its arrival is the server's SETTINGS frame.
+            for caller in callers:
+                caller.recv(1)
+        else:
+            unread = step == "answer unread"
+            eventually(lambda: answered() >= goal or (not unread and held() >= CALLERS))
         for caller in callers:
             if ending == "cancel":
                 caller.sendall(frame(RST_STREAM, struct.pack(">I", 8)))

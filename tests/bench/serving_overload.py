@@ -4,15 +4,14 @@ The server has half of the CPUs and its callers the other half, as if they were 
 """
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
+from confined import memory_limit, pinned
 from harness import MIB, Case, Figure, duration
 from hosted import INFER, LayerNorm, slow_repository, slow_request
 from servers import Callers, Load, Round, Server, load, serve_kiln
-
-MEMORY_LIMIT = 512 * MIB
 
 
 def cases() -> Iterator[Case]:
@@ -55,7 +54,7 @@ def trial(
         def call(server: Server, callers: Callers) -> Load:
             return stack.enter_context(load(server, request, callers, pinned(others)))
 
-        limited, flags, how = stack.enter_context(memory_limit())
+        limited, flags, how = stack.enter_context(memory_limit(512 * MIB))
         server = stack.enter_context(serve_kiln(models, *flags, under=[*limited, *pinned(own)]))
         # The peak is the best of these, which keep the workers busy and are all admitted.
         steady = [call(server, Callers(INFER, count, count)) for count in (1, 2, 3)]
@@ -86,33 +85,3 @@ def trial(
 def useful(spell: Round) -> float:
     """Requests a second that were answered, rightly and by their deadline."""
     return spell.calls["OK"] / spell.seconds
-
-
-def pinned(cpus: Sequence[int]) -> list[str]:
-    return ["taskset", "--cpu-list", ",".join(map(str, cpus))]
-
-
-@contextmanager
-def memory_limit() -> Iterator[tuple[list[object], list[object], str]]:
-    """What to run the server under, the flags to give it, and a description of the two.
-
-    The cgroup is a child of this process's. Under cgroup v2 a group that holds processes cannot
-    give its children a memory limit, so there, as without root, the flags stand in for it.
-    """
-    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
-    own = next((path for _, controller, path in lines if controller == "memory"), None)
-    parent = Path(f"/sys/fs/cgroup/memory{own}")
-    if own is None or not os.access(parent, os.W_OK):
-        shares = {"max-request": 8, "max-output": 8, "max-admitted": 3, "max-model": 2}
-        shares |= {"idle-buffer": 16, "primitive-cache": 16, "module-cache": 16}
-        flags: list[object] = [f"--{name}-bytes={MEMORY_LIMIT // n}" for name, n in shares.items()]
-        yield [], flags, "with the flags that a limit of 512 MiB gives, but no cgroup"
-        return
-    group = parent / f"kiln-bench-{os.getpid()}"
-    group.mkdir()
-    try:
-        (group / "memory.limit_in_bytes").write_text(str(MEMORY_LIMIT))
-        enter = ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
-        yield enter, [], "in a cgroup of 512 MiB"
-    finally:
-        group.rmdir()

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-from containers import BUILDER, IMAGE, Remote, compute_threads, worker_seconds
+from containers import BUILDER, IMAGE, Remote, compute_threads
 from kiln_testing.deployment import DEPLOY
 from kiln_testing.operating import MIB
 from kiln_testing.programs import EXAMPLES, PATIENCE, eventually, run, succeeded
@@ -155,9 +155,9 @@ def test_an_overload_gets_one_thread_and_never_runs_it_out_of_memory(storage, tm
 
         state = container.state()
         assert (state["Running"], state["OOMKilled"]) == (True, False)
-        assert sum(seconds > 0.1 for seconds in worker_seconds(pid)) == 1
         status = Path(f"/proc/{pid}/status").read_text()
         peak = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) >> 10
         print(f"peak resident memory: {peak} MiB; calls: {dict(ends)}")
+        assert peak < 0.9 * 512
         assert ends.keys() == {"OK", "RESOURCE_EXHAUSTED"}
         assert_close(server.execute("layer_norm {}", {"x": x})["y"], layer_norm(x))

@@ -15,6 +15,7 @@
 #include "core/record/input.h"
 #include "core/record/read.h"
 #include "core/record/write.h"
+#include "tests/support/records.h"
 
 namespace kiln::test {
 

@@ -15,7 +15,7 @@ import grpc
 import numpy as np
 
 from kiln_testing.programs import PATIENCE, Server, eventually
-from kiln_testing.protocol import infer_request, inference_pb2_grpc
+from kiln_testing.protocol import execute_request, infer_request, inference_pb2_grpc
 from kiln_testing.reference import write_safetensors
 
 
@@ -61,7 +61,7 @@ def slow_request(rows: int = 1) -> Any:
 
 @contextmanager
 def busy(server: Server) -> Iterator[None]:
-    """Occupies the one worker of a server of the model "slow", with a call that it then cancels."""
+    """Keeps a call running on the model "slow", and then cancels it."""
     call = server.inference.Infer.future(slow_request(4))
     try:
         eventually(
@@ -74,6 +74,19 @@ def busy(server: Server) -> Iterator[None]:
         assert not call.done()
     finally:
         call.cancel()
+
+
+@contextmanager
+def worker_held(server: Server) -> Iterator[None]:
+    """Holds a server's one worker, so that requests stay queued. Meanwhile no call can fail."""
+    failures = server.metric("kiln_requests_total", op="embedding")
+    # This fails as it runs, so it is the worker that logs it.
+    request = execute_request("embedding {}", {"x": np.int64([1]), "weight": np.float32([[0]])})
+    with server.log_blocked():
+        call = server.inference.Execute.future(request)
+        eventually(lambda: server.metric("kiln_requests_total", op="embedding") > failures)
+        yield
+        assert not call.done()
 
 
 def await_idle(server: Server) -> None:
@@ -120,13 +133,15 @@ class BareCall:
     It never makes room for more than the first 64 KiB of the response.
     """
 
-    DATA, HEADERS, RESET, SETTINGS, PING, GO_AWAY = 0, 1, 3, 4, 6, 7
+    DATA, HEADERS, RESET, SETTINGS, PING, GO_AWAY, WINDOW_UPDATE = 0, 1, 3, 4, 6, 7, 8
     END_STREAM, END_HEADERS, ACK = 1, 4, 1
 
     def __init__(self, server: Server, path: str, *metadata: tuple[str, str]) -> None:
         host, port = server.address.split(":")
         self._socket = socket.create_connection((host, int(port)), PATIENCE)
         self._reader = self._socket.makefile("rb")
+        # What it may send on the connection, and on the call.
+        self._windows = [65535, 65535]
         self._socket.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
         self._send(self.SETTINGS, stream=0)
         headers = [(":method", "POST"), (":scheme", "http"), (":path", path), (":authority", host)]
@@ -139,24 +154,50 @@ class BareCall:
         self._socket.sendall(head + payload)
 
     def _receive(self) -> tuple[int, int]:
-        size, kind, flags, _ = struct.unpack(">3sBBI", self._reader.read(9))
+        size, kind, flags, stream = struct.unpack(">3sBBI", self._reader.read(9))
         payload = self._reader.read(int.from_bytes(size))
+        if kind == self.WINDOW_UPDATE:
+            self._windows[stream] += int.from_bytes(payload)
+        if kind == self.SETTINGS:
+            self._windows[1] += dict(struct.iter_unpack(">HI", payload)).get(4, 65535) - 65535
         if kind in (self.SETTINGS, self.PING) and not flags & self.ACK:
             self._send(kind, payload if kind == self.PING else b"", self.ACK, stream=0)
         return kind, flags
 
     def send(self, data: bytes, last: bool = False) -> None:
         """At most 16 KiB."""
+        self._windows = [window - len(data) for window in self._windows]
         self._send(self.DATA, data, self.END_STREAM if last else 0)
+
+    def send_within_window(self, size: int) -> bool:
+        """Sends `size` zeros as flow control allows. False if the server ended the call first."""
+        while size > 0:
+            piece = min(size, 16384, *self._windows)
+            if piece > 0:
+                self.send(bytes(piece))
+                size -= piece
+            elif self._is_end(*self._receive()):
+                return False
+        return True
 
     def await_frame(self, kind: int) -> None:
         while self._receive()[0] != kind:
             pass
 
     def await_end(self) -> None:
-        kind, flags = self._receive()
-        while kind != self.RESET and not (kind == self.HEADERS and flags & self.END_STREAM):
-            kind, flags = self._receive()
+        while not self._is_end(*self._receive()):
+            pass
+
+    def _is_end(self, kind: int, flags: int) -> bool:
+        return kind == self.RESET or (kind == self.HEADERS and bool(flags & self.END_STREAM))
+
+    def ping(self) -> bool:
+        """Waits for the answer. False if the server ended the connection instead."""
+        self._send(self.PING, bytes(8), stream=0)
+        while (frame := self._receive()) != (self.PING, self.ACK):
+            if frame[0] == self.GO_AWAY:
+                return False
+        return True
 
     def cancel(self) -> None:
         self._send(self.RESET, struct.pack(">I", 8))

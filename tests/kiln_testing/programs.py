@@ -6,7 +6,8 @@ import re
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -108,6 +109,8 @@ class Server:
         )
         self.log = ""
         self.channel: Any = None
+        self._log_lock = threading.Lock()
+        self._lines_read = 0
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
 
@@ -115,7 +118,21 @@ class Server:
         assert self.process.stdout is not None
         with self.process.stdout as lines:
             for line in lines:
-                self.log += line
+                self._lines_read += 1
+                with self._log_lock:
+                    self.log += line
+
+    @contextmanager
+    def log_blocked(self) -> Iterator[None]:
+        """Fills the log's pipe, so that a thread of the server that logs is held there."""
+        pipe = os.open(f"/proc/{self.process.pid}/fd/2", os.O_WRONLY | os.O_NONBLOCK)
+        with self._log_lock, os.fdopen(pipe, "wb", buffering=0) as end:
+            lines = self._lines_read
+            end.write(b"\n")
+            eventually(lambda: self._lines_read > lines)
+            while end.write(b" " * 4095 + b"\n"):
+                pass
+            yield
 
     def wait_for_log(self, pattern: str) -> re.Match[str]:
         eventually(lambda: re.search(pattern, self.log) or not self._reader.is_alive())

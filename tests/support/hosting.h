@@ -59,10 +59,7 @@ class Hosting : public testing::Test {
     Put(version + "/model.pbtxt", kNormManifest);
   }
 
-  void Open() {
-    loader = Must(
-        Loader::Open(folder.path(), repository, caches, limits, [this] { ready = true; }, disk));
-  }
+  void Open() { loader = Must(Loader::Open(folder.path(), repository, caches, limits, options)); }
 
   // As a new process would.
   void Start() {
@@ -90,6 +87,9 @@ class Hosting : public testing::Test {
   Repository repository{caches, absl::InfiniteDuration()};
   std::unique_ptr<Loader> loader;
   bool ready = false;
+  // With such patience, a poll has ended its loads when it returns.
+  Loader::Options options{
+      .on_complete = [this] { ready = true; }, .patience = absl::Hours(1), .disk = &disk};
 };
 
 }  // namespace kiln::test

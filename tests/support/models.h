@@ -10,6 +10,7 @@
 
 #include "core/record/write.h"
 #include "tests/support/ops.h"
+#include "tests/support/records.h"
 #include "tests/support/status.h"
 
 namespace kiln::test {

@@ -40,14 +40,6 @@ absl::Status StoreInteger(DType dtype, Number value, std::byte* data) {
                                                  ", but got ", FormatNumber(value)));
 }
 
-Shape IndexOf(int64_t offset, const Shape& shape) {
-  Shape index = shape;
-  for (size_t axis = shape.size(); axis-- > 0; offset /= shape[axis]) {
-    index[axis] = offset % shape[axis];
-  }
-  return index;
-}
-
 Number NumberAt(const Tensor& tensor, int64_t offset) {
   return LoadNumber(tensor.dtype(), tensor.buffer().get() + offset * ElementSize(tensor.dtype()));
 }

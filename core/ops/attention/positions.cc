@@ -160,6 +160,8 @@ absl::StatusOr<std::unique_ptr<Kernel>> PrepareEncoding(const v1::Op& op,
   return std::make_unique<EncodingKernel>(EncodingOptions(op).max_timescale());
 }
 
+int64_t FirstPosition(const v1::Op& op) { return op.positions().start(); }
+
 std::optional<int64_t> LastPosition(const OpNode& node) {
   const v1::Positions& options = node.op.positions();
   if (options.has_pad_token()) return std::nullopt;
@@ -172,7 +174,8 @@ const RegisteredOp kPositions(v1::Op::kPositions, {.ports = OnlyX,
                                                    .axes = {.follow = FollowFirstAxis,
                                                             .size = SizeOfX,
                                                             .looks_only_back = true,
-                                                            .index_reached = LastPosition}});
+                                                            .index_reached = LastPosition,
+                                                            .first_index = FirstPosition}});
 const RegisteredOp kPositionalEncoding(
     v1::Op::kPositionalEncoding,
     {.ports = OnlyX,

@@ -17,14 +17,6 @@ namespace {
 // A table of halves is widened a row at a time, as it is read.
 DType TableType(DType stored) { return stored == DType::kFp64 ? DType::kFp32 : stored; }
 
-Shape IndexOf(int64_t element, const Shape& shape) {
-  Shape index(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; element /= shape[axis]) {
-    index[axis] = element % shape[axis];
-  }
-  return index;
-}
-
 class EmbeddingKernel : public Kernel {
  public:
   explicit EmbeddingKernel(Tensor table) : table_(std::move(table)) {}

@@ -31,6 +31,7 @@ class PrimitiveCache {
   std::shared_ptr<const Primitive> Get(const Key& key, absl::FunctionRef<Primitive()> compile);
 
   size_t bytes() const { return cache_.bytes(); }
+  void Free(size_t bytes) { cache_.Free(bytes); }
 
  private:
   LruCache<Key, Primitive> cache_;

@@ -29,19 +29,20 @@ absl::StatusOr<ModelHandle> Find(const ServerState& state, const Request& reques
   return state.repository.Find(request.name(), version);
 }
 
-absl::Status ServerLive(ServerState& /*state*/, const oip::ServerLiveRequest& /*request*/,
+absl::Status ServerLive(const ActionContext& /*context*/, const oip::ServerLiveRequest& /*request*/,
                         oip::ServerLiveResponse& response) {
   response.set_live(true);
   return absl::OkStatus();
 }
 
-absl::Status ServerReady(ServerState& state, const oip::ServerReadyRequest& /*request*/,
+absl::Status ServerReady(const ActionContext& context, const oip::ServerReadyRequest& /*request*/,
                          oip::ServerReadyResponse& response) {
-  response.set_ready(state.ready);
+  response.set_ready(context.state.readiness.ready());
   return absl::OkStatus();
 }
 
-absl::Status ServerMetadata(ServerState& /*state*/, const oip::ServerMetadataRequest& /*request*/,
+absl::Status ServerMetadata(const ActionContext& /*context*/,
+                            const oip::ServerMetadataRequest& /*request*/,
                             oip::ServerMetadataResponse& response) {
   response.set_name(kName);
   response.set_version(KILN_VERSION);
@@ -52,9 +53,9 @@ absl::Status ServerMetadata(ServerState& /*state*/, const oip::ServerMetadataReq
 }
 
 // Not an error for an unknown model, since callers ask in a loop while they wait for one.
-absl::Status ModelReady(ServerState& state, const oip::ModelReadyRequest& request,
+absl::Status ModelReady(const ActionContext& context, const oip::ModelReadyRequest& request,
                         oip::ModelReadyResponse& response) {
-  const absl::StatusOr<ModelHandle> model = Find(state, request);
+  const absl::StatusOr<ModelHandle> model = Find(context.state, request);
   response.set_ready(model.ok() && (*model)->graph != nullptr);
   return absl::OkStatus();
 }
@@ -83,12 +84,12 @@ void DescribeGraph(const ModelVersion& model, Inputs& inputs, Outputs& outputs) 
   for (const auto& [name, spec] : model.graph->outputs()) Describe(name, spec, *outputs.Add());
 }
 
-absl::Status ModelMetadata(ServerState& state, const oip::ModelMetadataRequest& request,
+absl::Status ModelMetadata(const ActionContext& context, const oip::ModelMetadataRequest& request,
                            oip::ModelMetadataResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(context.state, request));
   response.set_name(model->name);
   response.set_platform(kName);
-  const Repository::Versions versions = state.repository.List(model->name);
+  const Repository::Versions versions = context.state.repository.List(model->name);
   for (const auto& [version, entry] : std::views::reverse(versions)) {
     if (entry.model != nullptr) response.add_versions(absl::StrCat(version));
   }
@@ -96,9 +97,9 @@ absl::Status ModelMetadata(ServerState& state, const oip::ModelMetadataRequest& 
   return absl::OkStatus();
 }
 
-absl::Status ModelConfig(ServerState& state, const oip::ModelConfigRequest& request,
+absl::Status ModelConfig(const ActionContext& context, const oip::ModelConfigRequest& request,
                          oip::ModelConfigResponse& response) {
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(state, request));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(context.state, request));
   oip::ModelConfig& config = *response.mutable_config();
   config.set_name(model->name);
   config.set_platform(kName);
@@ -126,12 +127,13 @@ void Report(const ModelVersion& model, oip::ModelStatistics& report) {
   set(times.mutable_compute_output(), {totals.computed.count});
 }
 
-absl::Status ModelStatistics(ServerState& state, const oip::ModelStatisticsRequest& request,
+absl::Status ModelStatistics(const ActionContext& context,
+                             const oip::ModelStatisticsRequest& request,
                              oip::ModelStatisticsResponse& response) {
   if (!request.name().empty()) {
-    ABSL_RETURN_IF_ERROR(Find(state, request).status());
+    ABSL_RETURN_IF_ERROR(Find(context.state, request).status());
   }
-  for (const auto& [name, versions] : state.repository.List()) {
+  for (const auto& [name, versions] : context.state.repository.List()) {
     if (!request.name().empty() && request.name() != name) continue;
     for (const auto& [version, entry] : std::views::reverse(versions)) {
       const bool wanted = request.version().empty() || request.version() == absl::StrCat(version);
@@ -147,13 +149,14 @@ absl::Status CheckRepository(std::string_view name) {
       absl::StrCat("Kiln's one repository has no name, so it is not ", Quoted(name)));
 }
 
-absl::Status RepositoryIndex(ServerState& state, const oip::RepositoryIndexRequest& request,
+absl::Status RepositoryIndex(const ActionContext& context,
+                             const oip::RepositoryIndexRequest& request,
                              oip::RepositoryIndexResponse& response) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
-  Repository::Table models = state.repository.List();
-  if (state.loader != nullptr && !request.ready()) {
+  Repository::Table models = context.state.repository.List();
+  if (context.state.loader != nullptr && !request.ready()) {
     const Repository::Versions waiting = {{0, {.error = absl::NotFoundError("not loaded")}}};
-    for (const ModelName& name : state.loader->Names().value_or(std::vector<ModelName>())) {
+    for (const ModelName& name : context.state.loader->Names().value_or(std::vector<ModelName>())) {
       models.try_emplace(name.text(), waiting);
     }
   }
@@ -173,23 +176,24 @@ absl::Status RepositoryIndex(ServerState& state, const oip::RepositoryIndexReque
   return absl::OkStatus();
 }
 
-absl::Status RepositoryModelLoad(ServerState& state, const oip::RepositoryModelLoadRequest& request,
+absl::Status RepositoryModelLoad(const ActionContext& context,
+                                 const oip::RepositoryModelLoadRequest& request,
                                  oip::RepositoryModelLoadResponse& /*response*/) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
   if (!request.parameters().empty()) {
     return absl::UnimplementedError(
         "a load cannot override a model's configuration or files; use kiln.v1.Models/Upload");
   }
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, context.state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model_name()));
-  return loader->Load(name);
+  return loader->Load(name, std::nullopt, context.wanted);
 }
 
-absl::Status RepositoryModelUnload(ServerState& state,
+absl::Status RepositoryModelUnload(const ActionContext& context,
                                    const oip::RepositoryModelUnloadRequest& request,
                                    oip::RepositoryModelUnloadResponse& /*response*/) {
   ABSL_RETURN_IF_ERROR(CheckRepository(request.repository_name()));
-  ABSL_ASSIGN_OR_RETURN(Loader * loader, state.FindLoader());
+  ABSL_ASSIGN_OR_RETURN(Loader * loader, context.state.FindLoader());
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model_name()));
   return loader->Unload(name);
 }

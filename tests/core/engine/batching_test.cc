@@ -11,6 +11,7 @@
 #include "absl/time/clock.h"
 #include "core/errors/refusal.h"
 #include "tests/support/engine_fixture.h"
+#include "tests/support/records.h"
 
 namespace kiln::test {
 namespace {
@@ -268,7 +269,8 @@ TEST_F(BatchingTest, BadRequestFailsAlone) {
   Serve();
   for (const double id : {1, 2, 3, 4, 5, 77, 7, 8}) Add(Sentences(1, {1, id}));
   EXPECT_EQ(RunAll(), "40001!20");
-  EXPECT_THAT(jobs[5].response.status, IsInvalid("77"));
+  EXPECT_THAT(jobs[5].response.status,
+              IsInvalid(R"(model "tokens": input "ids" has the id 77 at [0, 1])"));
 }
 
 TEST_F(BatchingTest, WarningGoesOnlyToItsOwnRequest) {

@@ -92,6 +92,24 @@ TEST_F(EngineTest, FloodOnAModelDelaysNeitherAnotherNorAnOpOfItsName) {
   EXPECT_EQ(Queue(jobs), "045123");
 }
 
+TEST_F(EngineTest, ReplyKeepsOnlyItsOwnMemory) {
+  Serve();
+  std::deque<Job> jobs(1);
+  jobs[0].request = InferOn("graph", Rows(1000));
+  Queue(jobs);
+  EXPECT_EQ(engine->admitted().bytes, 8000);
+}
+
+TEST_F(EngineTest, RunPastTheLimitEndsWithItsFlag) {
+  limits.run_time = absl::Milliseconds(1);
+  Serve();
+  const Request endless{.op = ParseOp("attention { n_heads: 1 }"),
+                        .inputs = {Sent("query", RandomTensor(DType::kFp32, {1, 500'000, 3}, 1))}};
+  const absl::Status status = Call(endless).status();
+  EXPECT_THAT(status, Fails(kDeadlineExceeded, "--max-run-time, which is 1ms"));
+  EXPECT_EQ(RefusalReason(status), "run_time");
+}
+
 TEST_F(EngineTest, QueuedJobIsAnsweredByTheVersionThatItFound) {
   Serve();
   std::deque<Job> jobs(1);

@@ -19,6 +19,7 @@
 #include "tests/core/importer/cases.h"
 #include "tests/support/files.h"
 #include "tests/support/ops.h"
+#include "tests/support/records.h"
 #include "tests/support/status.h"
 
 namespace kiln::test {

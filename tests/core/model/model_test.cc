@@ -11,6 +11,7 @@
 #include "core/store/directory.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
+#include "tests/support/records.h"
 
 namespace kiln::test {
 namespace {

@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "tests/core/record/samples.h"
 #include "tests/fuzz/round_trip.h"
+#include "tests/support/records.h"
 
 namespace kiln::test {
 namespace {

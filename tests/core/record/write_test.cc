@@ -7,6 +7,7 @@
 #include "core/record/formats/burn_types.h"
 #include "tests/core/record/samples.h"
 #include "tests/fuzz/round_trip.h"
+#include "tests/support/records.h"
 
 namespace kiln::test {
 namespace {

@@ -11,6 +11,7 @@
 #include "core/optimizer/received.h"
 #include "core/store/staging.h"
 #include "tests/support/hosting.h"
+#include "tests/support/records.h"
 
 namespace kiln::test {
 namespace {

@@ -166,14 +166,13 @@ def test_a_failed_request_does_not_end_its_stream(server):
     assert_close(outputs_of(good.infer)["y"], server.infer("layer_norm", {"x": X})["y"], 0)
 
 
-def test_a_stream_answers_before_the_next_request_and_frees_all_when_cancelled(serve):
+def test_a_stream_answers_before_the_next_request_and_frees_all(serve):
     server = serve()
     requests = queue.SimpleQueue()
     responses = server.inference.Stream(iter(requests.get, None), timeout=PATIENCE)
     for x in (X, -X):
         requests.put(StreamRequest(execute=execute_request("layer_norm {}", {"x": x})))
         assert_close(outputs_of(next(responses).execute)["y"], layer_norm(x))
-    assert server.metric("kiln_admitted_requests") > 0
     responses.cancel()
     requests.put(None)
     eventually(lambda: server.metric("kiln_admitted_requests") == 0)

@@ -192,7 +192,7 @@ def test_token_out_of_range_is_refused_even_as_padding(serve, tmp_path, rng):
     write_model(tmp_path / "m", manifest + encoder_node("layout: BURN") + FIRST_TOKEN, tensors)
     server = serve("--models", tmp_path)
     server.infer("m", {"x": np.where(PAD, 8, 0), "pad": PAD})
-    with refused("INVALID_ARGUMENT", "node 1: embedding"):
+    with refused("INVALID_ARGUMENT", 'model "m": input "x" has the id 9 at [0, 2]'):
         server.infer("m", {"x": np.where(PAD, 9, 0), "pad": PAD})
 
 

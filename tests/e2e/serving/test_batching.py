@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from kiln_testing.callers import await_idle, busy, write_slow_model
+from kiln_testing.callers import await_idle, worker_held
 from kiln_testing.programs import PATIENCE, eventually
 from kiln_testing.protocol import (
     infer_request,
@@ -33,7 +33,7 @@ def write_model(folder, manifest=MANIFEST):
 
 def run_together(server, sentences):
     calls = []
-    with busy(server):
+    with worker_held(server):
         for ids in sentences:
             inputs = {"ids": np.int64([ids]), "mask": np.ones((1, len(ids)), bool)}
             calls.append(server.inference.Infer.future(infer_request("m", inputs), PATIENCE))
@@ -48,7 +48,6 @@ def check(call, ids):
 @pytest.fixture
 def one_worker(serve, tmp_path):
     write_model(tmp_path / "m")
-    write_slow_model(tmp_path / "slow")
     return lambda *flags: serve("--models", tmp_path, "--threads", 1, *flags)
 
 
@@ -100,7 +99,7 @@ def test_added_padding_that_is_not_finite_spoils_no_answer(one_worker, tmp_path,
         }
         for length in (2, 3)
     ]
-    with busy(server):
+    with worker_held(server):
         calls = [server.inference.Infer.future(infer_request("words", each)) for each in requests]
         eventually(lambda: server.metric("kiln_queued_requests") == len(calls))
     for call, inputs in zip(calls, requests, strict=True):

@@ -4,7 +4,9 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import numpy as np
 import pytest
+from google.protobuf import wrappers_pb2
 from kiln_testing.callers import BareCall, Feed, busy, crowd, write_slow_model
 from kiln_testing.operating import X, checked_version, held_up
 from kiln_testing.programs import PATIENCE, eventually
@@ -68,17 +70,20 @@ def test_sigterm_fails_readiness_and_serves_on_for_the_delay(operate):
 
 def test_draining_answers_what_was_accepted_and_refuses_the_rest(operate, repository):
     write_slow_model(repository / "slow")
-    server = operate("--threads", 1, "--drain-timeout", "1h").server
+    write_slow_model(repository / "brief", nodes=1)
+    server = operate("--max-admitted-bytes", "24MiB", "--drain-timeout", "1h").server
+    # These wait for the scratch memory that the slow call has.
+    request = infer_request("brief", {"x": np.ones((4, 1, 2), np.float32)})
     with busy(server):
-        calls = [server.inference.Infer.future(REQUEST) for _ in range(5)]
-        stream = server.inference.Stream(Feed(*[inference_pb2.StreamRequest(infer=REQUEST)] * 5))
+        calls = [server.inference.Infer.future(request) for _ in range(5)]
+        stream = server.inference.Stream(Feed(*[inference_pb2.StreamRequest(infer=request)] * 5))
         idle = server.inference.Stream(Feed())
         eventually(lambda: server.metric("kiln_queued_requests") == 10)
         server.process.terminate()
         eventually(lambda: draining(server))
         assert (server.health(), server.health("liveness")) == ("NOT_SERVING", "SERVING")
-    assert [checked_version(call.result()) for call in calls] == [1] * 5
-    assert [checked_version(next(stream).infer) for _ in range(5)] == [1] * 5
+    assert [call.result().version for call in calls] == [1] * 5
+    assert [next(stream).infer.version for _ in range(5)] == [1] * 5
     for ended in (stream, idle):
         with refused("UNAVAILABLE", "the server is stopping"):
             next(ended)
@@ -140,3 +145,28 @@ def test_an_old_connection_is_replaced_without_a_failure(operate):
     feed.send(inference_pb2.StreamRequest(infer=REQUEST))
     feed.close()
     assert [checked_version(reply.infer) for reply in stream] == [1]
+
+
+def test_a_watch_follows_readiness(launch, repository):
+    def watch(service):
+        # The wrappers have the wire format of grpc.health.v1's messages.
+        call = server.channel.unary_stream(
+            "/grpc.health.v1.Health/Watch",
+            wrappers_pb2.StringValue.SerializeToString,
+            lambda reply: wrappers_pb2.Int32Value.FromString(reply).value,
+        )
+        return call(wrappers_pb2.StringValue(value=service), timeout=PATIENCE)
+
+    serving, not_serving, unknown = 1, 2, 3
+    with held_up(repository / "shift/1/model.pbtxt"):
+        server = launch("--models", repository, "--shutdown-delay", "1m").connect(until="listening")
+        ready, live, other = watch(""), watch("liveness"), watch("other")
+        assert (next(ready), next(live), next(other)) == (not_serving, serving, unknown)
+    assert next(ready) == serving
+    other.cancel()
+    server.process.terminate()
+    assert next(ready) == not_serving
+    server.process.terminate()
+    assert server.wait() == 0
+    with pytest.raises(grpc.RpcError):
+        next(live)

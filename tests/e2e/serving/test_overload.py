@@ -1,6 +1,6 @@
 """More work than the server can take, and callers that do not finish their calls."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import grpc
@@ -13,6 +13,7 @@ from kiln_testing.callers import (
     busy,
     framed,
     slow_request,
+    worker_held,
     write_slow_model,
 )
 from kiln_testing.operating import MIB, X, checked_version, memory
@@ -21,7 +22,6 @@ from kiln_testing.protocol import (
     execute_request,
     infer_request,
     inference_pb2,
-    inference_pb2_grpc,
     refused,
 )
 
@@ -36,6 +36,14 @@ def large_request(mebibytes):
 def one_worker(operate, repository):
     write_slow_model(repository / "slow")
     return lambda *flags: operate("--threads", 1, *flags).server
+
+
+def admit(server, request, count=1):
+    """Makes calls that the server admits, and that do not end by themselves."""
+    admitted = server.metric("kiln_admitted_requests")
+    calls = [server.inference.Infer.future(request) for _ in range(count)]
+    eventually(lambda: server.metric("kiln_admitted_requests") == admitted + count)
+    return calls
 
 
 def enqueue(server, request, count=1, **options):
@@ -93,43 +101,46 @@ def test_a_stalled_call_without_tensors_does_not_hold_up_a_shutdown(serve):
 
 def test_a_request_past_the_count_is_refused_before_it_has_a_body(one_worker):
     server = one_worker("--max-admitted-requests", 4, "--max-model-share", 100)
-    with busy(server):
-        calls = enqueue(server, SMALL, 3)
-        for path in ("/kiln.v1.Inference/Infer", "/inference.GRPCInferenceService/ModelInfer"):
-            with refused("RESOURCE_EXHAUSTED", "--max-admitted-requests is 4"):
-                server.channel.stream_unary(path)(Feed(), timeout=PATIENCE)
+    calls = admit(server, slow_request(), 4)
+    for path in ("/kiln.v1.Inference/Infer", "/inference.GRPCInferenceService/ModelInfer"):
         with refused("RESOURCE_EXHAUSTED", "--max-admitted-requests is 4"):
-            next(server.inference.Stream(Feed(), timeout=PATIENCE))
-    assert [checked_version(call.result()) for call in calls] == [1] * 3
+            server.channel.stream_unary(path)(Feed(), timeout=PATIENCE)
+    feed = Feed(inference_pb2.StreamRequest(infer=SMALL))
+    feed.close()
+    (reply,) = server.inference.Stream(feed, timeout=PATIENCE)
+    assert "--max-admitted-requests is 4" in reply.message
+    assert reply.retry_after_ms > 0
     assert server.metric("kiln_refusals_total", reason="admitted_requests") == 3
+    for call in calls:
+        call.cancel()
     await_idle(server)
 
 
+def test_only_an_overload_says_to_retry(one_worker):
+    def pushback(request):
+        error = server.inference.Infer.future(request, PATIENCE).exception()
+        assert error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED
+        return int(dict(error.trailing_metadata())["grpc-retry-pushback-ms"])
+
+    server = one_worker("--max-admitted-requests", 1, "--max-admitted-bytes", "64MiB")
+    assert pushback(slow_request(100)) < 0
+    with busy(server):
+        assert pushback(SMALL) > 0
+
+
 @pytest.mark.parametrize("transport", ["tcp", "unix"])
-def test_a_flood_past_the_bytes_is_refused_unread(one_worker, tmp_path_factory, transport):
+def test_a_flood_past_the_bytes_waits_unread(one_worker, tmp_path_factory, transport):
     address = {"tcp": "127.0.0.1:0", "unix": f"unix:{tmp_path_factory.mktemp('s')}/s"}[transport]
-    server = one_worker("--address", address, "--max-admitted-bytes=64MiB", "--max-model-share=100")
-    request, calls = large_request(4), []
-
-    def refused_unread():
-        received = server.metric("kiln_request_bytes_total")
-        with refused("RESOURCE_EXHAUSTED", "--max-admitted-bytes is 67108864"):
-            server.inference.Infer(request, timeout=PATIENCE)
-        return server.metric("kiln_request_bytes_total") == received
-
-    with server.open_channel() as channel:
-        with busy(server):
-            while server.metric("kiln_admitted_bytes") <= 56 * MIB:
-                calls += enqueue(server, request)
-            eventually(refused_unread)
-            assert server.metric("kiln_admitted_bytes") <= 64 * MIB
-            # A small request fits, and is not taken for part of another connection's flood.
-            queued = server.metric("kiln_queued_requests")
-            other = inference_pb2_grpc.InferenceStub(channel).Infer.future(SMALL)
-            eventually(lambda: other.done() or server.metric("kiln_queued_requests") > queued)
-        assert checked_version(other.result()) == 1
-    assert all(call.result().version == 1 for call in calls)
-    assert server.metric("kiln_refusals_total", reason="admitted_bytes") > 0
+    server = one_worker("--address", address, "--max-admitted-bytes=32MiB")
+    body = large_request(4).SerializeToString()
+    with ExitStack() as stack:
+        channels = [stack.enter_context(server.open_channel()) for _ in range(12)]
+        callers = [channel.unary_unary("/kiln.v1.Inference/Infer") for channel in channels]
+        for infer in callers:
+            infer(body, PATIENCE)
+        # Only four of them fit at a time.
+        calls = [infer.future(body, PATIENCE) for infer in callers]
+        assert all(call.result() for call in calls)
     await_idle(server)
 
 
@@ -151,7 +162,7 @@ def test_callers_under_capacity_wait_and_are_not_refused(operate):
 
 def test_expired_and_cancelled_work_is_dropped_before_it_runs(one_worker):
     server = one_worker()
-    with busy(server):
+    with worker_held(server):
         for call in enqueue(server, SMALL, 3):
             call.cancel()
         # gRPC's own clients cancel a call as it expires.
@@ -163,20 +174,17 @@ def test_expired_and_cancelled_work_is_dropped_before_it_runs(one_worker):
     await_idle(server)
     assert server.metric("kiln_compute_duration_seconds_count", model="shift") == 1
     assert server.metric("kiln_refusals_total", reason="expired") == 1
-    # The slow call was cancelled between two of its nodes.
-    assert server.metric("kiln_refusals_total", reason="cancelled") == 4
+    assert server.metric("kiln_refusals_total", reason="cancelled") == 3
 
 
 def test_a_flood_on_one_model_leaves_room_and_a_turn_for_another(one_worker):
     server = one_worker("--max-admitted-requests", 8)
-    with busy(server):
-        flood = [enqueue(server, slow_request())[0] for _ in range(5)]
-        with refused("RESOURCE_EXHAUSTED", "--max-model-share is 75"):
-            server.inference.Infer(slow_request())
-        (other,) = enqueue(server, SMALL)
-    flood[0].cancel()
-    assert checked_version(other.result(PATIENCE)) == 1
-    assert not any(call.done() for call in flood[1:])
+    flood = [admit(server, slow_request())[0] for _ in range(6)]
+    eventually(lambda: server.metric("kiln_queued_requests") == 0)
+    with refused("RESOURCE_EXHAUSTED", 'model "slow"', "--max-model-share is 75"):
+        server.inference.Infer(slow_request())
+    assert checked_version(server.inference.Infer(SMALL, timeout=PATIENCE)) == 1
+    assert not any(call.done() for call in flood)
     for call in flood:
         call.cancel()
     await_idle(server)
@@ -198,7 +206,7 @@ def test_health_metrics_and_admin_calls_answer_while_the_server_is_full(operate,
 def test_a_stream_stops_reading_while_its_window_is_full(one_worker):
     server = one_worker()
     requests = [infer_request("shift", {"x": X}, id=str(index)) for index in range(100)]
-    with busy(server):
+    with worker_held(server):
         replies = server.inference.Stream(inference_pb2.StreamRequest(infer=r) for r in requests)
         eventually(lambda: server.metric("kiln_queued_requests") >= 32)
         assert server.health() == "SERVING"
@@ -210,9 +218,9 @@ def test_idle_and_stalled_callers_do_not_shut_out_the_rest(operate):
     admin = operate("--max-admitted-bytes", "256MiB")
     stalled = [BareCall(admin.server, "/kiln.v1.Inference/Infer") for _ in range(20)]
     stalled += [BareCall(admin.server, "/kiln.v1.Inference/Stream") for _ in range(20)]
-    eventually(lambda: admin.server.metric("kiln_admitted_requests") == 40)
+    eventually(lambda: admin.server.metric("kiln_admitted_requests") == 20)
     assert admin.answering() == 1
-    assert admin.server.metric("kiln_admitted_requests") >= 40
+    assert admin.server.metric("kiln_admitted_requests") >= 20
     for call in stalled:
         call.close()
     await_idle(admin.server)

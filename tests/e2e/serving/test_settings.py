@@ -158,16 +158,14 @@ def test_a_request_far_past_the_limit_is_refused_too(serve):
 def test_admitted_requests_are_bounded(serve):
     server = serve("--max-admitted-requests", 2)
     requests = queue.SimpleQueue()
-    streams = [
-        server.inference.Stream(iter(requests.get, None), timeout=PATIENCE) for _ in range(2)
-    ]
+    execute = server.channel.stream_unary("/kiln.v1.Inference/Execute")
+    calls = [execute.future(iter(requests.get, None), timeout=PATIENCE) for _ in range(2)]
     eventually(lambda: server.metric("kiln_admitted_requests") == 2)
     with refused("RESOURCE_EXHAUSTED", "--max-admitted-requests is 2"):
         server.execute("layer_norm {}", {"x": X})
     assert server.health() == "SERVING"
-    for _ in streams:
+    for _ in calls:
         requests.put(None)
-    assert [list(stream) for stream in streams] == [[], []]
     eventually(lambda: server.metric("kiln_admitted_requests") == 0)
     assert_serves(server)
 

@@ -1,0 +1,42 @@
+// Everything that stands between a call's headers and its body, for every transport.
+
+#pragma once
+
+#include <cstddef>
+
+#include "core/engine/engine.h"
+#include "core/os/periodic.h"
+#include "core/resources/caches.h"
+#include "core/resources/memory_guard.h"
+#include "server/call/held_calls.h"
+#include "server/call/read_queue.h"
+#include "server/call/route.h"
+#include "server/call/senders.h"
+#include "server/config/settings.h"
+
+namespace kiln {
+
+// Thread-safe. The constructor's arguments must outlive it.
+class Intake {
+ public:
+  Intake(const Settings& settings, Engine& engine, Caches& caches);
+
+  ReadQueue& QueueFor(const Route& route);
+
+  Senders senders;
+  HeldCalls held_calls;
+
+ private:
+  void Sweep();
+  void Shed(Shortage shortage);
+
+  // Separate, so that no kind of call waits behind another.
+  ReadQueue tensor_reads_;
+  ReadQueue other_reads_;
+  ReadQueue stream_reads_;
+  MemoryGuard guard_;
+  Periodic sweeper_;
+  Periodic guard_thread_;
+};
+
+}  // namespace kiln
