@@ -99,6 +99,7 @@ bool Admission::MayStart(const Claim& claim) const {
   const bool waited = claim.stage == Stage::kBlocked && running_ == overtaking_;
   const double share = own == 0 || waited ? 1 : limits_.model_share / 100.0;
   if (own + claim.scratch_bytes > share * (own + free)) return false;
+  // A request may start ahead of the blocked one only if it leaves the memory that that one needs.
   const bool overtakes = blocked_ > 0 && claim.stage != Stage::kBlocked;
   return !overtakes || held_.bytes + overtaking_ + blocked_ + claim.scratch_bytes <= room;
 }

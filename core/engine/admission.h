@@ -55,7 +55,7 @@ class Admission {
     friend class Admission;
     enum class Stage : uint8_t {
       kWaiting,
-      kBlocked,  // Of the requests that have found too little scratch memory, it is the first.
+      kBlocked,  // It found too little scratch memory. Only one request is in this stage.
       kRunning,
       kOvertaking,  // It runs, and started ahead of a blocked request.
       kAnswered,
@@ -125,11 +125,13 @@ class Admission {
   size_t answered_ ABSL_GUARDED_BY(mutex_) = 0;
   bool awaiting_replies_ ABSL_GUARDED_BY(mutex_) = false;
 
-  // Scratch memory: what each unanswered request needs, what all the running ones have, what those
-  // among them that overtook have, and what the blocked one needs.
+  // The scratch memory that each unanswered request needs.
   absl::btree_multiset<size_t> scratches_ ABSL_GUARDED_BY(mutex_);
+  // The scratch memory of all running requests.
   size_t running_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The part of `running_` that is in the stage kOvertaking.
   size_t overtaking_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The scratch memory of the request in the stage kBlocked, or 0.
   size_t blocked_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

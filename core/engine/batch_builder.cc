@@ -5,7 +5,6 @@
 
 #include "absl/time/clock.h"
 #include "core/engine/batch_run.h"
-#include "core/engine/slices.h"
 
 namespace kiln {
 namespace {
@@ -29,7 +28,7 @@ bool BeginsWithTokens(const Request::Input& mask, bool padding) {
 
 }  // namespace
 
-std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
+std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint, size_t most_bytes,
                               const Limits& limits) {
   if (job.request.op) return std::nullopt;
   const CompiledGraph& graph = *job.response.model->graph;
@@ -57,7 +56,7 @@ std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
   fit.length = length.value_or(1);
   fit.bytes = InputBytes(job) + BatchBytes(footprint) * (length ? kMostPadding : 1);
   // A large request gains nothing from batching, and a batch takes extra memory.
-  if (std::max(footprint.peak, footprint.outputs) > SliceBytes(limits) / 4) return std::nullopt;
+  if (std::max(footprint.peak, footprint.outputs) > most_bytes) return std::nullopt;
   return fit;
 }
 

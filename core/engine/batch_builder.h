@@ -13,8 +13,8 @@
 namespace kiln {
 
 // What decides which jobs `job` can be batched with, or nothing if it must run alone. The job has
-// its plan, and `footprint` is the memory that the plan needs.
-std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint,
+// its plan, and `footprint` is the memory that the plan needs. Above `most_bytes`, it runs alone.
+std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint, size_t most_bytes,
                               const Limits& limits);
 
 // A batch as it grows. Any subset of its jobs is a valid batch too. Not thread-safe.

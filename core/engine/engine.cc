@@ -92,8 +92,8 @@ absl::Status Blame(const Job& job, const absl::Status& status, BufferPool& buffe
   return WithInputs(status, InputSpecs(job));
 }
 
-// The job may be gone afterwards.
-void Finish(Job& job) {
+// Completes the response, and frees the memory that the job no longer needs.
+void Conclude(Job& job) {
   Response& response = job.response;
   if (!response.status.ok() && response.model != nullptr) {
     response.status = About(absl::StrCat("model ", Quoted(response.model->name)), response.status);
@@ -101,6 +101,11 @@ void Finish(Job& job) {
   size_t reply_bytes = 0;
   for (const auto& output : response.outputs) reply_bytes += output.value.spec().bytes();
   job.ticket.Settle(reply_bytes);
+}
+
+// The job may be gone afterwards.
+void Finish(Job& job) {
+  Conclude(job);
   std::exchange(job.done, nullptr)();
 }
 
@@ -221,10 +226,11 @@ absl::Status Engine::Reserve(Job& job) {
   }
   const size_t received = InputBytes(job);
   size_t most = 0;
-  if (const auto slicing = SlicingOf(job, footprint, limits_, threads_per_request_)) {
+  const size_t aim = SliceBytes(admission_.budget().ForRequestsAtBest());
+  if (const auto slicing = SlicingOf(job, footprint, aim, limits_.op, threads_per_request_)) {
     job.slices = slicing->slices;
     most = received + footprint.outputs + slicing->peak;
-  } else if ((job.fit = FitOf(job, footprint, limits_))) {
+  } else if ((job.fit = FitOf(job, footprint, aim / 4, limits_))) {
     most = job.fit->bytes;
   } else {
     most = footprint.peak + job.unpacked_bytes;
@@ -252,10 +258,16 @@ void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
   job.response.status = Prepare(job);
   if (!job.response.status.ok()) return Finish(job);
   job.submitted = Clock::now();
+  // The scheduler looks for waiting jobs as this returns, so the scratch memory must be free by
+  // then.
+  const auto run_here = [&](Running& running) {
+    Run(job, running, 1);
+    Conclude(job);
+  };
   // On this thread the job gets one thread, whereas its recorded time may be that of several.
   if (run_times_.Latest(job.fingerprint).value_or(kCheap) * threads_per_request_ < kCheap &&
-      scheduler_.TryRunHere(&job, [&](Running& running) { Run(job, running, 1); })) {
-    return Finish(job);
+      scheduler_.TryRunHere(&job, run_here)) {
+    return std::exchange(job.done, nullptr)();
   }
   scheduler_.Submit(
       QueueOf(job), [this, &job](Running& running) { RunWithOthersWaiting(job, running); },

@@ -141,7 +141,28 @@ void Scheduler::Pause(Running& running) {
   waiting.insert(later, &running);
   running.paused_ = true;
   ++paused_;
+  HurryUnwanted();
   Dispatch();
+}
+
+void Scheduler::HurryUnwanted() {
+  constexpr int kUnwantedClass = -1;
+  const Clock::time_point now = now_();
+  if (now < next_hurry_) return;
+  next_hurry_ = now + 5 * kQuantum;
+  for (auto& [key, lane] : lanes_) {
+    if (key.second == kUnwantedClass) continue;
+    std::erase_if(lane.waiting, [&](Running* running) {
+      mutex_.AssertHeld();
+      // A batch's first job may have finished already, and a batch is short.
+      if (running->job_ == nullptr || running->job_count_ > 1 || CheckWanted(*running->job_).ok()) {
+        return false;
+      }
+      running->lane_.second = kUnwantedClass;
+      lanes_[running->lane_].waiting.push_back(running);
+      return true;
+    });
+  }
 }
 
 Scheduler::Running* Scheduler::TakeNext(size_t takers) {

@@ -111,6 +111,9 @@ class Scheduler {
   // Takes the task's worker away, and charges its lane for the time.
   void Release(Running& running) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Pause(Running& running) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Moves the tasks whose callers have left to lanes of their own, so that they end without waiting
+  // for the long tasks ahead of them.
+  void HurryUnwanted() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Work();
 
   const size_t worker_count_;
@@ -120,6 +123,7 @@ class Scheduler {
   // The time of the lane that was chosen last. No lane counts as having had less, so an idle lane
   // saves up no time.
   Clock::duration fair_time_ ABSL_GUARDED_BY(mutex_){};
+  Clock::time_point next_hurry_ ABSL_GUARDED_BY(mutex_);
   uint64_t submitted_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t queued_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t paused_ ABSL_GUARDED_BY(mutex_) = 0;

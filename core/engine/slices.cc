@@ -55,16 +55,13 @@ void DropRepeats(size_t first, std::vector<Warning>& warnings) {
 
 }  // namespace
 
-size_t SliceBytes(const Limits& limits) {
-  return std::min<size_t>(limits.admitted_bytes / 16, 64 << 20);
-}
+size_t SliceBytes(size_t room) { return std::min<size_t>(room / 16, 64 << 20); }
 
-std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprint,
-                                 const Limits& limits, int threads) {
+std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprint, size_t aim,
+                                 const OpLimits& limits, int threads) {
   if (job.request.op) return std::nullopt;
   const CompiledGraph& graph = *job.response.model->graph;
   // Slices keep the whole inputs and outputs besides, so they must save more than that.
-  const size_t aim = SliceBytes(limits);
   if (!graph.batching() || footprint.peak <= InputBytes(job) + footprint.outputs + aim) {
     return std::nullopt;
   }
@@ -73,7 +70,7 @@ std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprin
   Slicing slicing{DivideUp(rows, std::max<int64_t>(most_rows, 1)), 0};
   if (slicing.slices < 2) return std::nullopt;
   for (const int64_t size : {rows / slicing.slices, DivideUp(rows, slicing.slices)}) {
-    const auto plan = graph.MakePlan(SpecsOfSlice(job, size), job.request.outputs, limits.op);
+    const auto plan = graph.MakePlan(SpecsOfSlice(job, size), job.request.outputs, limits);
     if (!plan.ok()) return std::nullopt;
     slicing.peak = std::max(slicing.peak, plan->Measure(threads).peak);
   }

@@ -9,12 +9,11 @@
 
 #include "absl/status/statusor.h"
 #include "core/engine/job.h"
-#include "core/resources/limits.h"
 
 namespace kiln {
 
-// The scratch memory that a slice or a batch aims at.
-size_t SliceBytes(const Limits& limits);
+// The memory that a slice aims at, if all requests together may take `room`.
+size_t SliceBytes(size_t room);
 
 struct Slicing {
   int64_t slices;
@@ -24,8 +23,8 @@ struct Slicing {
 
 // Nothing if the job should run whole, since it is small or its graph cannot be batched. The job
 // has its plan, and `footprint` is the memory that the plan needs.
-std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprint,
-                                 const Limits& limits, int threads);
+std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprint, size_t aim,
+                                 const OpLimits& limits, int threads);
 
 // The outputs of a job whose `slices` is set. Throws std::bad_alloc.
 absl::StatusOr<NamedTensors> RunInSlices(const Job& job, const OpLimits& limits, Context& context);

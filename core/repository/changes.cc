@@ -98,6 +98,11 @@ absl::Status Changes::Change::Proceed() const {
   return CheckStopped();
 }
 
+void Changes::Change::Stop(const absl::Status& why) {
+  absl::MutexLock lock(changes_.mutex_);
+  stopped_.Update(why);
+}
+
 void Changes::Change::OutliveCaller() {
   absl::MutexLock lock(changes_.mutex_);
   wanted_ = absl::OkStatus;

@@ -25,7 +25,7 @@ class Changes {
   // Fails once nobody wants the change. It may be called under a lock.
   using Wanted = std::function<absl::Status()>;
 
-  // The sole right to change one model. Not thread-safe, but for Proceed().
+  // The sole right to change one model. Not thread-safe, but for Proceed() and Stop().
   class Change {
    public:
     Change(const Change&) = delete;
@@ -36,6 +36,8 @@ class Changes {
 
     // Fails once the change should stop, and on every call after that.
     absl::Status Proceed() const;
+    // Makes Proceed() fail with `why`.
+    void Stop(const absl::Status& why);
     // From now on the change goes on even if its caller leaves.
     void OutliveCaller();
 

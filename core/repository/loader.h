@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -136,6 +137,8 @@ class Loader {
   bool IsDue(const ModelName& name, size_t stamp, bool present);
   // Acts on the model's files, if they still have this stamp.
   void Refresh(const ModelName& name, size_t stamp, bool present);
+  // Serve(), for a load that no caller asked for. It stops if a poll finds that the files changed.
+  void ServeUntilChanged(Change& change, const Scan& scan);
   // Runs `load` on a thread of its own, and waits up to `Options::patience` for it.
   std::future<void> StartLoad(const std::function<void()>& load) const;
   // For a model that is no longer on disk.
@@ -155,6 +158,8 @@ class Loader {
   std::map<ModelName, Watch> watches_ ABSL_GUARDED_BY(mutex_);
   // The models that Open() found and that do not serve yet.
   std::set<ModelName> awaited_ ABSL_GUARDED_BY(mutex_);
+  // The stamp of the files that each call of ServeUntilChanged() is loading.
+  std::map<ModelName, std::pair<size_t, Change*>> unasked_ ABSL_GUARDED_BY(mutex_);
   // The loads that outlasted their Poll(). Last, so that they end first.
   std::list<std::future<void>> polled_;
 };

@@ -21,6 +21,15 @@ std::future<void> Loader::StartLoad(const std::function<void()>& load) const {
   }
 }
 
+void Loader::ServeUntilChanged(Change& change, const Scan& scan) {
+  mutex_.lock();
+  unasked_[change.name()] = {scan.stamp, &change};
+  mutex_.unlock();
+  Serve(change, scan);
+  absl::MutexLock lock(mutex_);
+  unasked_.erase(change.name());
+}
+
 void Loader::LoadAll() {
   mutex_.lock();
   const std::set<ModelName> names = awaited_;
@@ -32,9 +41,9 @@ void Loader::LoadAll() {
     loads.push_back(StartLoad([this, name] {
       const auto change = changes_.Begin(name, absl::OkStatus);
       absl::ReleasableMutexLock lock(mutex_);
-      if (!change.ok() || watches_.contains(name)) return;
+      if (!change.ok() || !watches_.try_emplace(name).second) return;
       lock.Release();
-      Serve(**change, Scan::Of(*directory_.Place(name)));
+      ServeUntilChanged(**change, Scan::Of(*directory_.Place(name)));
     }));
   }
 }
@@ -59,7 +68,7 @@ void Loader::Refresh(const ModelName& name, size_t stamp, bool present) {
   const Scan scan = Scan::Of(*directory_.Place(name));
   if (scan.stamp != stamp) return;
   if (!present) return Forget(**change);
-  if (!IsUnloaded(name)) Serve(**change, scan);
+  if (!IsUnloaded(name)) ServeUntilChanged(**change, scan);
 }
 
 void Loader::Poll() {
@@ -74,8 +83,15 @@ void Loader::Poll() {
   for (const auto& [name, watch] : watches_) names.insert(name);
   mutex_.unlock();
   for (const ModelName& name : names) {
-    if (changes_.IsChanging(name)) continue;
     const size_t stamp = Scan::Of(*directory_.Place(name)).stamp;
+    if (changes_.IsChanging(name)) {
+      absl::MutexLock lock(mutex_);
+      const auto load = unasked_.find(name);
+      if (load != unasked_.end() && load->second.first != stamp) {
+        load->second.second->Stop(absl::AbortedError("its files have changed"));
+      }
+      continue;
+    }
     const bool present = on_disk.contains(name);
     if (!IsDue(name, stamp, present)) continue;
     polled_.push_back(StartLoad([=, this] { Refresh(name, stamp, present); }));

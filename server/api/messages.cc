@@ -56,7 +56,8 @@ absl::Status Parse(const absl::Cord& body, google::protobuf::Message& message,
 
 absl::Status DescriptionTooLarge(int limit) {
   return absl::ResourceExhaustedError(
-      absl::StrCat("a request may have at most ", limit, " bytes besides its tensors' data"));
+      absl::StrCat("a request may have at most ", limit, " bytes",
+                   limit < kMaxDescriptionBytes ? "" : " besides its tensors' data"));
 }
 
 absl::Status NotA(const google::protobuf::Message& message) {

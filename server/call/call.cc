@@ -35,7 +35,7 @@ absl::Status Call::Admit(const Caller& caller) {
     return absl::OkStatus();
   }
   guess_ = state_.intake.senders.GuessNext(caller.connection, arrived_);
-  ABSL_ASSIGN_OR_RETURN(job.ticket, state_.engine.admission().Admit(0));
+  ABSL_ASSIGN_OR_RETURN(job.ticket, state_.intake.Admit(0));
   connection_ = caller.connection;
   return absl::OkStatus();
 }
@@ -67,7 +67,7 @@ absl::Status Call::ReadRequest(const absl::Cord& body) {
                                                              limits.request_bytes)));
   }
   if (status.ok() && route_.messages == Route::Messages::kStream && route_.carries_tensors()) {
-    ABSL_ASSIGN_OR_RETURN(job.ticket, state_.engine.admission().Admit(received_bytes_));
+    ABSL_ASSIGN_OR_RETURN(job.ticket, state_.intake.Admit(received_bytes_));
   }
   return status;
 }

@@ -19,10 +19,7 @@ void HeldCalls::Hold(const std::shared_ptr<Holder>& holder, const Place& place,
   const bool reserved = first && holder->TryReserve();
   if (!reserved && entries_.size() < most_) return entries_.push_back({holder, place, now});
   lock.Release();
-  if (reserved) return holder->Release(/*reserved=*/true);
-  holder->Abort(
-      Overload("admitted_requests",
-               "half of --max-admitted-requests are large requests that wait to be read"));
+  holder->Release(reserved);
 }
 
 void HeldCalls::Shed(const absl::Status& why) {

@@ -42,7 +42,7 @@ class HeldCalls {
     Clock::time_point latest;
   };
 
-  // It refuses a call while it holds `most`.
+  // While it holds `most` calls, it releases further ones at once.
   explicit HeldCalls(size_t most, Clock::duration patience = std::chrono::seconds(1))
       : most_(most), patience_(patience) {}
 

@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "absl/log/log.h"
+#include "core/errors/quote.h"
 #include "core/errors/refusal.h"
 #include "core/resources/machine.h"
 
@@ -33,17 +34,27 @@ ReadQueue::Options ReadOptions(const Admission& admission, std::chrono::millisec
 Intake::Intake(const Settings& settings, Engine& engine, Caches& caches)
     : senders(settings.limits),
       held_calls((settings.limits.admitted_requests + 1) / 2),
-      tensor_reads_(ReadOptions(engine.admission(), kTensorPatience, settings.read_timeout)),
-      other_reads_(ReadOptions(engine.admission(), kShortPatience, settings.read_timeout)),
+      admission_(engine.admission()),
+      tensor_reads_(ReadOptions(admission_, kTensorPatience, settings.read_timeout)),
+      other_reads_(ReadOptions(admission_, kShortPatience, settings.read_timeout)),
       // A stream may stay idle for as long as it likes.
-      stream_reads_(ReadOptions(engine.admission(), kShortPatience, absl::InfiniteDuration())),
+      stream_reads_(ReadOptions(admission_, kShortPatience, absl::InfiniteDuration())),
       guard_(
-          settings.limits.memory_bytes, engine.admission().budget(), caches,
+          settings.limits.memory_bytes, admission_.budget(), caches,
           [limit = settings.limits.memory_bytes] { return ResidentBytes(limit); },
           [this](Shortage shortage) { Shed(shortage); }),
       sweeper_(absl::FromChrono(kShortPatience / 2), [this] { Sweep(); }),
       guard_thread_([this] { return guard_.Check(); }) {
   engine.CallBeforeRuns([this](size_t bytes) { guard_.MakeRoom(bytes); });
+}
+
+absl::StatusOr<Admission::Ticket> Intake::Admit(size_t bytes) {
+  absl::StatusOr<Admission::Ticket> ticket = admission_.Admit(bytes);
+  if (ticket.ok() || RefusalReason(ticket.status()) != "admitted_requests") return ticket;
+  const auto stalled = std::chrono::steady_clock::now() - std::chrono::seconds(2);
+  const absl::Status why = About("the request was slow to arrive", ticket.status());
+  if (!tensor_reads_.AbortOldest(stalled, why)) return ticket;
+  return admission_.Admit(bytes);
 }
 
 ReadQueue& Intake::QueueFor(const Route& route) {
@@ -59,8 +70,8 @@ void Intake::Sweep() {
 
 void Intake::Shed(Shortage shortage) {
   const auto now = std::chrono::steady_clock::now();
-  const absl::Status why = Overload(
-      "memory", "the server came close to --max-memory-bytes before the request had arrived");
+  const absl::Status why =
+      Overload("memory", "the server came close to --max-memory-bytes while waiting for a request");
   held_calls.Shed(why);
   tensor_reads_.Shed(shortage, why, now);
   other_reads_.Shed(shortage, why, now);

@@ -21,6 +21,9 @@ class Intake {
  public:
   Intake(const Settings& settings, Engine& engine, Caches& caches);
 
+  // For a request with tensors. If the server is full, the request replaces one that has stalled.
+  absl::StatusOr<Admission::Ticket> Admit(size_t bytes);
+
   ReadQueue& QueueFor(const Route& route);
 
   Senders senders;
@@ -30,6 +33,7 @@ class Intake {
   void Sweep();
   void Shed(Shortage shortage);
 
+  Admission& admission_;
   // Separate, so that no kind of call waits behind another.
   ReadQueue tensor_reads_;
   ReadQueue other_reads_;

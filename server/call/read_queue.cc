@@ -63,7 +63,8 @@ void ReadQueue::Sweep(Clock::time_point now) {
     expired.push_back(reader);
     return true;
   });
-  // If every read has stalled, the next may stall too, and a long line would take minutes.
+  // If every read has stalled, start all that wait. They may stall too, and a few at a time they
+  // would take minutes.
   StartReadsAndUnlock(/*all=*/any_counted && counted_.empty());
   for (const auto& reader : expired) {
     reader->Abort(
@@ -71,6 +72,17 @@ void ReadQueue::Sweep(Clock::time_point now) {
                                     "the request did not arrive within --read-timeout, which is ",
                                     absl::FromChrono(options_.timeout)))));
   }
+}
+
+bool ReadQueue::AbortOldest(Clock::time_point begun_before, const absl::Status& why) {
+  absl::ReleasableMutexLock lock(mutex_);
+  if (uncounted_.empty() || uncounted_.front()->started_ >= begun_before) return false;
+  const std::shared_ptr<Reader> oldest = std::move(uncounted_.front());
+  uncounted_.pop_front();
+  oldest->list_ = nullptr;
+  lock.Release();
+  oldest->Abort(why);
+  return true;
 }
 
 void ReadQueue::Shed(Shortage shortage, const absl::Status& why, Clock::time_point now) {

@@ -62,6 +62,9 @@ class ReadQueue {
   // several times within the patience.
   void Sweep(Clock::time_point now);
 
+  // Aborts the oldest slow read, if it began before that time. Returns whether it did.
+  bool AbortOldest(Clock::time_point begun_before, const absl::Status& why);
+
   // Aborts reads to free their memory. If memory is only tight, it spares the oldest read that is
   // not slow, and those that came a moment before `now` and hold little yet.
   void Shed(Shortage shortage, const absl::Status& why, Clock::time_point now);

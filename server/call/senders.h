@@ -1,6 +1,5 @@
 // What each connection has sent lately. A request's size and model are unknown until it has been
-// read, so they are guessed from this. A guess decides when a request is read, and never refuses
-// it.
+// read, so they are guessed from this. A guess decides when a request is read.
 
 #pragma once
 

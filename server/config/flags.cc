@@ -152,8 +152,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
 void AddLimits(CLI::App& app, Settings& settings) {
   Limits& limits = settings.limits;
   Group bounds(app, "Limits (a SIZE is in bytes, or has a unit such as MB or MiB)");
-  bounds.Bytes("--max-memory-bytes", limits.memory_bytes, "The memory of the whole process",
-               32 << 20);
+  bounds.Bytes("--max-memory-bytes", limits.memory_bytes,
+               "The memory of the whole process, which sets the other sizes' defaults", 32 << 20);
   bounds.Bytes("--max-request-bytes", limits.request_bytes, "The size of one request", 1,
                kLargestMessage);
   bounds.Bytes("--max-output-bytes", limits.output_bytes, "The size of one request's outputs", 1,
@@ -223,6 +223,12 @@ std::variant<Settings, int> ParseFlags(int argc, const char* const* argv, const 
   try {
     app.parse(argc, argv);
     RefuseBadVariables(app);
+    if (settings.limits.memory_bytes != machine.memory) {
+      // The other limits' defaults follow from it.
+      Machine stated = machine;
+      stated.memory = settings.limits.memory_bytes;
+      return ParseFlags(argc, argv, stated);
+    }
     if (settings.limits.check && settings.models.empty()) {
       throw CLI::ValidationError("--check needs --models");
     }

@@ -17,16 +17,14 @@ def memory_limit(limit: int) -> Iterator[tuple[list[object], list[object], str]]
     """What to run the server under, the flags to give it, and a description of the two.
 
     The cgroup is a child of this process's. Under cgroup v2 a group that holds processes cannot
-    give its children a memory limit, so there, as without root, the flags stand in for it.
+    give its children a memory limit, so there, as without root, a flag stands in for it.
     """
     lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     own = next((path for _, controller, path in lines if controller == "memory"), None)
     parent = Path(f"/sys/fs/cgroup/memory{own}")
     if own is None or not os.access(parent, os.W_OK):
-        shares = {"max-memory": 1, "max-request": 8, "max-output": 8, "max-admitted": 3}
-        shares |= {"max-model": 2, "idle-buffer": 16, "primitive-cache": 16, "module-cache": 16}
-        flags: list[object] = [f"--{name}-bytes={limit // n}" for name, n in shares.items()]
-        yield [], flags, f"with the flags that a limit of {limit // MIB} MiB gives, but no cgroup"
+        how = f"with --max-memory-bytes of {limit // MIB} MiB, but no cgroup"
+        yield [], [f"--max-memory-bytes={limit}"], how
         return
     group = parent / f"kiln-bench-{os.getpid()}"
     group.mkdir()

@@ -82,9 +82,9 @@ TEST_F(HeldCallsTest, CallThatIsRunningOutOfTimeIsRefusedOnlyIfOthersAreBeingSer
 
 TEST_F(HeldCallsTest, OnlySoManyAreHeld) {
   for (const char name : std::string("abcdef")) Arrive({name}, name);
-  EXPECT_EQ(events, "!f");
+  EXPECT_EQ(events, "?f");
   held.Shed(absl::ResourceExhaustedError(""));
-  EXPECT_EQ(events, "!f!a!b!c!d!e");
+  EXPECT_EQ(events, "?f!a!b!c!d!e");
 }
 
 TEST_F(HeldCallsTest, CallerThatLeftTakesNoMemory) {

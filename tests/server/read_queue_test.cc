@@ -92,6 +92,13 @@ TEST_F(ReadQueueTest, TimeLimitEndsUnfinishedReadsOnce) {
   EXPECT_EQ(events, "abcd!b!c");
 }
 
+TEST_F(ReadQueueTest, OnlyAnOldReadGivesWay) {
+  const std::vector readers = {Arrive("a", 0), Arrive("b", 0)};
+  EXPECT_FALSE(queue.AbortOldest(After(hours(-1)), Overload("", "")));
+  EXPECT_TRUE(queue.AbortOldest(After(hours(1)), Overload("", "")));
+  EXPECT_EQ(events, "ab-a");
+}
+
 TEST_F(ReadQueueTest, SheddingLetsOneReadFinishUnlessMemoryIsCritical) {
   const std::vector readers = {Arrive("a"), Arrive("b"), Arrive("c"), Arrive("s", 0)};
   const absl::Status why = Overload("memory", "");

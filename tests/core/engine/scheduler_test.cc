@@ -23,7 +23,7 @@ using Running = Scheduler::Running;
 class FairnessTest : public testing::Test {
  protected:
   // The task takes `quanta`, and adds its name to `order` in each.
-  void Add(uint64_t queue, char name, int quanta = 1, int expected_quanta = 0) {
+  void Add(uint64_t queue, char name, int quanta = 1, int expected_quanta = 0, Job* job = nullptr) {
     const auto task = [this, name, quanta](Running& running) {
       for (int i = 0; i < quanta; ++i) {
         if (i > 0) running.Yield();
@@ -33,7 +33,7 @@ class FairnessTest : public testing::Test {
       }
       EXPECT_EQ(running.time(), quanta * Scheduler::kQuantum);
     };
-    scheduler->Submit(queue, task, expected_quanta * Scheduler::kQuantum);
+    scheduler->Submit(queue, task, expected_quanta * Scheduler::kQuantum, job);
   }
 
   // Holds the worker while `submit` runs, and returns the order once every task has finished.
@@ -79,6 +79,17 @@ TEST_F(FairnessTest, TaskThatIsFarLongerThanExpectedStopsBlockingItsLane) {
     Add(1, 's');
   };
   EXPECT_EQ(Run(submit), "LLLLLLsLL");
+}
+
+TEST_F(FairnessTest, TaskWhoseCallerHasLeftDoesNotWaitForALongOne) {
+  std::atomic<bool> left = false;
+  Job job{.cancelled = &left};
+  events[2] = [&] { left = true; };
+  const auto submit = [&] {
+    Add(1, 'L', 12, 100);
+    Add(1, 'x', 1, 100, &job);
+  };
+  EXPECT_LT(Run(submit).find('x'), 9);
 }
 
 TEST_F(FairnessTest, FloodOfShortTasksLeavesALongOneHalfOfTheTime) {

@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <deque>
 #include <string_view>
 #include <vector>
 
@@ -28,25 +27,18 @@ class SlicesTest : public EngineTest {
     Serve();
   }
 
-  // The job, once it has been answered.
-  Job& RunOn(const Tensor& x) {
-    jobs.clear();
-    jobs.emplace_back().request = InferOn("wide", x);
-    Queue(jobs);
-    return jobs[0];
-  }
-
   void ExpectSlicedAndRight(const Shape& shape) {
     const Tensor x = RandomTensor(DType::kFp32, shape, 1);
     std::vector<double> expected = Doubles(x);
     for (double& value : expected) value += 1;
-    const Job& job = RunOn(x);
+    Job job{.request = InferOn("wide", x)};
+    absl::Notification done;
+    Submit(job, [&] { done.Notify(); });
+    done.WaitForNotification();
     ASSERT_THAT(job.response.status, IsOk());
     EXPECT_GT(job.slices, 1);
     EXPECT_TRUE(IsClose(job.response.outputs.at("y"), expected, 1e-5));
   }
-
-  std::deque<Job> jobs;
 };
 
 TEST_F(SlicesTest, RequestWhoseWholeScratchWouldNotFitIsAnswered) {

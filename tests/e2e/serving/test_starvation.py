@@ -21,7 +21,14 @@ from kiln_testing.operating import (
     upload_messages,
 )
 from kiln_testing.programs import BIN, PATIENCE, SANITIZED, eventually, kiln, run, succeeded
-from kiln_testing.protocol import execute_request, infer_request, inference_pb2, outputs_of, refused
+from kiln_testing.protocol import (
+    execute_request,
+    infer_request,
+    inference_pb2,
+    inference_pb2_grpc,
+    outputs_of,
+    refused,
+)
 from kiln_testing.reference import assert_close, write_safetensors, write_shift_model
 
 SMALL = infer_request("shift", {"x": X})
@@ -96,6 +103,19 @@ def test_requests_wait_for_scratch_memory(small_pod, rng, threads):
     await_idle(server)
 
 
+def test_a_request_that_waits_for_a_quick_ones_memory_is_woken(small_pod, rng):
+    server = small_pod()
+    requests = [
+        infer_request("whole", {"ids": rng.integers(0, 50, shape, np.int32)})
+        for shape in ((1, 60), (4, 150))
+    ]
+    with server.open_channel() as channel:
+        stubs = [server.inference, inference_pb2_grpc.InferenceStub(channel)]
+        for _ in range(300):
+            calls = [s.Infer.future(r, PATIENCE) for s, r in zip(stubs, requests, strict=True)]
+            assert all(call.result() for call in calls)
+
+
 @pytest.mark.parametrize("per_request", [1, 2])
 def test_endless_calls_hold_up_neither_a_model_nor_their_own_op(operate, per_request):
     admin = operate("--threads", 2, "--threads-per-request", per_request)
@@ -132,6 +152,22 @@ def test_idle_streams_hold_nothing(operate):
         await_idle(server)
 
 
+def test_calls_that_send_nothing_give_way_to_one_that_does(operate):
+    server = operate("--max-admitted-requests", 8).server
+    with ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(closing(BareCall(server, "/kiln.v1.Inference/Infer")))
+        eventually(lambda: server.metric("kiln_admitted_requests") == 8)
+        eventually(lambda: server.inference.Infer.future(SMALL, PATIENCE).exception() is None)
+        assert server.metric("kiln_refusals_total", reason="read_timeout") == 0
+
+
+def test_the_memory_flag_sets_the_other_defaults(serve):
+    server = serve("--max-memory-bytes", "256MiB")
+    with refused("RESOURCE_EXHAUSTED", f"--max-request-bytes is {32 * MIB}"):
+        server.execute("relu {}", {"x": np.zeros(9 * MIB, np.float32)})
+
+
 def test_an_idle_stream_may_be_pinged_often(server):
     with closing(BareCall(server, "/kiln.v1.Inference/Stream")) as stream:
         for _ in range(6):
@@ -164,7 +200,7 @@ def test_a_large_body_is_refused_before_it_is_parsed(serve, path):
     ["/kiln.v1.Inference/Infer", "/kiln.v1.Inference/Stream", "/grpc.health.v1.Health/Check"],
 )
 def test_slow_senders_stay_within_the_memory(operate, path):
-    admin = operate("--max-memory-bytes", "256MiB", "--max-request-bytes", "32MiB")
+    admin = operate("--max-memory-bytes", "256MiB")
 
     def send_most(call):
         call.send(struct.pack(">BI", 0, 30 * MIB))
@@ -253,6 +289,18 @@ def test_an_endless_or_stuck_first_load_holds_up_no_other_model(launch, reposito
         server.wait_for_log('"shift" version 2 is serving')
     assert checked_version(server.inference.Infer(SMALL, timeout=PATIENCE)) == 2
     assert server.health() == "NOT_SERVING"
+
+
+@pytest.mark.parametrize("replaced", [False, True], ids=["deleted", "replaced"])
+def test_a_poll_stops_the_load_of_files_that_are_gone(launch, repository, replaced):
+    endless = write_endless_model(repository / "a/1")
+    server = launch("--models", repository, "--poll-interval", "10ms")
+    server.wait_for_log('"shift" version 1 is serving')
+    if replaced:
+        shutil.move(write_shift_model(repository.parent / "2", 2), repository / "a")
+    else:
+        shutil.rmtree(endless.parent)
+    server.wait_for_log("INFO ready")
 
 
 def test_a_warm_up_ends_at_the_limit_on_running_time(tmp_path):

@@ -78,9 +78,7 @@ def test_past_capacity_the_excess_is_refused_and_the_rest_answered(operate, repo
 
 
 def test_a_flood_of_large_requests_stays_within_the_memory(serve):
-    # The defaults under a memory limit of 512 MiB.
-    limits = {"max-request": "64MiB", "max-admitted": "170MiB", "idle-buffer": "32MiB"}
-    server = serve("--threads", 1, *(f"--{name}-bytes={size}" for name, size in limits.items()))
+    server = serve("--threads", 1, "--max-memory-bytes", "512MiB")
     request = execute_request("layer_norm {}", {"x": np.ones((4096, 1024), np.float32)})
     body = request.SerializeToString()
 
