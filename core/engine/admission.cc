@@ -145,6 +145,14 @@ absl::Status Admission::Ticket::Reserve(const Need& need) {
 }
 
 bool Admission::Ticket::TryReserve(const Need& need) {
+  Admission& admission = *claim_;
+  absl::ReleasableMutexLock lock(admission.mutex_);
+  const auto queue = admission.queues_.find(need.queue);
+  if (queue != admission.queues_.end() &&
+      queue->second.bytes + need.bytes > admission.budget_.ForRequests() / 2) {
+    return false;
+  }
+  lock.Release();
   return Replace(need, absl::ZeroDuration()).ok();
 }
 

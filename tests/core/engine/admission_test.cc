@@ -73,6 +73,15 @@ TEST_F(AdmissionTest, FloodOnOneQueueLeavesRoomForAnother) {
   }
 }
 
+TEST_F(AdmissionTest, UnreadRequestsTakeAtMostHalfOfTheMemory) {
+  Open(20);
+  std::vector<Ticket> tickets(7);
+  for (Ticket& ticket : tickets) ticket = Must(admission->Admit(0));
+  EXPECT_EQ(std::ranges::count_if(tickets, [](Ticket& each) { return each.TryReserve({1, 100}); }),
+            5);
+  EXPECT_THAT(tickets.back().Reserve({1, 100}), IsOk());
+}
+
 TEST_F(AdmissionTest, LoneRequestMayTakeMoreThanAShare) {
   Open(20);
   EXPECT_THAT(Arrive(1, 1000), IsOk());
