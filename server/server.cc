@@ -32,7 +32,7 @@ absl::Status Server::Listen() {
   std::shared_ptr<grpc::ServerCredentials> credentials = credentials_.Get();
   credentials->SetAuthMetadataProcessor(CheckMethods(state_, router_));
   ABSL_RETURN_IF_ERROR(add("--address " + Printable(settings_.address),
-                           Listener::ForCalls(settings_, credentials, router_)));
+                           Listener::ForCalls(settings_, credentials, router_, state_.intake)));
   if (!settings_.health_address.empty()) {
     credentials = PlaintextCredentials();
     credentials->SetAuthMetadataProcessor(

@@ -149,7 +149,7 @@ bool Admission::Ticket::TryReserve(const Need& need) {
   absl::ReleasableMutexLock lock(admission.mutex_);
   const auto queue = admission.queues_.find(need.queue);
   if (queue != admission.queues_.end() &&
-      queue->second.bytes + need.bytes > admission.budget_.ForRequests() / 2) {
+      queue->second.bytes + need.bytes > admission.budget_.ForRequests() / 3) {
     return false;
   }
   lock.Release();

@@ -13,6 +13,7 @@ namespace {
 // As parts of the limit. A read takes a few milliseconds to end, and grows meanwhile.
 constexpr double kTightMark = 0.82;
 constexpr double kCriticalMark = 0.85;
+constexpr double kDireMark = 0.88;
 
 // In bytes a second. Memory grows no faster than the kernel can zero its pages.
 constexpr double kFastestGrowth = 4e9;
@@ -54,7 +55,9 @@ size_t MemoryGuard::Mark(double part) const {
 size_t MemoryGuard::Relieve(size_t coming) const {
   const size_t usable = Mark(MemoryBudget::kUsable);
   const size_t bytes = coming + FreeCachedMemory(usable - std::min(coming, usable));
-  if (bytes > Mark(kTightMark)) {
+  if (bytes - coming > Mark(kDireMark)) {
+    shed_(Shortage::kDire);
+  } else if (bytes > Mark(kTightMark)) {
     shed_(bytes > Mark(kCriticalMark) ? Shortage::kCritical : Shortage::kTight);
   }
   return bytes;

@@ -20,6 +20,8 @@ enum class Shortage : uint8_t {
   kTight,
   // That was not enough: end every read.
   kCritical,
+  // Nor was that: the transport must also free what idle connections hold.
+  kDire,
 };
 
 // Thread-safe, but only one thread may call Check(). It borrows `budget` and `caches`.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "absl/log/log.h"
 #include "core/errors/quote.h"
@@ -62,6 +63,11 @@ ReadQueue& Intake::QueueFor(const Route& route) {
   return route.carries_tensors() ? tensor_reads_ : other_reads_;
 }
 
+void Intake::OnDireShortage(std::function<void(size_t)> squeeze) {
+  absl::MutexLock lock(mutex_);
+  squeeze_ = std::move(squeeze);
+}
+
 void Intake::Sweep() {
   const auto now = std::chrono::steady_clock::now();
   held_calls.Sweep(now);
@@ -76,9 +82,12 @@ void Intake::Shed(Shortage shortage) {
   tensor_reads_.Shed(shortage, why, now);
   other_reads_.Shed(shortage, why, now);
   // An idle stream cannot be told from one whose request is arriving, so streams are ended last.
-  if (shortage == Shortage::kCritical) stream_reads_.Shed(shortage, why, now);
+  if (shortage != Shortage::kTight) stream_reads_.Shed(shortage, why, now);
   LOG_EVERY_N_SEC(WARNING, 10) << "memory is close to --max-memory-bytes, so the requests that "
                                   "are still arriving are refused";
+  if (shortage != Shortage::kDire) return;
+  absl::MutexLock lock(mutex_);
+  if (squeeze_) squeeze_(admission_.budget().ForRequests());
 }
 
 }  // namespace kiln

@@ -3,7 +3,10 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "core/engine/engine.h"
 #include "core/os/periodic.h"
 #include "core/resources/caches.h"
@@ -26,6 +29,9 @@ class Intake {
 
   ReadQueue& QueueFor(const Route& route);
 
+  // Has `squeeze` called as a last resort, with the bytes that the transport may keep.
+  void OnDireShortage(std::function<void(size_t)> squeeze);
+
   Senders senders;
   HeldCalls held_calls;
 
@@ -38,6 +44,8 @@ class Intake {
   ReadQueue tensor_reads_;
   ReadQueue other_reads_;
   ReadQueue stream_reads_;
+  absl::Mutex mutex_;
+  std::function<void(size_t)> squeeze_ ABSL_GUARDED_BY(mutex_);
   MemoryGuard guard_;
   Periodic sweeper_;
   Periodic guard_thread_;

@@ -4,9 +4,12 @@
 #include <grpcpp/server_builder.h>
 
 #include <chrono>
+#include <cstdint>
+#include <limits>
 #include <utility>
 
 #include "absl/status/status_macros.h"
+#include "absl/time/clock.h"
 #include "server/config/address.h"
 
 namespace kiln {
@@ -31,17 +34,28 @@ void ConfigureTransport(const Settings& settings, grpc::ServerBuilder& builder) 
   }
   // Pings find a caller that has vanished from an idle stream.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, Milliseconds(absl::Minutes(1)));
-  // Only a backstop behind MemoryGuard, since gRPC enforces it by ending calls at random.
-  builder.SetResourceQuota(grpc::ResourceQuota().Resize(settings.limits.memory_bytes / 10 * 9));
+}
+
+// Has gRPC free its buffers, by closing idle connections and then by ending calls at random, until
+// it holds only `bytes`. A lasting quota would not do: it counts about 2 MiB of untouched memory
+// for each connection that has sent a large request, and refuses new connections once it is
+// reached.
+void Squeeze(grpc::ResourceQuota& quota, size_t bytes) {
+  quota.Resize(bytes);
+  absl::SleepFor(absl::Milliseconds(5));
+  quota.Resize(std::numeric_limits<int64_t>::max() / 2);
 }
 
 }  // namespace
 
 absl::StatusOr<Listener> Listener::ForCalls(const Settings& settings,
                                             std::shared_ptr<grpc::ServerCredentials> credentials,
-                                            Router& router) {
+                                            Router& router, Intake& intake) {
   grpc::ServerBuilder builder;
   ConfigureTransport(settings, builder);
+  const auto quota = std::make_shared<grpc::ResourceQuota>();
+  builder.SetResourceQuota(*quota);
+  intake.OnDireShortage([quota](size_t bytes) { Squeeze(*quota, bytes); });
   return Start(builder, settings.address, std::move(credentials), router);
 }
 

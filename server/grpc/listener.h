@@ -20,7 +20,7 @@ class Listener {
   // For --address.
   static absl::StatusOr<Listener> ForCalls(const Settings& settings,
                                            std::shared_ptr<grpc::ServerCredentials> credentials,
-                                           Router& router);
+                                           Router& router, Intake& intake);
   // For --health-address.
   static absl::StatusOr<Listener> ForHealth(const Settings& settings,
                                             std::shared_ptr<grpc::ServerCredentials> credentials,

@@ -73,12 +73,12 @@ TEST_F(AdmissionTest, FloodOnOneQueueLeavesRoomForAnother) {
   }
 }
 
-TEST_F(AdmissionTest, UnreadRequestsTakeAtMostHalfOfTheMemory) {
+TEST_F(AdmissionTest, UnreadRequestsTakeAtMostAThirdOfTheMemory) {
   Open(20);
   std::vector<Ticket> tickets(7);
   for (Ticket& ticket : tickets) ticket = Must(admission->Admit(0));
   EXPECT_EQ(std::ranges::count_if(tickets, [](Ticket& each) { return each.TryReserve({1, 100}); }),
-            5);
+            3);
   EXPECT_THAT(tickets.back().Reserve({1, 100}), IsOk());
 }
 

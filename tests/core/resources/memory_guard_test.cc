@@ -38,8 +38,9 @@ TEST_F(MemoryGuardTest, CachesGiveWayBeforeAnyCallDoes) {
 }
 
 TEST_F(MemoryGuardTest, ReadsAreShedOnlyWhileMemoryGrows) {
-  for (const size_t mebibytes : {810, 830, 830, 831, 870, 870, 700, 830}) CheckAt(mebibytes);
-  EXPECT_EQ(shed, (std::vector{Shortage::kTight, Shortage::kCritical, Shortage::kTight}));
+  for (const size_t mebibytes : {810, 830, 830, 831, 870, 870, 700, 830, 890}) CheckAt(mebibytes);
+  EXPECT_EQ(shed, (std::vector{Shortage::kTight, Shortage::kCritical, Shortage::kTight,
+                               Shortage::kDire}));
 }
 
 TEST_F(MemoryGuardTest, MemoryThatIsAboutToBeFilledCounts) {

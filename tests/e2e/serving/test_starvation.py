@@ -162,6 +162,7 @@ def test_calls_that_send_nothing_give_way_to_one_that_does(operate):
         assert server.metric("kiln_refusals_total", reason="read_timeout") == 0
 
 
+@pytest.mark.skipif(SANITIZED, reason="ASan takes more memory than the limit")
 def test_the_memory_flag_sets_the_other_defaults(serve):
     server = serve("--max-memory-bytes", "256MiB")
     with refused("RESOURCE_EXHAUSTED", f"--max-request-bytes is {32 * MIB}"):
@@ -212,6 +213,16 @@ def test_slow_senders_stay_within_the_memory(operate, path):
     assert memory(admin.server, "VmHWM") < 0.9 * 256 * MIB
     assert admin.server.metric("kiln_refusals_total", reason="memory") > 0
     assert admin.answering() == 1
+
+
+@pytest.mark.skipif(SANITIZED, reason="ASan holds freed memory back")
+def test_many_connections_that_have_sent_large_requests_lock_nobody_out(serve):
+    server = serve("--max-memory-bytes", "256MiB")
+    body = execute_request("relu {}", {"x": np.ones(MIB, np.float32)}).SerializeToString()
+    with ExitStack() as stack:
+        for _ in range(120):
+            channel = stack.enter_context(server.open_channel())
+            assert channel.unary_unary("/kiln.v1.Inference/Execute")(body, PATIENCE)
 
 
 def test_a_flood_refuses_no_other_model_on_its_connection(operate, repository):
