@@ -7,6 +7,7 @@ Building a wheel runs this. It needs grpcio-tools, or else protoc on PATH and pr
 """
 
 import importlib.util
+import keyword
 import os
 import subprocess
 import sys
@@ -22,13 +23,16 @@ HERE = Path(__file__).resolve().parent
 PROTOS = HERE.parents[1] / "protos"
 Field = descriptor_pb2.FieldDescriptorProto
 
-# The ops whose first input is not x.
-MAIN_INPUTS = {"attention": "query", "quantized_batch_norm": "t"}
+# The ops whose first input is not x, or that have none.
+MAIN_INPUTS = {"attention": "query", "quantized_batch_norm": "t"} | dict.fromkeys(
+    ("constant", "full", "arange"), ""
+)
 SCALARS = {
     Field.TYPE_BOOL: "bool",
     Field.TYPE_DOUBLE: "float",
     Field.TYPE_FLOAT: "float",
-    Field.TYPE_STRING: "str",
+    # A size expression may be just a number.
+    Field.TYPE_STRING: "str | int",
 }
 OPTIONS = {
     "weights": "str | None = None",
@@ -134,21 +138,21 @@ class Writer:
     def method(self, op: Any) -> str:
         main = MAIN_INPUTS.get(op.name, "x")
         attributes = {field.name: self.annotation(field) for field in op.message_type.fields}
-        if "bias" in attributes:
+        if attributes.get("bias") == "bool":
             # The name of a tensor too.
             attributes["bias"] += " | ArrayLike"
         parameters = [
             "self",
-            f"{main}: ArrayLike",
+            *([f"{main}: ArrayLike"] if main else []),
             "*",
-            *(f"{name}: {annotation} | None = None" for name, annotation in attributes.items()),
+            *(f"{spelled(name)}: {kind} | None = None" for name, kind in attributes.items()),
             *(f"{name}: {rest}" for name, rest in OPTIONS.items()),
             "**tensors: ArrayLike | None",
         ]
         arguments = [
             repr(op.name),
-            "{" + ", ".join(f"{name!r}: {name}" for name in attributes) + "}",
-            f"{{{main!r}: {main}, **tensors}}",
+            "{" + ", ".join(f"{name!r}: {spelled(name)}" for name in attributes) + "}",
+            f"{{{main!r}: {main}, **tensors}}" if main else "tensors",
             *(f"{name}={name}" for name in OPTIONS),
         ]
         body = f"{self.docstring(op)}\nreturn self._op(\n{listed(arguments)})\n"
@@ -158,6 +162,11 @@ class Writer:
         ops = self.pool.FindMessageTypeByName("kiln.v1.Op").fields
         methods = [textwrap.indent(self.method(op), "    ") for op in ops]
         return "\n\n".join([HEADER, *self.dictionaries.values(), "\n".join([CLASS, *methods])])
+
+
+def spelled(attribute: str) -> str:
+    """Its parameter's name: `lambda` is a word of Python's, so it becomes `lambda_`."""
+    return f"{attribute}_" if keyword.iskeyword(attribute) else attribute
 
 
 def listed(items: list[str]) -> str:

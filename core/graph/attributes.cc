@@ -8,7 +8,6 @@ namespace kiln {
 namespace {
 
 using google::protobuf::FieldDescriptor;
-using google::protobuf::Message;
 
 const FieldDescriptor* KindField(const v1::Op& op) {
   return v1::Op::descriptor()->FindFieldByNumber(op.kind_case());
@@ -18,10 +17,6 @@ const FieldDescriptor* KindField(const v1::Op& op) {
 const FieldDescriptor* Attribute(const v1::Op& op, std::string_view name) {
   const FieldDescriptor* kind = KindField(op);
   return kind == nullptr ? nullptr : kind->message_type()->FindFieldByName(name);
-}
-
-Message* MutableAttributes(v1::Op& op) {
-  return v1::Op::GetReflection()->MutableMessage(&op, KindField(op));
 }
 
 const google::protobuf::Reflection& Access(const v1::Op& op) {
@@ -36,7 +31,7 @@ bool LacksLayout(const v1::Op& op) {
 }
 
 void SetLayout(v1::WeightLayout layout, v1::Op& op) {
-  Access(op).SetEnumValue(MutableAttributes(op), Attribute(op, "layout"), layout);
+  Access(op).SetEnumValue(MutableAttributesOf(op), Attribute(op, "layout"), layout);
 }
 
 bool IsChannelsLast(const v1::Op& op) {
@@ -45,11 +40,11 @@ bool IsChannelsLast(const v1::Op& op) {
 }
 
 void SetChannelsLast(v1::Op& op) {
-  Access(op).SetBool(MutableAttributes(op), Attribute(op, "channels_last"), true);
+  Access(op).SetBool(MutableAttributesOf(op), Attribute(op, "channels_last"), true);
 }
 
 void SetDim(int dim, v1::Op& op) {
-  Access(op).SetInt64(MutableAttributes(op), Attribute(op, "dim"), dim);
+  Access(op).SetInt64(MutableAttributesOf(op), Attribute(op, "dim"), dim);
 }
 
 bool IsLayer(const v1::Op& op) { return Attribute(op, "fusion") != nullptr; }
@@ -61,11 +56,11 @@ const v1::Fusion& FusionOf(const v1::Op& layer) {
 
 v1::Fusion& MutableFusion(v1::Op& layer) {
   return *google::protobuf::DownCastMessage<v1::Fusion>(
-      Access(layer).MutableMessage(MutableAttributes(layer), Attribute(layer, "fusion")));
+      Access(layer).MutableMessage(MutableAttributesOf(layer), Attribute(layer, "fusion")));
 }
 
 void AllowBias(v1::Op& layer) {
-  Access(layer).ClearField(MutableAttributes(layer), Attribute(layer, "bias"));
+  Access(layer).ClearField(MutableAttributesOf(layer), Attribute(layer, "bias"));
 }
 
 v1::Op PermuteOp(const Shape& axes) {

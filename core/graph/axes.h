@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <string>
+
 #include "core/graph/graph.h"
 #include "core/ops/op.h"
 
@@ -11,6 +13,11 @@ namespace kiln {
 // `rules_hold` rejects the node, the result mixes every axis and allows no rewrite. The result
 // borrows from both arguments, so use it before a value is added or the node changes.
 OpNode Describe(const Graph& graph, const Node& node);
+
+// The expression for the size of an axis of y, or "" if the node has none.
+inline std::string SizeExpressionOf(const OpNode& node, int axis) {
+  return node.axes.size_expression == nullptr ? "" : node.axes.size_expression(node, axis);
+}
 
 // Whether the node is an attention op with KeyMasking::hides_keys set.
 inline bool HidesKeys(const OpNode& node) {

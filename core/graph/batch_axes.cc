@@ -10,6 +10,7 @@
 #include "core/errors/quote.h"
 #include "core/graph/axes.h"
 #include "core/graph/graph.h"
+#include "core/graph/size_references.h"
 #include "core/ops/mask.h"
 #include "core/ops/registry.h"
 #include "kiln/v1/manifest.pb.h"
@@ -17,7 +18,8 @@
 namespace kiln {
 namespace {
 
-// Follows one named axis of the inputs through a graph.
+// Follows one named axis of the inputs through a graph. A reshape may merge it with the axes after
+// it, and the merged axis is then followed until another reshape splits it off again.
 class Course {
  public:
   // If the axis is `padded`, a node may also mix it in any way that padding at its end cannot
@@ -34,7 +36,7 @@ class Course {
     for (const auto& input : graph_.inputs) {
       const Shape& sizes = graph_.values[input.value].sizes;
       const auto* found = std::ranges::find(sizes, symbol_);
-      if (found == sizes.end() || Mark(input.value, found - sizes.begin())) continue;
+      if (found == sizes.end() || Mark(input.value, found - sizes.begin(), symbol_)) continue;
       return absl::UnknownError(absl::StrCat("input ", Quoted(input.name), " has that axis twice"));
     }
     for (const Node& node : graph_.nodes) {
@@ -45,8 +47,10 @@ class Course {
     return absl::OkStatus();
   }
 
-  // Where the value has the axis, if it does.
-  std::optional<int> axis(int value) const { return axes_[value]; }
+  // Where the value has the axis, if it does and the axis is not merged.
+  std::optional<int> axis(int value) const {
+    return axes_[value] && SizeAt(value) == symbol_ ? axes_[value] : std::nullopt;
+  }
   // As in Batching::Axes.
   std::optional<int> padding(int input) const { return paddings_[input]; }
   bool masked() const {
@@ -54,10 +58,27 @@ class Course {
   }
 
  private:
-  bool Mark(int value, int axis) {
+  int64_t SizeAt(int value) const { return graph_.values[value].sizes[*axes_[value]]; }
+
+  // How often the axis's size is a factor of these sizes.
+  int64_t Multiplicity(SizeList sizes) const {
+    return std::ranges::count(graph_.algebra.Factors(sizes).symbols, symbol_);
+  }
+
+  // Returns false unless that axis has `size`, and no other grows with it.
+  bool Mark(int value, int axis, int64_t size) {
     const Shape& sizes = graph_.values[value].sizes;
     axes_[value] = axis;
-    return sizes[axis] == symbol_ && std::ranges::count(sizes, symbol_) == 1;
+    return sizes[axis] == size && Multiplicity(sizes) == 1;
+  }
+
+  // Whether a size expression of `node` reads the axis through a size port.
+  bool Reads(const Node& node, std::string_view expression) const {
+    const absl::StatusOr<SizeTerms> terms = ParseSizeExpression(expression);
+    return terms.ok() && std::ranges::any_of(*terms, [&](const SizeTerm& term) {
+             return term.reference && IsSizePort(term.reference->name) &&
+                    AxisAt(node, term.reference->name) == term.reference->axis;
+           });
   }
 
   std::optional<int> AxisAt(const Node& node, std::string_view port) const {
@@ -69,21 +90,59 @@ class Course {
       return true;
     }
     const OpNode rules = Describe(graph_, node);
+    const std::vector<std::string> expressions = SizeExpressionsOf(node.op);
+    const int64_t readers = std::ranges::count_if(
+        expressions, [&](const std::string& expression) { return Reads(node, expression); });
+    const bool in_data = std::ranges::any_of(
+        node.inputs, [&](auto& in) { return !IsSizePort(in.name) && axes_[in.value].has_value(); });
+    if (!in_data && !expressions.empty() && readers == 0) return true;
+    if (!(in_data ? PassData(node, rules) : PassSpread(node, rules))) return false;
+    // An expression may read the axis's size only to give that axis its size.
+    const std::optional<int> axis = axes_[node.y()];
+    return readers == 0 || (readers == 1 && axis && Reads(node, SizeExpressionOf(rules, *axis)));
+  }
+
+  // For a node that makes the axis from its size alone.
+  bool PassSpread(const Node& node, const OpNode& rules) {
+    const int axis = std::ranges::find(rules.y(), symbol_) - rules.y().begin();
+    if (axis == std::ssize(rules.y()) || rules.axes.spread == nullptr) return false;
+    const Spread spread = rules.axes.spread(rules, axis);
+    return (spread == Spread::kCopies || (spread == Spread::kPrefix && padded_)) &&
+           Mark(node.y(), axis, symbol_);
+  }
+
+  bool PassData(const Node& node, const OpNode& rules) {
     if (padded_) {
       if (const std::optional<bool> verdict = PassPadding(node, rules)) return *verdict;
     }
-    const Ports ports = DefinitionOf(node.op).ports(node.op);
+    if (rules.axes.regroups) return PassRegrouping(node, rules);
     for (size_t output = 0; output < node.outputs.size(); ++output) {
       std::optional<int> agreed;
       for (const auto& [port, value] : node.inputs) {
-        if (!axes_[value] || std::ranges::find(ports, port, &Port::name)->shape_only) continue;
+        if (!axes_[value] || IsSizePort(port)) continue;
         const std::optional<int> axis = rules.Follow(port, *axes_[value], output);
-        if (!axis || agreed.value_or(*axis) != *axis) return false;
+        if (!axis || agreed.value_or(*axis) != *axis ||
+            !Mark(node.outputs[output].value, *axis, SizeAt(value))) {
+          return false;
+        }
         agreed = axis;
       }
-      if (!agreed || !Mark(node.outputs[output].value, *agreed)) return false;
     }
     return true;
+  }
+
+  // The axis goes to the one that has as many elements before it.
+  bool PassRegrouping(const Node& node, const OpNode& rules) {
+    const SizeAlgebra& algebra = graph_.algebra;
+    const Volume before = algebra.Factors(rules.x().first(*axes_[node.x()]));
+    // Otherwise what is merged with the axis might itself depend on the axis's size.
+    const bool may_merge = !padded_ && algebra.Factors(rules.x()) == algebra.Factors(rules.y());
+    for (int axis = 0; axis < std::ssize(rules.y()); ++axis) {
+      if (Multiplicity(rules.y().subspan(axis, 1)) == 0) continue;
+      return algebra.Factors(rules.y().first(axis)) == before &&
+             Mark(node.y(), axis, may_merge ? rules.y()[axis] : symbol_);
+    }
+    return false;
   }
 
   // Nothing for a node that treats a padded axis as it does any other.
@@ -91,7 +150,7 @@ class Course {
     if (rules.axes.attention != nullptr) return PassAttention(node, rules.axes.attention(node.op));
     const std::optional<int> axis = AxisAt(node, "x");
     if (!axis) return std::nullopt;
-    if (rules.axes.looks_only_back && *axis == 1) return Mark(node.y(), 1);
+    if (rules.axes.looks_only_back && *axis == 1) return Mark(node.y(), 1, symbol_);
     if (TakesFirst(rules, *axis)) return true;
     if (Reduces(rules, *axis)) return node.inputs.size() > 1 && UseMasks(node);
     return std::nullopt;
@@ -111,7 +170,7 @@ class Course {
     const auto [causal, hides_keys] = masking;
     if (causal && queries != keys) return false;
     if (keys && !(hides_keys && (has_mask || causal) && UseMasks(node))) return false;
-    return !queries || Mark(node.y(), 1);
+    return !queries || Mark(node.y(), 1, symbol_);
   }
 
   // A mask must come straight from the caller, so that it is known how to extend it.

@@ -38,7 +38,7 @@ struct Batching {
 
 // Returns nullopt unless every input has an axis named "batch" and no node mixes that axis on the
 // way to any output. If that holds only in part, a warning says what prevents batching. `graph`
-// must be as BuildGraph() made it from `manifest`.
+// must come from `manifest`, and no pass but RaisePrimitives() may have changed it.
 std::optional<Batching> FindBatching(const v1::Manifest& manifest, const Graph& graph,
                                      std::vector<Warning>& warnings);
 

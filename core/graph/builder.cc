@@ -14,13 +14,13 @@
 #include "core/graph/binding.h"
 #include "core/graph/burn_versions.h"
 #include "core/graph/expansion.h"
+#include "core/graph/inference.h"
 #include "core/graph/inputs.h"
 #include "core/graph/lazy_weights.h"
 #include "core/graph/names.h"
-#include "core/graph/symbolic_sizes.h"
+#include "core/graph/size_references.h"
 #include "core/graph/topological_order.h"
 #include "core/ops/registry.h"
-#include "core/plan/plan.h"
 
 namespace kiln {
 namespace {
@@ -97,12 +97,16 @@ class GraphBuilder {
       for (int axis = 0; axis < spec.rank(); ++axis) {
         int64_t& size = value.sizes[axis];
         if (size != kUnknownSize) continue;
-        size = graph_.NewSymbol();
+        size = graph_.algebra.NewSymbol();
         if (input.axes().empty() || input.axes(axis).empty()) continue;
         size = named.try_emplace(input.axes(axis), size).first->second;
       }
       const int added = graph_.AddValue(std::move(value));
       graph_.inputs.Add(input.name(), added);
+      for (int axis = 0; const std::string& name : input.axes()) {
+        if (!name.empty()) named_axes_.try_emplace(name, ValueAxis{added, axis});
+        ++axis;
+      }
       return scope_.AddInput(input.name(), added);
     };
     for (int index = 0; const v1::TensorInfo& input : manifest_.input()) {
@@ -172,11 +176,25 @@ class GraphBuilder {
     return weights;
   }
 
+  absl::StatusOr<ValueAxis> FindAxis(const Node& node, const SizeReference& reference) const {
+    if (reference.axis) return FindReferredAxis(graph_, node, reference);
+    if (named_axes_.contains(reference.name)) return named_axes_.at(reference.name);
+    std::vector<std::string_view> names;
+    names.reserve(named_axes_.size());
+    for (const auto& entry : named_axes_) names.push_back(entry.first);
+    std::ranges::sort(names);
+    return absl::InvalidArgumentError(absl::StrCat("no input has an axis named ",
+                                                   Quoted(reference.name), "; the names are ",
+                                                   ListNames(names)));
+  }
+
   absl::StatusOr<Wires> AddWritten(int index) {
     const std::string& path = manifest_.node(index).weights();
     Node node{.op = OpAt(index), .label = Label(index)};
     ABSL_ASSIGN_OR_RETURN(const Ports ports, PortsOfOp(node.op));
     ABSL_ASSIGN_OR_RETURN(node.inputs, scope_.Wire(index, ports));
+    ABSL_RETURN_IF_ERROR(RewireSizes(
+        graph_, node, [&](const SizeReference& reference) { return FindAxis(node, reference); }));
     if (!path.empty() && record_ == nullptr) {
       return absl::InvalidArgumentError("it has weights, but the manifest names no record");
     }
@@ -206,21 +224,8 @@ class GraphBuilder {
     const bool is_sent_weights = std::ranges::any_of(
         ports, [&](const Port& port) { return port.weight && node.inputs.contains(port.name); });
     if (composite.expand == nullptr || is_sent_weights) return Add(std::move(node));
-    ABSL_RETURN_IF_ERROR(Infer(node).status());
+    ABSL_RETURN_IF_ERROR(InferOutputs(graph_, node, options_.op_limits).status());
     return Expand(node, {&node.weights, 1}, add);
-  }
-
-  absl::StatusOr<NamedSpecs> Infer(const Node& node) const {
-    ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Module> module, node.Outliner());
-    Plan plan;
-    Plan::Values inputs;
-    for (const auto& [port, value] : node.inputs) {
-      inputs.Add(port, plan.AddInput(graph_.values[value].spec()));
-    }
-    ABSL_ASSIGN_OR_RETURN(const Plan::Values outputs,
-                          plan.AddStep("", *module, inputs, options_.op_limits));
-    ABSL_RETURN_IF_ERROR(plan.SetOutputs(outputs, {}));
-    return plan.OutputSpecs();
   }
 
   absl::StatusOr<Wires> Add(Node node) {
@@ -228,12 +233,11 @@ class GraphBuilder {
       return absl::ResourceExhaustedError(
           absl::StrCat("a graph may have at most ", kMaxNodes, " nodes"));
     }
-    ABSL_ASSIGN_OR_RETURN(const NamedSpecs outputs, Infer(node));
-    for (const auto& [name, spec] : outputs) {
-      ABSL_RETURN_IF_ERROR(CheckRank("its output's", spec));
-      node.outputs.Add(name, graph_.AddValue({spec.dtype, spec.shape}));
+    ABSL_ASSIGN_OR_RETURN(const NamedSpecs outputs, InferOutputs(graph_, node, options_.op_limits));
+    for (const auto& output : outputs) {
+      ABSL_RETURN_IF_ERROR(CheckRank("its output's", output.value));
     }
-    sizes_.Name(node);
+    AddOutputs(graph_, node, outputs);
     return graph_.nodes.emplace_back(std::move(node)).outputs;
   }
 
@@ -288,7 +292,8 @@ class GraphBuilder {
   const LoadOptions& options_;
   std::vector<Warning>& warnings_;
   Graph graph_;
-  SizeNamer sizes_{graph_};
+  // An input's axis of each name.
+  absl::flat_hash_map<std::string_view, ValueAxis> named_axes_;
   Scope scope_;
   // For each of the record's tensors, the first tensor of the first binding that took it.
   std::vector<const RecordTensor*> first_user_;

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/graph/size_algebra.h"
 #include "core/ops/module.h"
 
 namespace kiln {
@@ -68,14 +69,13 @@ struct Value {
 
 struct Graph {
   int AddValue(Value value);
-  int64_t NewSymbol() { return --latest_symbol; }
 
   std::vector<Value> values;
   // The graph's inputs are the first entries of `values`, in the manifest's order.
   Wires inputs;
   Wires outputs;
   std::vector<Node> nodes;
-  int64_t latest_symbol = kUnknownSize;
+  SizeAlgebra algebra;
 };
 
 // Tracks the node that produces each value, and the number of the value's readers. While a Usage

@@ -5,6 +5,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 
 namespace kiln {
@@ -21,6 +22,33 @@ struct Axis {
   std::string_view input;
 };
 
+absl::Status CheckDeclaredBounds(const v1::TensorInfo& input, const v1::AxisBounds& bounds) {
+  if (bounds.axis().empty() || std::ranges::count(input.axes(), bounds.axis()) == 0) {
+    return Invalid("it has bounds for the axis ", Quoted(bounds.axis()),
+                   ", which is not among its `axes`");
+  }
+  const int64_t unit = bounds.has_multiple_of() ? bounds.multiple_of() : 1;
+  if (bounds.min() >= 0 && unit >= 1 &&
+      (!bounds.has_max() || (bounds.max() >= 0 && bounds.max() / unit * unit >= bounds.min()))) {
+    return absl::OkStatus();
+  }
+  return Invalid("the bounds of axis ", Quoted(bounds.axis()),
+                 " must allow some size, with a min of at least 0 and a multiple_of of at least 1");
+}
+
+absl::Status CheckBounds(const v1::TensorInfo& input, const v1::AxisBounds& bounds, int64_t size) {
+  const auto refuse = [&](std::string_view rule, int64_t number) {
+    return Invalid("axis ", Quoted(bounds.axis()), " of input ", Quoted(input.name()), " has size ",
+                   size, ", but must be ", rule, number);
+  };
+  if (size < bounds.min()) return refuse("at least ", bounds.min());
+  if (bounds.has_max() && size > bounds.max()) return refuse("at most ", bounds.max());
+  if (bounds.has_multiple_of() && size % bounds.multiple_of() != 0) {
+    return refuse("a multiple of ", bounds.multiple_of());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckInput(const v1::TensorInfo& input, const TensorSpec& sent, Named<Axis>& axes) {
   const TensorSpec declared = SpecOf(input);
   if (sent.dtype != declared.dtype || !std::ranges::equal(sent.shape, declared.shape, SizesMatch)) {
@@ -29,6 +57,10 @@ absl::Status CheckInput(const v1::TensorInfo& input, const TensorSpec& sent, Nam
   }
   for (int i = 0; i < input.axes_size(); ++i) {
     if (input.axes(i).empty() || sent.shape[i] == kUnknownSize) continue;
+    for (const v1::AxisBounds& bounds : input.bounds()) {
+      if (bounds.axis() != input.axes(i)) continue;
+      ABSL_RETURN_IF_ERROR(CheckBounds(input, bounds, sent.shape[i]));
+    }
     const Axis* axis = axes.Find(input.axes(i));
     if (axis == nullptr) {
       axes.Add(input.axes(i), {sent.shape[i], input.name()});
@@ -48,6 +80,9 @@ absl::StatusOr<TensorSpec> DeclaredSpec(const v1::TensorInfo& input) {
   if (!input.axes().empty() && input.axes_size() != input.shape_size()) {
     return absl::InvalidArgumentError(absl::StrCat(
         "it names ", input.axes_size(), " axes, but its shape has ", input.shape_size()));
+  }
+  for (const v1::AxisBounds& bounds : input.bounds()) {
+    ABSL_RETURN_IF_ERROR(CheckDeclaredBounds(input, bounds));
   }
   TensorSpec known = SpecOf(input);
   std::ranges::replace(known.shape, kUnknownSize, 1);

@@ -14,7 +14,8 @@ namespace kiln {
 absl::StatusOr<TensorSpec> DeclaredSpec(const v1::TensorInfo& input);
 
 // For each of the manifest's inputs, its position in `sent`. Fails unless `sent` has exactly those
-// inputs, with the declared types and sizes, and all axes that share a name have the same size.
+// inputs, with the declared types and sizes, within the declared bounds, and all axes that share a
+// name have the same size.
 absl::StatusOr<std::vector<int>> MatchInputs(const v1::Manifest& manifest, const NamedSpecs& sent);
 
 }  // namespace kiln

@@ -67,7 +67,9 @@ absl::StatusOr<size_t> Scope::FindGroup(std::string_view name) const {
 absl::StatusOr<std::vector<int>> Scope::Sources(int node, const Ports& ports) const {
   const auto wiring = WiringOf(manifest_.node(node));
   std::vector<int> sources;
-  if (node > 0 && !wiring.contains(ports.front().name)) sources.push_back(node - 1);
+  if (node > 0 && HasMainInput(ports) && !wiring.contains(ports.front().name)) {
+    sources.push_back(node - 1);
+  }
   for (const auto& [port, reference] : wiring) {
     ABSL_ASSIGN_OR_RETURN(const size_t group, FindGroup(SplitReference(reference).first));
     if (group > 0) sources.push_back(static_cast<int>(group) - 1);
@@ -98,7 +100,7 @@ absl::StatusOr<Wires> Scope::Wire(int node, const Ports& ports) const {
     inputs.Add(port, value);
   }
   const std::string_view first = ports.front().name;
-  if (!inputs.contains(first)) inputs.Add(first, groups_[node][0].value);
+  if (HasMainInput(ports) && !inputs.contains(first)) inputs.Add(first, groups_[node][0].value);
   for (const Port& port : ports) {
     if (inputs.contains(port.name)) continue;
     for (const std::string_view suffix : {"_min", "_max"}) {

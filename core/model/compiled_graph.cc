@@ -74,7 +74,6 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
   parts.inputs = SpecsOf(graph, graph.inputs);
   parts.outputs = SpecsOf(graph, graph.outputs);
   parts.index_limits = FindIndexLimits(graph);
-  parts.batching = FindBatching(parts.manifest, graph, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.written, Steps::Outline(graph));
   // A node that never runs refuses no input.
   if (options.passes) RemoveDeadNodes(graph);
@@ -84,10 +83,15 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
   }
   ABSL_RETURN_IF_ERROR(
       CheckSizes(parts.manifest, graph, live ? *live : parts.written, options, context.warnings));
+  Steps::Budget budget{options.record_limits.bytes, record ? record->bytes() : 0};
+  if (options.passes) {
+    const size_t room = budget.limit - std::min(budget.held, budget.limit);
+    budget.held += RaisePrimitives(graph, options.op_limits, room, context);
+  }
+  parts.batching = FindBatching(parts.manifest, graph, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.precision,
                         ApplyPrecision(parts.manifest.precision(), graph, context.warnings));
   if (options.passes) RunPasses(graph);
-  const Steps::Budget budget{options.record_limits.bytes, record ? record->bytes() : 0};
   ABSL_ASSIGN_OR_RETURN(parts.steps, Steps::Compile(graph, options.op_limits, budget, context));
   parts.profile = std::make_unique<Profile>(graph.nodes.size());
   return compiled;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/ops/size_expression.h"
+
 namespace kiln {
 namespace {
 
@@ -12,7 +14,7 @@ bool IsLayerData(std::string_view port) { return port == "x" || port == "residua
 int OpNode::dim() const { return AxisAt(axes.dim(op), x().size()); }
 
 std::optional<int> OpNode::Follow(std::string_view port, int axis, size_t output) const {
-  return axes.follow(*this, port, axis, output);
+  return IsSizePort(port) ? std::nullopt : axes.follow(*this, port, axis, output);
 }
 
 std::optional<int> FollowNoAxis(const OpNode& /*node*/, std::string_view /*port*/, int /*axis*/,

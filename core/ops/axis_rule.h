@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -33,7 +34,7 @@ struct OpNode {
   SizeList y() const { return outputs[0].value; }
   // The result of AxisRule::dim, as a non-negative axis of x.
   int dim() const;
-  // Calls AxisRule::follow for this node.
+  // Calls AxisRule::follow for this node. No axis is followed from a port that gives only sizes.
   std::optional<int> Follow(std::string_view port, int axis, size_t output = 0) const;
 
   const v1::Op& op;
@@ -57,6 +58,13 @@ struct KeyMasking {
   bool hides_keys;
 };
 
+// How an op fills an axis of y whose size an expression gives, and that no input's axis maps to.
+enum class Spread : uint8_t {
+  kOther,
+  kPrefix,  // What lies at an index does not depend on the axis's size.
+  kCopies,  // The same lies at every index.
+};
+
 // Only `follow` is required. Omitting any other member is safe: the graph can then prove less about
 // its sizes, batching and padding.
 struct AxisRule {
@@ -68,6 +76,11 @@ struct AxisRule {
   // The symbol that the size of an output's axis equals, if known. Otherwise the size is taken from
   // the axis of x that `follow` maps to this axis.
   std::optional<int64_t> (*size)(const OpNode& node, size_t output, int axis) = nullptr;
+
+  // Required of an op that has size expressions, which all its strings must then be (see
+  // size_expression.h). Returns the expression for the size of an axis of y, or "" if it has none.
+  std::string (*size_expression)(const OpNode& node, int axis) = nullptr;
+  Spread (*spread)(const OpNode& node, int axis) = nullptr;
 
   // For an op that works along one axis of x: the value of its `dim` attribute, or the default.
   int64_t (*dim)(const v1::Op& op) = nullptr;

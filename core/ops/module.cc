@@ -49,7 +49,7 @@ absl::StatusOr<std::unique_ptr<Module>> Module::Create(v1::Op op, const NamedTen
     const Port* port = module->FindPort(name);
     if (port == nullptr) return About(module->name_, UnknownTensor(name, module->ports_));
     module->weight_specs_.Add(port->name, tensor.spec());
-    module->weights_.Add(port->name, tensor);
+    (port->weight ? module->weights_ : module->constant_inputs_).Add(port->name, tensor);
   }
   return module;
 }
@@ -112,6 +112,14 @@ absl::Status Module::Pack(Context& context) {
 
 absl::Status Module::Run(const NamedTensors& inputs, NamedTensors& outputs,
                          Context& context) const {
+  if (constant_inputs_.empty()) return RunKernel(inputs, outputs, context);
+  NamedTensors all = inputs;
+  for (const auto& [name, tensor] : constant_inputs_) all.Add(name, tensor);
+  return RunKernel(all, outputs, context);
+}
+
+absl::Status Module::RunKernel(const NamedTensors& inputs, NamedTensors& outputs,
+                               Context& context) const {
   return Guarded(name_, [&]() -> absl::Status {
     NamedTensors weights;
     for (const auto& [name, tensor] : inputs) {

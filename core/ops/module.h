@@ -17,7 +17,8 @@ namespace kiln {
 class Module {
  public:
   // `weights` are named by the op's ports. A call may send the weights that are missing here. In
-  // that case all the weights are packed again for that call.
+  // that case all the weights are packed again for that call. A tensor at a port that is not a
+  // weight's must be aligned, and serves as that input in every call.
   static absl::StatusOr<std::unique_ptr<Module>> Create(v1::Op op,
                                                         const NamedTensors& weights = {});
 
@@ -48,6 +49,7 @@ class Module {
   Module(std::string_view name, v1::Op op, const OpDefinition& definition);
 
   absl::StatusOr<const Kernel*> SharedKernel(Context& context) const;
+  absl::Status RunKernel(const NamedTensors& inputs, NamedTensors& outputs, Context& context) const;
 
   const v1::Op op_;
   const OpDefinition& definition_;
@@ -55,6 +57,7 @@ class Module {
   const Ports ports_;
   NamedSpecs weight_specs_;
   NamedTensors weights_;
+  NamedTensors constant_inputs_;
 
   mutable absl::Mutex mutex_;
   mutable std::unique_ptr<Kernel> kernel_ ABSL_GUARDED_BY(mutex_);

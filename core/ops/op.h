@@ -39,10 +39,10 @@ struct Port {
   std::string_view alias = {};
   // False for a weight that Burn's module does not have. Binding by position skips such a weight.
   bool by_position = true;
-  // Whether the op reads only this tensor's shape, and not its elements.
-  bool shape_only = false;
 };
 using Ports = absl::InlinedVector<Port, 6>;
+
+inline bool HasMainInput(const Ports& ports) { return !ports[0].optional && !ports[0].weight; }
 
 inline Ports OnlyX(const v1::Op& /*op*/) { return {{"x"}}; }
 
@@ -108,7 +108,8 @@ class Kernel {
 
 // Error messages need not name the op, since Module prefixes them with the op's name.
 struct OpDefinition {
-  // The main input first, and the weights in the order of Burn's fields.
+  // The main input first, and the weights in the order of Burn's fields. An op that has no main
+  // input, such as `arange`, begins with a weight or an optional port.
   Ports (*ports)(const v1::Op& op);
 
   // Checks the attributes, types and shapes. `tensors` holds both inputs and weights: every

@@ -68,6 +68,11 @@ const google::protobuf::Message& AttributesOf(const v1::Op& op) {
       op, v1::Op::descriptor()->FindFieldByNumber(op.kind_case()));
 }
 
+google::protobuf::Message* MutableAttributesOf(v1::Op& op) {
+  return v1::Op::GetReflection()->MutableMessage(
+      &op, v1::Op::descriptor()->FindFieldByNumber(op.kind_case()));
+}
+
 std::string_view OpName(const v1::Op& op) {
   const auto* field = v1::Op::descriptor()->FindFieldByNumber(op.kind_case());
   return field == nullptr ? std::string_view() : field->name();

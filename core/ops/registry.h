@@ -33,6 +33,7 @@ const OpDefinition& DefinitionOf(const v1::Op& op);
 
 // The attributes message in whichever field of `op` is set. For ops that share a message type.
 const google::protobuf::Message& AttributesOf(const v1::Op& op);
+google::protobuf::Message* MutableAttributesOf(v1::Op& op);
 
 template <typename Message>
 const Message& AttributesAs(const v1::Op& op) {

@@ -36,6 +36,7 @@ enum class ChannelsLast : uint8_t {
   kElementwise,  // The op is unchanged, but its weights' channel axis is moved too.
   kByDim,        // By changing its attribute `dim`.
   kByAttribute,  // By setting its attribute `channels_last`.
+  kByFunction,   // By Rewrites::put_channels_last.
   kPreferred,    // Like kByAttribute, and the kernel is channels-last internally.
 };
 
@@ -53,6 +54,11 @@ struct Rewrites {
   v1::Activation (*activation)(const v1::Op& op) = nullptr;
   // Whether the op computes x + other, which a layer can fuse as its residual.
   bool adds = false;
+  // Whether the op's attributes are a v1::Arithmetic, so that a constant `other` can become its
+  // `weight` or its `scalar`.
+  bool takes_operand = false;
+  // Whether y equals x whenever it has the type and the shape of x.
+  bool idle_if_alike = false;
 
   // Whether the node only scales and shifts x, by factors that vary only along `axis`.
   bool (*is_affine)(const OpNode& node, int axis) = nullptr;
@@ -68,6 +74,8 @@ struct Rewrites {
   bool takes_int8 = false;
 
   ChannelsLast channels_last = ChannelsLast::kNever;
+  // Changes the attributes to suit an x of this rank whose axis 1 has moved to the end.
+  void (*put_channels_last)(v1::Op& op, int rank) = nullptr;
   PerToken per_token = PerToken::kNo;
 };
 

@@ -9,6 +9,7 @@
 #include "core/graph/attributes.h"
 #include "core/graph/axes.h"
 #include "core/graph/lazy_weights.h"
+#include "core/graph/size_references.h"
 #include "core/ops/registry.h"
 #include "core/passes/passes.h"
 
@@ -31,8 +32,11 @@ class ChannelMover {
 
   void Run() {
     for (Node& node : std::exchange(graph_.nodes, {})) {
+      MoveSizeReferences(graph_, node, [&](ValueAxis source) { return WithoutTranspose(source); });
       if (Gains(node)) {
         Convert(std::move(node));
+      } else if (MergesCells(node)) {
+        MergeCells(std::move(node));
       } else {
         Keep(std::move(node));
       }
@@ -42,17 +46,25 @@ class ChannelMover {
  private:
   int Rank(int value) const { return graph_.values[value].rank(); }
 
+  // An axis of the same size, which no transpose has to run for.
+  ValueAxis WithoutTranspose(ValueAxis source) const {
+    if (!arrive_.contains(source.value)) return source;
+    return {last_.at(source.value),
+            static_cast<int>(ChannelMove(Rank(source.value), /*to_last=*/false)[source.axis])};
+  }
+
   bool Gains(const Node& node) const {
     const OpNode rules = Describe(graph_, node);
     const ChannelsLast how = rules.rewrites.channels_last;
     if (how == ChannelsLast::kPreferred && IsLayer(node.op)) return !IsChannelsLast(node.op);
-    if (std::ranges::none_of(node.inputs, [&](auto& in) { return arrive_.contains(in.value); })) {
-      return false;
+    std::vector<int> data;
+    for (const auto& [port, value] : node.inputs) {
+      if (!IsSizePort(port)) data.push_back(value);
     }
-    const int rank = Rank(node.inputs[0].value);
-    if (std::ranges::any_of(node.inputs, [&](auto& in) { return Rank(in.value) != rank; })) {
+    if (std::ranges::none_of(data, [&](int value) { return arrive_.contains(value); }))
       return false;
-    }
+    const int rank = Rank(data[0]);
+    if (std::ranges::any_of(data, [&](int value) { return Rank(value) != rank; })) return false;
     switch (how) {
       case ChannelsLast::kPreferred:
       case ChannelsLast::kByAttribute:
@@ -61,10 +73,38 @@ class ChannelMover {
         return Rank(node.y()) == rank && !node.inputs.contains("weight");
       case ChannelsLast::kByDim:
         return !rules.axes.reduces || (node.inputs.size() == 1 && rules.dim() > 0);
+      case ChannelsLast::kByFunction:
+        return true;
       case ChannelsLast::kNever:
         break;
     }
     return false;
+  }
+
+  // Whether it makes [N, C, cells] of a value that arrives with its channels last, as a vision
+  // transformer does with its patches.
+  bool MergesCells(const Node& node) const {
+    const OpNode rules = Describe(graph_, node);
+    return rules.axes.regroups && arrive_.contains(node.x()) && rules.y().size() == 3 &&
+           std::ranges::equal(rules.x().first(2), rules.y().first(2)) &&
+           graph_.algebra.Factors(rules.x()) == graph_.algebra.Factors(rules.y());
+  }
+
+  void MergeCells(Node node) {
+    node.op.mutable_flatten()->set_start_dim(1);
+    node.op.mutable_flatten()->set_end_dim(-2);
+    node.inputs = {{"x", last_.at(node.x())}};
+    node.notes.emplace_back("channels-last");
+    KeepWithChannelsLast(std::move(node));
+  }
+
+  // For a node that now makes its y with the channels last.
+  void KeepWithChannelsLast(Node node) {
+    const int y = node.y();
+    const int twin = node.outputs[0].value = AddTwin(y);
+    const std::string label = node.label;
+    Keep(std::move(node));
+    Transpose(twin, y, /*to_last=*/false, label);
   }
 
   void Keep(Node node) {
@@ -100,7 +140,7 @@ class ChannelMover {
     const ChannelsLast how = definition.rewrites.channels_last;
     const int rank = Rank(node.x());
     for (auto& [port, value] : node.inputs) {
-      if (port == "weight" || port == "bias") continue;
+      if (port == "weight" || port == "bias" || IsSizePort(port)) continue;
       if (!last_.contains(value)) {
         const int twin = AddTwin(value);
         Transpose(value, twin, /*to_last=*/true, node.label);
@@ -111,6 +151,8 @@ class ChannelMover {
     bool has_channels = true;
     if (how == ChannelsLast::kPreferred || how == ChannelsLast::kByAttribute) {
       SetChannelsLast(node.op);
+    } else if (how == ChannelsLast::kByFunction) {
+      definition.rewrites.put_channels_last(node.op, rank);
     } else if (how == ChannelsLast::kElementwise) {
       for (auto& weight : node.weights) weight.value = WithChannelsLast(weight.value, rank);
     } else if (how == ChannelsLast::kByDim) {
@@ -120,11 +162,7 @@ class ChannelMover {
     }
     node.notes.emplace_back("channels-last");
     if (!has_channels) return Keep(std::move(node));
-    const int y = node.y();
-    const int twin = node.outputs[0].value = AddTwin(y);
-    const std::string label = node.label;
-    Keep(std::move(node));
-    Transpose(twin, y, /*to_last=*/false, label);
+    KeepWithChannelsLast(std::move(node));
   }
 
   Graph& graph_;

@@ -144,7 +144,7 @@ class TokenPacker {
   }
 
   void AddFinder(const std::string& label) {
-    tokens_ = graph_.NewSymbol();
+    tokens_ = graph_.algebra.NewSymbol();
     found_ = {{"rows", graph_.AddValue({DType::kInt64, {tokens_}})},
               {"lengths", graph_.AddValue({DType::kInt64, {GridOf(mask_.first).first}})},
               {"mask_pad", graph_.AddValue({DType::kBool, {tokens_}})}};

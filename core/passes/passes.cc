@@ -1,6 +1,27 @@
 #include "core/passes/passes.h"
 
+#include "core/passes/raising.h"
+
 namespace kiln {
+
+size_t RaisePrimitives(Graph& graph, const OpLimits& limits, size_t max_bytes, Context& context) {
+  const auto tidy = [&] {
+    SimplifySizes(graph);
+    CancelTransposes(graph);
+    RemoveIdleNodes(graph);
+    MergeCommonNodes(graph);
+  };
+  tidy();
+  const size_t folded = FoldConstants(graph, limits, max_bytes, context);
+  MergeCommonNodes(graph);
+  for (const auto rule :
+       {RaiseActivation, RaiseNorm, RaiseAttention, RaiseLinear, RaisePositions}) {
+    Rewriter::Run(graph, limits, rule);
+  }
+  tidy();
+  AbsorbNormWeights(graph);
+  return folded;
+}
 
 void RunPasses(Graph& graph) {
   RemoveDeadNodes(graph);
@@ -12,6 +33,7 @@ void RunPasses(Graph& graph) {
   FuseResiduals(graph);
   FuseActivations(graph);
   SkipPadding(graph);
+  BindConstants(graph);
 }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 
 #pragma once
 
+#include <cstddef>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -14,8 +15,34 @@
 
 namespace kiln {
 
-// Runs every pass except ApplyPrecision(), ordered so that earlier passes enable later ones.
+// Turns a graph of primitives, as a trace or an export has it, into the graph that a person would
+// write: it merges what is computed twice, folds constants, and finds the fast ops (see raising.h).
+// The result, and the arguments after `graph`, are as for FoldConstants().
+size_t RaisePrimitives(Graph& graph, const OpLimits& limits, size_t max_bytes, Context& context);
+
+// Runs the passes that come after RaisePrimitives() and ApplyPrecision(), ordered so that earlier
+// passes enable later ones.
 void RunPasses(Graph& graph);
+
+// Replaces each size expression whose value is known with that number. Makes the others read the
+// model's inputs where they can, so that no other value is computed or kept only for its shape.
+void SimplifySizes(Graph& graph);
+
+// Keeps the first of the nodes that apply the same op and weights to the same values.
+void MergeCommonNodes(Graph& graph);
+
+// Removes the casts, slices and reshapes that change nothing, and reshapes that undo each other.
+void RemoveIdleNodes(Graph& graph);
+
+// Computes each node whose inputs are all constants, in at most `max_bytes` for all of them. Makes
+// a constant that is wired to a weight's port a weight, and a constant operand a weight or a
+// scalar.
+// Returns the bytes of the results that the graph keeps.
+size_t FoldConstants(Graph& graph, const OpLimits& limits, size_t max_bytes, Context& context);
+
+// Has each node hold the constants that it reads, so that a run need not copy them. Afterwards a
+// node may lack its input x, so no other pass may follow.
+void BindConstants(Graph& graph);
 
 // Removes the nodes that no output depends on.
 void RemoveDeadNodes(Graph& graph);

@@ -154,8 +154,14 @@ absl::StatusOr<v1::Op> ParseOpArgument(std::string_view text) {
 }
 
 DType UsualInputType(const v1::Op& op, std::string_view input) {
-  if (input.starts_with("mask_")) return DType::kBool;
-  if (input == "lengths" || ((op.has_embedding() || op.has_positions()) && input == "x")) {
+  const bool logic =
+      op.has_bool_not() || op.has_bool_and() || op.has_bool_or() || op.has_bool_xor();
+  if (logic || input.starts_with("mask")) return DType::kBool;
+  const bool bitwise = op.has_bitwise_not() || op.has_bitwise_and() || op.has_bitwise_or() ||
+                       op.has_bitwise_xor() || op.has_bitwise_left_shift() ||
+                       op.has_bitwise_right_shift();
+  if (bitwise || op.has_int_div() || input == "indices" || input == "lengths" ||
+      ((op.has_embedding() || op.has_positions()) && input == "x")) {
     return DType::kInt64;
   }
   const bool quantized =

@@ -35,9 +35,11 @@ _USUAL_TYPES = {
 
 
 def _usual_type(op: str, name: str) -> DType:
-    if name.startswith("mask_"):
+    if name.startswith("mask") or op.startswith("bool_"):
         return DTYPES["BOOL"]
-    return DTYPES["INT64" if name == "lengths" else _USUAL_TYPES.get(op, {}).get(name, "FP32")]
+    if name in ("lengths", "indices") or op.startswith(("bitwise_", "int_")):
+        return DTYPES["INT64"]
+    return DTYPES[_USUAL_TYPES.get(op, {}).get(name, "FP32")]
 
 
 def _unknown(name: str, kind: str, message: Any) -> InvalidArgumentError:
@@ -53,8 +55,16 @@ def _set_attribute(message: Any, op: str, name: str, value: Any) -> None:
         raise _unknown(name, f"an attribute of {op}", message)
     if isinstance(value, np.generic | np.ndarray):
         value = value.tolist()
-    if isinstance(value, int) and hasattr(getattr(message, name), "extend"):
+    if isinstance(value, int | float | str) and hasattr(getattr(message, name), "extend"):
         value = [value]
+    field = message.DESCRIPTOR.fields_by_name[name]
+    if field.type == field.TYPE_STRING:
+        # A size expression, which may be just a number.
+        value = (
+            list(map(str, value))
+            if isinstance(value, Sequence) and not isinstance(value, str)
+            else str(value)
+        )
     try:
         message.MergeFrom(type(message)(**{name: value}))
     except (TypeError, ValueError) as error:
@@ -248,7 +258,8 @@ class Caller(Ops[A], Generic[A, R]):
 
     def _op(self, name: str, attributes: Mapping[str, Any], tensors: Tensors, **options: Any) -> A:
         bias = attributes.get("bias")
-        if bias is not None and not isinstance(bias, bool | np.bool_):
+        # For every op but `shrink`, it is also the name of a tensor.
+        if bias is not None and name != "shrink" and not isinstance(bias, bool | np.bool_):
             attributes, tensors = {**attributes, "bias": None}, {**tensors, "bias": bias}
         request = _execute({name: attributes}, named_inputs(tensors, {}), **options)
         request.unwrap = True

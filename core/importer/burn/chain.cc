@@ -358,7 +358,7 @@ absl::StatusOr<std::string> WriteChain(const Record& record, const Config& confi
   }
   if (layers.empty()) {
     return absl::InvalidArgumentError(absl::StrCat(
-        "it has no layer that Kiln can run; it holds ",
+        "it has no layer that Kiln can draft; it holds ",
         unknown.empty() ? "no float tensor" : unknown.front().name, " (see kiln inspect)"));
   }
   const size_t count = layers.size() + unknown.size();

@@ -12,7 +12,7 @@ namespace kiln {
 
 struct Layer {
   enum class Kind : uint8_t {
-    kOther,  // Kiln has no op for it.
+    kOther,  // A draft leaves it out.
     kEmbedding,
     kLinear,
     kConv1d,

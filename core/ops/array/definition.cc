@@ -10,17 +10,22 @@ namespace {
 
 class FillKernel final : public Kernel {
  public:
-  FillKernel(v1::Op op, Fill fill) : op_(std::move(op)), fill_(fill) {}
+  FillKernel(v1::Op op, Fill fill, Compute compute)
+      : op_(std::move(op)), fill_(fill), compute_(compute) {}
 
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
                    Context& context) const override {
-    if (Tensor& y = outputs[0].value; y.elements() > 0) fill_(op_, inputs, y, context);
+    Tensor& y = outputs[0].value;
+    if (y.elements() == 0) return absl::OkStatus();
+    if (compute_ != nullptr) return compute_(op_, inputs, outputs, context);
+    fill_(op_, inputs, y, context);
     return absl::OkStatus();
   }
 
  private:
   const v1::Op op_;
   const Fill fill_;
+  const Compute compute_;
 };
 
 }  // namespace
@@ -36,14 +41,21 @@ absl::StatusOr<int> FindAxis(std::string_view name, int64_t dim, const TensorSpe
                  x.rank() == 1 ? " axis" : " axes");
 }
 
+absl::Status CheckAxisCount(std::string_view name, int count) {
+  // NumPy's limit. --max-rank bounds only the tensors that are sent.
+  constexpr int kMostAxes = 64;
+  if (count <= kMostAxes) return absl::OkStatus();
+  return Invalid(name, " has ", count, " sizes, but may have at most ", kMostAxes);
+}
+
 int64_t Product(std::span<const int64_t> sizes) {
   if (std::ranges::count(sizes, 0) > 0) return 0;
   if (std::ranges::count(sizes, kUnknownSize) > 0) return kUnknownSize;
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies<>());
 }
 
-std::unique_ptr<Kernel> KernelOf(const v1::Op& op, Fill fill) {
-  return std::make_unique<FillKernel>(op, fill);
+std::unique_ptr<Kernel> KernelOf(const v1::Op& op, Fill fill, Compute compute) {
+  return std::make_unique<FillKernel>(op, fill, compute);
 }
 
 }  // namespace kiln::array

@@ -12,6 +12,12 @@ namespace kiln::array {
 // Applies the op to `count` elements. `y` may be `x`.
 using MapFloats = void (*)(const v1::Op& op, const float* x, float* y, int64_t count);
 
+// The loop of an op that has no attributes.
+template <auto kFunction, typename T = decltype(kFunction({}))>
+void MapEach(const v1::Op& /*op*/, const T* x, T* y, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) y[i] = kFunction(x[i]);
+}
+
 absl::StatusOr<Outline> InferElementwise(const v1::Op& op, const NamedSpecs& tensors,
                                          const OpLimits& limits);
 

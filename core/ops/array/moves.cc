@@ -4,11 +4,13 @@
 #include <array>
 #include <numeric>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "core/ops/array/definition.h"
 #include "core/ops/array/walk.h"
+#include "core/ops/size_expression.h"
 
 namespace kiln::array {
 namespace {
@@ -16,13 +18,6 @@ namespace {
 constexpr std::array<std::string_view, 16> kPieces = {"x",   "x1",  "x2",  "x3", "x4",  "x5",
                                                       "x6",  "x7",  "x8",  "x9", "x10", "x11",
                                                       "x12", "x13", "x14", "x15"};
-
-// The walk over `shape`, with these strides in the source and in the target.
-Axes AxesOf(const Shape& shape, const Shape& from, const Shape& to) {
-  Axes axes;
-  for (size_t i = 0; i < shape.size(); ++i) axes.push_back({shape[i], from[i], to[i]});
-  return axes;
-}
 
 Ports CatPorts(const v1::Op& /*op*/) {
   Ports ports;
@@ -71,23 +66,52 @@ void FillCat(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& c
   }
 }
 
-// What a slice takes of an axis whose size is known.
+bool IsStrict(const v1::Slice& slice) { return slice.has_start_at() || slice.has_end_at(); }
+
+int64_t SliceStep(const v1::Slice& slice) { return slice.has_step() ? slice.step() : 1; }
+
+std::string IndexExpression(const v1::Slice& slice, int64_t index) {
+  return index < 0 ? absl::StrCat("x[", slice.dim(), "] + ", index) : absl::StrCat(index);
+}
+
+// The start and the end of a strict slice, as size expressions.
+std::pair<std::string, std::string> EndExpressions(const v1::Slice& slice) {
+  return {slice.has_start_at() ? slice.start_at() : IndexExpression(slice, slice.start()),
+          slice.has_end_at() ? slice.end_at()
+          : slice.has_end()  ? IndexExpression(slice, slice.end())
+                             : absl::StrCat("x[", slice.dim(), "]")};
+}
+
+// What a slice takes of `axis`. The count is kUnknownSize if it depends on such a size.
 struct Taken {
-  Taken(const v1::Slice& slice, int64_t size) {
+  int64_t start = 0;
+  int64_t count = kUnknownSize;
+};
+
+absl::StatusOr<Taken> FindTaken(const v1::Slice& slice, const NamedSpecs& tensors, int axis) {
+  const Shape& shape = tensors.at("x").shape;
+  const int64_t size = shape[axis];
+  const auto from = [&](int64_t start, int64_t end) {
+    return Taken{start, end > start ? (end - start - 1) / SliceStep(slice) + 1 : 0};
+  };
+  if (!IsStrict(slice)) {
+    if (size == kUnknownSize) return Taken{};
     const auto place = [&](int64_t index) {
       return std::clamp<int64_t>(index < 0 ? index + size : index, 0, size);
     };
-    start = place(slice.start());
-    // A longer step takes no more, and its stride could overflow.
-    step = std::min(slice.has_step() ? slice.step() : 1, std::max<int64_t>(size, 1));
-    const int64_t end = slice.has_end() ? place(slice.end()) : size;
-    count = end > start ? (end - start - 1) / step + 1 : 0;
+    return from(place(slice.start()), slice.has_end() ? place(slice.end()) : size);
   }
-
-  int64_t start;
-  int64_t step;
-  int64_t count;
-};
+  if ((slice.has_start() && slice.has_start_at()) || (slice.has_end() && slice.has_end_at())) {
+    return Invalid("start_at stands instead of start, and end_at instead of end");
+  }
+  const auto [first, last] = EndExpressions(slice);
+  ABSL_ASSIGN_OR_RETURN(const int64_t start, EvaluateSize("its start", first, tensors));
+  ABSL_ASSIGN_OR_RETURN(const int64_t end, EvaluateSize("its end", last, tensors));
+  if (start == kUnknownSize || end == kUnknownSize) return Taken{};
+  if (start <= end && (size == kUnknownSize || end <= size)) return from(start, end);
+  return Invalid("the range from ", start, " to ", end, " is not within axis ", axis, " of x ",
+                 FormatShape(shape));
+}
 
 absl::StatusOr<Outline> InferSlice(const v1::Op& op, const NamedSpecs& tensors,
                                    const OpLimits& /*limits*/) {
@@ -95,21 +119,21 @@ absl::StatusOr<Outline> InferSlice(const v1::Op& op, const NamedSpecs& tensors,
   const TensorSpec& x = tensors.at("x");
   if (!slice.has_dim()) return Invalid("dim is required");
   ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", slice.dim(), x));
-  if (slice.has_step() && slice.step() < 1) {
-    return Invalid("step is ", slice.step(), ", but must be at least 1");
-  }
+  if (SliceStep(slice) < 1) return Invalid("step is ", slice.step(), ", but must be at least 1");
+  ABSL_ASSIGN_OR_RETURN(const Taken taken, FindTaken(slice, tensors, axis));
   TensorSpec y = x;
-  if (x.shape[axis] != kUnknownSize) y.shape[axis] = Taken(slice, x.shape[axis]).count;
+  y.shape[axis] = taken.count;
   return Outline{.outputs = {{"y", y}}, .in_place = x == y ? "x" : ""};
 }
 
 void FillSlice(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
   const Tensor& x = inputs.at("x");
   const int axis = AxisAt(op.slice().dim(), x.shape().size());
-  const Taken taken(op.slice(), x.shape()[axis]);
+  const Taken taken = *FindTaken(op.slice(), SpecsOf(inputs), axis);
   Shape strides = StridesOf(x.shape());
   const std::byte* first = &x.bytes()[taken.start * strides[axis] * ElementSize(x.dtype())];
-  strides[axis] *= taken.step;
+  // A longer step takes no more, and its stride could overflow.
+  strides[axis] *= std::min(SliceStep(op.slice()), x.shape()[axis]);
   Copy(AxesOf(y.shape(), strides, StridesOf(y.shape())), y.dtype(), first, y.mutable_bytes().data(),
        context.threads);
 }
@@ -190,11 +214,26 @@ constexpr OpDefinition Permutation() {
 int64_t CatDim(const v1::Op& op) { return op.cat().dim(); }
 int64_t SliceDim(const v1::Op& op) { return op.slice().dim(); }
 
-bool SliceTakesFirst(const v1::Op& op) { return op.slice().start() == 0 && op.slice().end() == 1; }
+bool SliceTakesFirst(const v1::Op& op) {
+  return !IsStrict(op.slice()) && op.slice().start() == 0 && op.slice().end() == 1;
+}
 
 // Other slices stop growing with their input.
 bool SliceGrows(const v1::Op& op) {
-  return op.slice().start() >= 0 && (!op.slice().has_end() || op.slice().end() < 0);
+  const v1::Slice& slice = op.slice();
+  return !IsStrict(slice) && slice.start() >= 0 && (!slice.has_end() || slice.end() < 0);
+}
+
+std::string SlicedSize(const OpNode& node, int axis) {
+  const v1::Slice& slice = node.op.slice();
+  if (axis != node.dim()) return "";
+  if (!IsStrict(slice) && (slice.start() != 0 || slice.has_end())) return "";
+  const auto [start, end] = EndExpressions(slice);
+  return CountExpression(start, end, SliceStep(slice));
+}
+
+Spread SliceSpread(const OpNode& node, int /*axis*/) {
+  return SizeLiteral(EndExpressions(node.op.slice()).first) ? Spread::kPrefix : Spread::kOther;
 }
 
 const RegisteredOp kCat(v1::Op::kCat,
@@ -204,14 +243,17 @@ const RegisteredOp kCat(v1::Op::kCat,
                          .axes = {.follow = FollowAllButDim, .dim = CatDim, .joins = true},
                          .rewrites = {.channels_last = ChannelsLast::kByDim,
                                       .per_token = PerToken::kCheap}});
-const RegisteredOp kSlice(v1::Op::kSlice, {.ports = OnlyX,
+const RegisteredOp kSlice(v1::Op::kSlice, {.ports = XAndSizePorts,
                                            .infer = InferSlice,
                                            .prepare = Prepare<FillSlice>,
                                            .axes = {.follow = FollowAllButDim,
+                                                    .size_expression = SlicedSize,
+                                                    .spread = SliceSpread,
                                                     .dim = SliceDim,
                                                     .takes_first = SliceTakesFirst,
                                                     .grows_in_steps = SliceGrows},
-                                           .rewrites = {.channels_last = ChannelsLast::kByDim,
+                                           .rewrites = {.idle_if_alike = true,
+                                                        .channels_last = ChannelsLast::kByDim,
                                                         .per_token = PerToken::kCheap}});
 const RegisteredOp kPermute(v1::Op::kPermute, Permutation<PermutedOrder>());
 const RegisteredOp kTranspose(v1::Op::kTranspose, Permutation<TransposedOrder>());

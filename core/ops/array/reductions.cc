@@ -1,6 +1,8 @@
 // The ops that work along one axis: softmax, log_softmax, l2_normalize, max_dim, mean_dim and
 // first_dim.
 
+#include "core/ops/array/reductions.h"
+
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -11,6 +13,7 @@
 #include "core/ops/array/definition.h"
 #include "core/ops/array/loops.h"
 #include "core/ops/mask.h"
+#include "core/ops/math/folds.h"
 #include "core/ops/parallel.h"
 #include "core/ops/simd/as_fp32.h"
 
@@ -76,10 +79,12 @@ int64_t SoftmaxDim(const v1::Op& op) {
 
 absl::StatusOr<Outline> InferSoftmax(const v1::Op& op, const NamedSpecs& tensors,
                                      const OpLimits& /*limits*/) {
+  if (op.log_softmax().safe()) return Invalid("safe is only for softmax");
   return OutlineAlong(tensors.at("x"), SoftmaxDim(op));
 }
 
-void SoftmaxAcross(const Loops& loops, bool log, const Band& band, const float* x, float* y) {
+void SoftmaxAcross(const Loops& loops, bool log, bool safe, const Band& band, const float* x,
+                   float* y) {
   const int64_t width = band.width;
   BandFloats top;
   BandFloats terms;
@@ -89,6 +94,7 @@ void SoftmaxAcross(const Loops& loops, bool log, const Band& band, const float* 
   for (int64_t i = 0; i < band.length; ++i) {
     loops.combine(Operation::kMax, {top.data()}, {x + band.At(i)}, top.data(), width);
   }
+  if (safe) std::replace(top.data(), top.data() + width, kNoMaximum, 0.0F);
   for (int64_t i = 0; i < band.length; ++i) {
     float* row = y + band.At(i);
     float* powers = log ? terms.data() : row;
@@ -96,7 +102,9 @@ void SoftmaxAcross(const Loops& loops, bool log, const Band& band, const float* 
     loops.exp(row, powers, width);
     loops.accumulate(/*squares=*/false, powers, sums.data(), width);
   }
-  for (int64_t i = 0; i < width; ++i) terms[i] = log ? -std::log(sums[i]) : 1 / sums[i];
+  for (int64_t i = 0; i < width; ++i) {
+    terms[i] = log ? -std::log(sums[i]) : sums[i] == 0 ? 0 : 1 / sums[i];
+  }
   for (int64_t i = 0; i < band.length; ++i) {
     float* row = y + band.At(i);
     loops.combine(log ? Operation::kAdd : Operation::kMul, {row}, {terms.data()}, row, width);
@@ -106,10 +114,15 @@ void SoftmaxAcross(const Loops& loops, bool log, const Band& band, const float* 
 template <bool kLog>
 void FillSoftmax(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
   const Loops& loops = LoopsForThisCpu();
+  const bool safe = op.softmax().safe();
   ForEachBand(inputs.at("x"), SoftmaxDim(op), y, context,
               [&](const Band& band, const float* in, float* out) {
-                if (band.stride > 1) return SoftmaxAcross(loops, kLog, band, in, out);
-                loops.softmax(kLog, in + band.At(0), out + band.At(0), band.length);
+                if (band.stride > 1) return SoftmaxAcross(loops, kLog, safe, band, in, out);
+                if (safe && loops.maximum(in + band.At(0), band.length) == kNoMaximum) {
+                  std::fill_n(out + band.At(0), band.length, 0.0F);
+                } else {
+                  loops.softmax(kLog, in + band.At(0), out + band.At(0), band.length);
+                }
               });
 }
 
@@ -157,23 +170,22 @@ void FillL2(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& co
               });
 }
 
-int64_t ReductionDim(const v1::Op& op) { return AttributesAs<v1::Reduction>(op).dim(); }
-
 Ports ReductionPorts(const v1::Op& /*op*/) {
   return {{"x"}, {.name = "mask_pad", .optional = true}, {.name = "mask_keep", .optional = true}};
 }
 
 absl::StatusOr<Outline> InferReduction(const v1::Op& op, const NamedSpecs& tensors,
-                                       const OpLimits& /*limits*/) {
-  const auto& reduction = AttributesAs<v1::Reduction>(op);
+                                       const OpLimits& limits) {
   const TensorSpec& x = tensors.at("x");
+  const bool has_mask = tensors.size() > 1;
+  if (op.has_max_dim() && !IsFloat(x.dtype) && !has_mask)
+    return InferIntegerMax(op, tensors, limits);
   ABSL_RETURN_IF_ERROR(CheckFloat(x));
-  if (!reduction.has_dim()) return Invalid("dim is required");
-  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", reduction.dim(), x));
+  ABSL_ASSIGN_OR_RETURN(const TensorSpec y, ReducedSpec(op, x));
+  const int axis = AxisAt(ReductionDim(op), x.rank());
   const Shape masked(x.shape.begin(), x.shape.begin() + axis + 1);
   ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_pad", masked));
   ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_keep", masked));
-  const bool has_mask = tensors.size() > 1;
   if (op.has_max_dim() && !has_mask && x.shape[axis] == 0) {
     return Invalid("axis ", axis, " of x ", FormatShape(x.shape), " is empty, and has no maximum");
   }
@@ -181,9 +193,6 @@ absl::StatusOr<Outline> InferReduction(const v1::Op& op, const NamedSpecs& tenso
     return Invalid("axis ", axis, " of x ", FormatShape(x.shape),
                    " is empty, and has no first element");
   }
-  TensorSpec y = x;
-  y.shape[axis] = 1;
-  if (reduction.has_keep_dim() && !reduction.keep_dim()) y.shape.erase(y.shape.begin() + axis);
   const size_t mask_bytes = has_mask ? std::max<int64_t>(Product(masked), 0) : 0;
   return Outline{.outputs = {{"y", y}},
                  .scratch_bytes = WideningBytes(x) + WideningBytes(y) + mask_bytes};
@@ -253,6 +262,7 @@ void FirstOfBand(const Loops& /*loops*/, const Band& band, const uint8_t* hidden
 
 template <auto kReduceBand>
 void FillReduction(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  if (!IsFloat(y.dtype())) return FillIntegerMax(op, inputs, y, context);
   const Loops& loops = LoopsForThisCpu();
   Buffer mask;
   if (inputs.size() > 1) {
@@ -266,12 +276,6 @@ void FillReduction(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Cont
               [&](const Band& band, const float* in, float* out) {
                 kReduceBand(loops, band, hidden, in, out + band.slab * band.stride + band.column);
               });
-}
-
-std::optional<int> FollowReduced(const OpNode& node, std::string_view /*port*/, int axis,
-                                 size_t /*output*/) {
-  const bool drops_dim = node.y().size() < node.x().size();
-  return AxisIf(axis != node.dim(), drops_dim && axis > node.dim() ? axis - 1 : axis);
 }
 
 template <Fill kFill>
@@ -302,4 +306,23 @@ const RegisteredOp kMeanDim(v1::Op::kMeanDim, Reduction<MeanOfBand>());
 const RegisteredOp kFirstDim(v1::Op::kFirstDim, Reduction<FirstOfBand>());
 
 }  // namespace
+
+int64_t ReductionDim(const v1::Op& op) { return AttributesAs<v1::Reduction>(op).dim(); }
+
+absl::StatusOr<TensorSpec> ReducedSpec(const v1::Op& op, const TensorSpec& x) {
+  const auto& reduction = AttributesAs<v1::Reduction>(op);
+  if (!reduction.has_dim()) return Invalid("dim is required");
+  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", reduction.dim(), x));
+  TensorSpec y = x;
+  y.shape[axis] = 1;
+  if (reduction.has_keep_dim() && !reduction.keep_dim()) y.shape.erase(y.shape.begin() + axis);
+  return y;
+}
+
+std::optional<int> FollowReduced(const OpNode& node, std::string_view /*port*/, int axis,
+                                 size_t /*output*/) {
+  const bool drops_dim = node.y().size() < node.x().size();
+  return AxisIf(axis != node.dim(), drops_dim && axis > node.dim() ? axis - 1 : axis);
+}
+
 }  // namespace kiln::array

@@ -3,17 +3,16 @@
 
 #include <algorithm>
 #include <span>
+#include <string>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "core/ops/array/definition.h"
 #include "core/ops/array/walk.h"
+#include "core/ops/size_expression.h"
 
 namespace kiln::array {
 namespace {
-
-// NumPy's limit. --max-rank bounds only the tensors that are sent.
-constexpr int kMostAxes = 64;
 
 Outline Reshaped(const TensorSpec& x, Shape shape) {
   return {.outputs = {{"y", {x.dtype, std::move(shape)}}}, .in_place = "x", .view = View::kAlways};
@@ -86,9 +85,7 @@ absl::StatusOr<int64_t> SizeLeftOver(Shape given, Shape wanted, bool has_free_si
 absl::Status CheckReshape(const v1::Reshape& reshape, bool has_like) {
   const auto& shape = reshape.shape();
   if (shape.empty() && !has_like) return Invalid("it needs a shape, or the input like");
-  if (shape.size() > kMostAxes) {
-    return Invalid("shape has ", shape.size(), " sizes, but may have at most ", kMostAxes);
-  }
+  ABSL_RETURN_IF_ERROR(CheckAxisCount("shape", shape.size()));
   if (std::ranges::count(shape, -1) > 1 ||
       std::ranges::any_of(shape, [](int64_t size) { return size < -1; })) {
     return Invalid("shape is ", FormatShape(shape), ", but its only negative size may be one -1");
@@ -101,9 +98,41 @@ absl::Status CheckReshape(const v1::Reshape& reshape, bool has_like) {
   return absl::OkStatus();
 }
 
+// `given` and `wanted` are as for SizeLeftOver(). `free_size` is null, or the -1 in `shape`.
+absl::StatusOr<Outline> FinishReshape(const TensorSpec& x, Shape& shape, const Shape& given,
+                                      const Shape& wanted, int64_t* free_size) {
+  const absl::StatusOr<int64_t> left = SizeLeftOver(given, wanted, free_size != nullptr);
+  if (!left.ok()) {
+    return Invalid("x ", FormatShape(x.shape), " cannot take the shape ", FormatShape(shape), ": ",
+                   left.status().message());
+  }
+  if (free_size != nullptr) *free_size = *left;
+  return Reshaped(x, shape);
+}
+
+absl::StatusOr<Outline> InferReshapeBySizes(const v1::Reshape& reshape, const NamedSpecs& tensors) {
+  if (!reshape.shape().empty() || !reshape.like_dims().empty()) {
+    return Invalid("sizes stands instead of shape and like_dims");
+  }
+  ABSL_RETURN_IF_ERROR(CheckAxisCount("sizes", reshape.sizes_size()));
+  Shape shape(reshape.sizes_size(), -1);
+  Shape wanted;
+  int64_t* free_size = nullptr;
+  for (int i = 0; i < reshape.sizes_size(); ++i) {
+    if (SizeLiteral(reshape.sizes(i)) != -1) {
+      ABSL_ASSIGN_OR_RETURN(shape[i], EvaluateSize("sizes", reshape.sizes(i), tensors));
+      wanted.push_back(shape[i]);
+    } else if (std::exchange(free_size, &shape[i]) != nullptr) {
+      return Invalid("sizes may have only one -1");
+    }
+  }
+  return FinishReshape(tensors.at("x"), shape, tensors.at("x").shape, wanted, free_size);
+}
+
 absl::StatusOr<Outline> InferReshape(const v1::Op& op, const NamedSpecs& tensors,
                                      const OpLimits& /*limits*/) {
   const v1::Reshape& reshape = op.reshape();
+  if (!reshape.sizes().empty()) return InferReshapeBySizes(reshape, tensors);
   const TensorSpec& x = tensors.at("x");
   const TensorSpec* like = tensors.Find("like");
   ABSL_RETURN_IF_ERROR(CheckReshape(reshape, like != nullptr));
@@ -131,17 +160,7 @@ absl::StatusOr<Outline> InferReshape(const v1::Op& op, const NamedSpecs& tensors
     }
     wanted.push_back(shape[i]);
   }
-  const absl::StatusOr<int64_t> left = SizeLeftOver(given, wanted, free_size != nullptr);
-  if (!left.ok()) {
-    return Invalid("x ", FormatShape(x.shape), " cannot take the shape ", FormatShape(shape), ": ",
-                   left.status().message());
-  }
-  if (free_size != nullptr) *free_size = *left;
-  return Reshaped(x, std::move(shape));
-}
-
-Ports ReshapePorts(const v1::Op& /*op*/) {
-  return {{"x"}, {.name = "like", .optional = true, .shape_only = true}};
+  return FinishReshape(x, shape, given, wanted, free_size);
 }
 
 void FillSame(const v1::Op& /*op*/, const NamedTensors& inputs, Tensor& y, Context& context) {
@@ -176,6 +195,7 @@ std::optional<int64_t> ReshapedSize(const OpNode& node, int axis) {
 
 template <auto kCopiedSize>
 std::optional<int64_t> RegroupedSize(const OpNode& node, size_t /*output*/, int axis) {
+  if (!node.op.reshape().sizes().empty()) return std::nullopt;
   if (const auto copied = kCopiedSize(node, axis)) return copied;
   // This axis takes what the others leave.
   Shape others(node.y().begin(), node.y().end());
@@ -203,18 +223,28 @@ std::optional<int> FollowRegrouped(const OpNode& node, std::string_view port, in
   return std::nullopt;
 }
 
+std::string ReshapeExpression(const OpNode& node, int axis) {
+  const auto& sizes = node.op.reshape().sizes();
+  return sizes.empty() || SizeLiteral(sizes[axis]) == -1 ? "" : sizes[axis];
+}
+
 template <auto kCopiedSize>
 constexpr OpDefinition Regrouping(decltype(OpDefinition::infer) infer,
-                                  decltype(OpDefinition::ports) ports = OnlyX) {
-  return {
-      .ports = ports,
-      .infer = infer,
-      .prepare = Prepare<FillSame>,
-      .axes = {.follow = FollowRegrouped, .size = RegroupedSize<kCopiedSize>, .regroups = true}};
+                                  decltype(OpDefinition::ports) ports = OnlyX,
+                                  decltype(AxisRule::size_expression) expression = nullptr) {
+  return {.ports = ports,
+          .infer = infer,
+          .prepare = Prepare<FillSame>,
+          .axes = {.follow = FollowRegrouped,
+                   .size = RegroupedSize<kCopiedSize>,
+                   .size_expression = expression,
+                   .regroups = true},
+          .rewrites = {.idle_if_alike = true}};
 }
 
 const RegisteredOp kFlatten(v1::Op::kFlatten, Regrouping<FlattenedSize>(InferFlatten));
-const RegisteredOp kReshape(v1::Op::kReshape, Regrouping<ReshapedSize>(InferReshape, ReshapePorts));
+const RegisteredOp kReshape(v1::Op::kReshape, Regrouping<ReshapedSize>(InferReshape, XAndSizePorts,
+                                                                       ReshapeExpression));
 const RegisteredOp kSqueeze(v1::Op::kSqueeze, Regrouping<SqueezedSize>(InferSqueeze));
 const RegisteredOp kUnsqueeze(v1::Op::kUnsqueeze, Regrouping<UnsqueezedSize>(InferUnsqueeze));
 

@@ -73,7 +73,7 @@ void CopyAs(Axes axes, const std::byte* from_bytes, std::byte* to_bytes, int thr
   auto* to = reinterpret_cast<T*>(to_bytes);
   const Axis last = axes.back();
   const auto* dense = std::ranges::find(axes, 1, &Axis::a);
-  if (last.a != 1 && last.b == 1 && dense != axes.end()) {
+  if (last.a > 1 && last.b == 1 && dense != axes.end()) {
     const Axis columns = *dense;
     axes.erase(dense);
     axes.pop_back();
@@ -82,6 +82,8 @@ void CopyAs(Axes axes, const std::byte* from_bytes, std::byte* to_bytes, int thr
   ForEachStretch(axes, 1, threads, [&](const Stretch& run) {
     if (last.a == 1 && last.b == 1) {
       std::copy_n(from + run.a, run.count, to + run.b);
+    } else if (last.a == 0 && last.b == 1) {
+      std::fill_n(to + run.b, run.count, from[run.a]);
     } else {
       for (int64_t i = 0; i < run.count; ++i) to[run.b + i * last.b] = from[run.a + i * last.a];
     }
@@ -94,6 +96,39 @@ Shape StridesOf(const Shape& shape) {
   Shape strides(shape.size(), 1);
   for (size_t i = shape.size(); i > 1; --i) strides[i - 2] = strides[i - 1] * shape[i - 1];
   return strides;
+}
+
+std::optional<Shape> Broadcast(const Shape& a, const Shape& b) {
+  if (a.size() < b.size()) return Broadcast(b, a);
+  Shape shape = a;
+  for (size_t i = 0; i < b.size(); ++i) {
+    int64_t& size = shape[a.size() - b.size() + i];
+    if (b[i] == 1) continue;
+    if (size == 1 || size == kUnknownSize) {
+      size = b[i];
+    } else if (!SizesMatch(size, b[i])) {
+      return std::nullopt;
+    }
+  }
+  return shape;
+}
+
+Axes AxesOf(const Shape& shape, const Shape& from, const Shape& to) {
+  Axes axes;
+  for (size_t i = 0; i < shape.size(); ++i) axes.push_back({shape[i], from[i], to[i]});
+  return axes;
+}
+
+Axes BroadcastAxes(const Shape& a, const Shape& b, const Shape& y) {
+  Axes axes;
+  for (const int64_t size : y) axes.push_back({size, 0, 0});
+  for (const auto& [shape, member] : {std::pair(&a, &Axis::a), std::pair(&b, &Axis::b)}) {
+    const Shape strides = StridesOf(*shape);
+    for (size_t i = 0; i < shape->size(); ++i) {
+      if ((*shape)[i] != 1) axes[y.size() - shape->size() + i].*member = strides[i];
+    }
+  }
+  return Simplified(axes);
 }
 
 Axes Simplified(const Axes& axes) {
@@ -143,16 +178,14 @@ void ForEachStretch(const Axes& axes, int64_t weight, int threads,
 
 void Copy(const Axes& axes, DType dtype, const std::byte* from, std::byte* to, int threads) {
   if (from == to) return;
-  switch (ElementSize(dtype)) {
-    case 1:
-      return CopyAs<uint8_t>(Simplified(axes), from, to, threads);
-    case 2:
-      return CopyAs<uint16_t>(Simplified(axes), from, to, threads);
-    case 4:
-      return CopyAs<uint32_t>(Simplified(axes), from, to, threads);
-    default:
-      return CopyAs<uint64_t>(Simplified(axes), from, to, threads);
-  }
+  WithElementBits(dtype,
+                  [&]<typename T>(T /*zero*/) { CopyAs<T>(Simplified(axes), from, to, threads); });
+}
+
+void CopyBroadcast(const Tensor& from, Tensor& to, int threads) {
+  if (to.elements() == 0) return;
+  Copy(BroadcastAxes(from.shape(), to.shape(), to.shape()), to.dtype(), from.bytes().data(),
+       to.mutable_bytes().data(), threads);
 }
 
 }  // namespace kiln::array

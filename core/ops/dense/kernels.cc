@@ -44,6 +44,12 @@ void AddOneRowProduct(const float* row, int64_t depth, const float* matrix, int6
   }
 }
 
+void AddOnePanelProduct(const PanelProduct& product) {
+  Multiply(
+      {product.a, product.a_pitch, 1, product.panel, product.sums, kPanel, product.depth, true},
+      product.rows, product.width);
+}
+
 RowScale QuantizeOneRow(const float* x, uint8_t* bytes, int64_t count) {
   Floats least = All(0);
   Floats most = All(0);
@@ -133,6 +139,7 @@ namespace kiln::dense {
 
 HWY_EXPORT(AreAllFinite);
 HWY_EXPORT(AddOneRowProduct);
+HWY_EXPORT(AddOnePanelProduct);
 HWY_EXPORT(QuantizeOneRow);
 HWY_EXPORT(DequantizeTile);
 HWY_EXPORT(StepLstmRows);
@@ -145,6 +152,8 @@ void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t
                    int64_t columns) {
   KILN_DISPATCH(AddOneRowProduct)(row, depth, matrix, pitch, sums, columns);
 }
+
+void AddPanelProduct(const PanelProduct& product) { KILN_DISPATCH(AddOnePanelProduct)(product); }
 
 RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count) {
   return KILN_DISPATCH(QuantizeOneRow)(x, bytes, count);

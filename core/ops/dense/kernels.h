@@ -22,6 +22,19 @@ bool AllFinite(const float* values, int64_t count);
 void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t pitch, float* sums,
                    int64_t columns);
 
+// sums [rows, width] += a [rows, depth] * panel [depth, width]. The rows of `panel` and `sums` are
+// aligned and kPanel apart, and `width` is a multiple of kVector.
+struct PanelProduct {
+  const float* a;
+  int64_t a_pitch;
+  int64_t rows;
+  int64_t depth;
+  const float* panel;
+  int64_t width;
+  float* sums;
+};
+void AddPanelProduct(const PanelProduct& product);
+
 // A row's value is (byte - zero) * scale.
 struct RowScale {
   float scale;

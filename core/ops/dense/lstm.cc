@@ -1,5 +1,5 @@
-// `lstm` and `bi_lstm`. One linear layer gives every step's gates their share of x; then each step
-// adds the hidden state's share. oneDNN's own LSTM would be compiled for each length and batch.
+// An LSTM with the usual formula. One linear layer gives every step's gates their share of x; then
+// each step adds the hidden state's share and applies the gates, in one loop.
 
 #include <algorithm>
 #include <memory>
@@ -10,10 +10,8 @@
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
 #include "core/ops/dense/linear_layer.h"
-#include "core/ops/dense/lstm_weights.h"
+#include "core/ops/dense/recurrent_layer.h"
 #include "core/ops/parallel.h"
-#include "core/ops/registry.h"
-#include "kiln/v1/op.pb.h"
 
 namespace kiln::dense {
 namespace {
@@ -21,41 +19,17 @@ namespace {
 // The most sequences that step together.
 constexpr int64_t kLstmRows = 48;
 
-struct LstmOptions {
-  LstmForm form;
-  bool batch_first;
-  bool reverse;
-};
-
-template <typename Message>
-LstmOptions LstmOptionsOf(const Message& options, int directions, bool reverse) {
-  return {{directions, !options.has_bias() || options.bias(), options.layout() == v1::PYTORCH},
-          !options.has_batch_first() || options.batch_first(),
-          reverse};
-}
-
-LstmOptions ReadLstm(const v1::Op& op) { return LstmOptionsOf(op.lstm(), 1, op.lstm().reverse()); }
-LstmOptions ReadBiLstm(const v1::Op& op) { return LstmOptionsOf(op.bi_lstm(), 2, false); }
-
-class LstmKernel : public Fp32Kernel {
+class LstmKernel final : public Kernel {
  public:
-  LstmKernel(const LstmOptions& options, LinearLayer input, Tensor hidden)
+  LstmKernel(const RecurrentOptions& options, LinearLayer input, Tensor hidden)
       : options_(options),
         input_(std::move(input)),
         hidden_(std::move(hidden)),
         panels_(hidden_.shape()[1]),
         units_(hidden_.shape()[2]) {}
 
- private:
-  // Some sequences of the batch, in one direction.
-  struct Share {
-    int64_t direction;
-    int64_t first;
-    int64_t count;
-  };
-
-  absl::Status RunFp32(const NamedTensors& inputs, NamedTensors& outputs,
-                       Context& context) const override {
+  absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
+                   Context& context) const override {
     const Shape& shape = inputs.at("x").shape();
     const int64_t batch = shape[options_.batch_first ? 0 : 1];
     const int64_t tokens = shape[0] * shape[1];
@@ -75,6 +49,14 @@ class LstmKernel : public Fp32Kernel {
     });
     return context.proceed();
   }
+
+ private:
+  // Some sequences of the batch, in one direction.
+  struct Share {
+    int64_t direction;
+    int64_t first;
+    int64_t count;
+  };
 
   // False if it gave up.
   bool Recur(const Share& share, float* gates, const NamedTensors& inputs, NamedTensors& outputs,
@@ -128,101 +110,56 @@ class LstmKernel : public Fp32Kernel {
     return true;
   }
 
-  const LstmOptions options_;
+  const RecurrentOptions options_;
   const LinearLayer input_;
   const Tensor hidden_;
   const int64_t panels_;
   const int64_t units_;
 };
 
-template <auto kRead>
-Ports LstmPorts(const v1::Op& op) {
-  Ports ports = {
-      {.name = "x"}, {.name = "cell", .optional = true}, {.name = "hidden", .optional = true}};
-  AddLstmPorts(kRead(op).form, ports);
-  return ports;
-}
-
-template <auto kRead>
-absl::StatusOr<Outline> InferLstm(const v1::Op& op, const NamedSpecs& tensors,
-                                  const OpLimits& /*limits*/) {
-  const LstmOptions options = kRead(op);
-  const int directions = options.form.directions;
-  const TensorSpec& x = tensors.at("x");
-  ABSL_RETURN_IF_ERROR(
-      CheckData("x", x, x.rank() == 3,
-                options.batch_first ? "[batch, length, d_input]" : "[length, batch, d_input]"));
-  ABSL_ASSIGN_OR_RETURN(const LstmSizes sizes, CheckLstmWeights(options.form, tensors));
-  if (!SizesMatch(x.shape[2], sizes.inputs)) {
-    return Invalid("the last axis of x ", FormatShape(x.shape), " has ", x.shape[2],
-                   " elements, but the weights take ", sizes.inputs);
-  }
-  const int64_t batch = x.shape[options.batch_first ? 0 : 1];
-  TensorSpec state = {x.dtype, {batch, sizes.units}};
-  if (directions == 2) state.shape.insert(state.shape.begin(), 2);
-  ABSL_RETURN_IF_ERROR(CheckLike(tensors, "cell", state));
-  ABSL_RETURN_IF_ERROR(CheckLike(tensors, "hidden", state));
-
-  const TensorSpec y = {x.dtype, {x.shape[0], x.shape[1], Times(sizes.units, directions)}};
-  Outline outline = {.outputs = {{"y", y}, {"cell", state}, {"hidden", state}}};
-  const int64_t tokens = LeadingElements(x, 1);
+void ReserveLstm(const RecurrentOptions& options, RecurrentSizes sizes, int64_t /*batch*/,
+                 int64_t tokens, Outline& outline) {
   const int64_t panels = DivideUp(sizes.units, kVector);
-  const int64_t columns = BoundedProduct({directions, panels, kPanel});
+  const int64_t columns = BoundedProduct({options.form.directions, panels, kPanel});
   LinearLayer::Reserve(tokens, sizes.inputs, columns, {}, outline);
   outline.scratch_bytes += BoundedProduct({tokens, columns, 4});
   outline.scratch_bytes_per_thread += BoundedProduct({3, kLstmRows, panels, kVector, 4});
   outline.prepared_bytes += BoundedProduct({columns, sizes.units, 4});
-  Fp32Kernel::Reserve(tensors, outline);
-  return outline;
 }
 
-template <auto kRead>
-absl::StatusOr<std::unique_ptr<Kernel>> PrepareLstm(const v1::Op& op, const NamedTensors& weights,
-                                                    Context& context) {
-  const LstmOptions options = kRead(op);
-  LstmWeights arranged = ArrangeLstmWeights(options.form, weights);
-  ABSL_ASSIGN_OR_RETURN(LinearLayer input, LinearLayer::Pack(arranged.input, /*transposed=*/true,
-                                                             &arranged.bias, {}, context));
-  return std::make_unique<LstmKernel>(options, std::move(input), std::move(arranged.hidden));
+// The gates lie in panels as LstmStep has them, and the directions one after the other.
+absl::StatusOr<std::unique_ptr<Kernel>> PrepareLstm(const RecurrentOptions& options,
+                                                    RecurrentSizes sizes,
+                                                    const NamedTensors& weights, Context& context) {
+  const int64_t panels = DivideUp(sizes.units, kVector);
+  const int64_t columns = options.form.directions * panels * kPanel;
+  Tensor input = FloatZeros({columns, sizes.inputs});
+  // The sum of both transforms'.
+  Tensor bias = FloatZeros({columns});
+  Tensor hidden = FloatZeros({options.form.directions, panels, sizes.units, kPanel});
+  ForEachGateWeight(options.form, weights, [&](const GateWeight& weight) {
+    const int64_t depth = weight.of_hidden ? sizes.units : sizes.inputs;
+    float* to = MutableFloats(weight.of_hidden ? hidden : input);
+    for (int64_t unit = 0; unit < sizes.units; ++unit) {
+      const int64_t panel = weight.direction * panels + unit / kVector;
+      const int64_t column = weight.gate * kVector + unit % kVector;
+      if (weight.is_bias) {
+        MutableFloats(bias)[panel * kPanel + column] += weight.at(unit, 0);
+        continue;
+      }
+      for (int64_t k = 0; k < depth; ++k) {
+        to[panel * kPanel * depth + (weight.of_hidden ? k * kPanel + column : column * depth + k)] =
+            weight.at(unit, k);
+      }
+    }
+  });
+  ABSL_ASSIGN_OR_RETURN(LinearLayer layer,
+                        LinearLayer::Pack(input, /*transposed=*/true, &bias, {}, context));
+  return std::make_unique<LstmKernel>(options, std::move(layer), std::move(hidden));
 }
-
-template <typename Message>
-void WriteLstmOptions(const LstmOptions& options, Message& message) {
-  message.set_bias(options.form.bias);
-  message.set_batch_first(options.batch_first);
-  if constexpr (requires { message.reverse(); }) message.set_reverse(options.reverse);
-}
-
-void FillLstmDefaults(v1::Op& op) { WriteLstmOptions(ReadLstm(op), *op.mutable_lstm()); }
-void FillBiLstmDefaults(v1::Op& op) { WriteLstmOptions(ReadBiLstm(op), *op.mutable_bi_lstm()); }
-
-// Only the batch is followed. The outputs after the first are states.
-template <auto kRead>
-std::optional<int> FollowSequences(const OpNode& node, std::string_view port, int axis,
-                                   size_t output) {
-  const LstmOptions options = kRead(node.op);
-  const auto batch_axis = [&](bool of_state) {
-    return (of_state ? options.form.directions == 2 : !options.batch_first) ? 1 : 0;
-  };
-  const bool state = port == "cell" || port == "hidden";
-  return AxisIf((state || port == "x") && axis == batch_axis(state), batch_axis(output > 0));
-}
-
-std::optional<int64_t> SequenceSize(const OpNode& node, size_t output, int axis) {
-  return output == 0 && axis < 2 ? std::optional(node.x()[axis]) : std::nullopt;
-}
-
-template <auto kRead>
-constexpr OpDefinition Recurrent(decltype(OpDefinition::fill_defaults) fill_defaults) {
-  return {.ports = LstmPorts<kRead>,
-          .infer = InferLstm<kRead>,
-          .prepare = PrepareLstm<kRead>,
-          .fill_defaults = fill_defaults,
-          .axes = {.follow = FollowSequences<kRead>, .size = SequenceSize}};
-}
-
-const RegisteredOp kLstm(v1::Op::kLstm, Recurrent<ReadLstm>(FillLstmDefaults));
-const RegisteredOp kBiLstm(v1::Op::kBiLstm, Recurrent<ReadBiLstm>(FillBiLstmDefaults));
 
 }  // namespace
+
+const RecurrentMethod kFusedLstm = {ReserveLstm, PrepareLstm};
+
 }  // namespace kiln::dense

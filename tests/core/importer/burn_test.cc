@@ -159,7 +159,7 @@ TEST_F(BurnDraftTest, WhatHoldsNoModelIsRefused) {
   for (const fs::path& record : FilesNamed(BurnData(""), "buffers")) {
     // Without names, a lone vector may be a norm's weight.
     if (Must(ReadRecord(record)).positional()) continue;
-    EXPECT_THAT(DraftManifest(record), IsInvalid("no layer that Kiln can run")) << record;
+    EXPECT_THAT(DraftManifest(record), IsInvalid("no layer that Kiln can draft")) << record;
   }
   EXPECT_THAT(DraftManifest(SourcePath("LICENSE")), IsInvalid("LICENSE"));
 }

@@ -2,10 +2,12 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
 
+#include "core/ops/size_expression.h"
 #include "tests/support/ops.h"
 #include "tests/support/status.h"
 
@@ -26,8 +28,8 @@ TEST(RegistryTest, EveryFieldOfOpHasADefinitionAndAnAxisRule) {
     SCOPED_TRACE(OpName(op));
     ASSERT_THAT(FindOp(op), IsOk());
     const OpDefinition& definition = DefinitionOf(op);
-    const Port main = definition.ports(op).at(0);
-    EXPECT_FALSE(main.weight || main.optional);
+    EXPECT_EQ(HasMainInput(definition.ports(op)),
+              !op.has_constant() && !op.has_full() && !op.has_arange());
     EXPECT_TRUE(definition.infer);
     EXPECT_TRUE(definition.prepare != nullptr || definition.composite.is_stack());
     EXPECT_TRUE(definition.axes.follow) << "give `axes`; kMixesEveryAxis is always true";
@@ -51,6 +53,11 @@ TEST(RegistryTest, EveryDefinitionHasWhatItsOwnRulesNeed) {
     EXPECT_TRUE(axes.dim == nullptr || has("dim"));
     EXPECT_EQ(how == ChannelsLast::kByAttribute || how == ChannelsLast::kPreferred,
               has("channels_last"));
+    const Ports ports = DefinitionOf(op).ports(op);
+    EXPECT_EQ(axes.size_expression != nullptr, std::ranges::any_of(ports, IsSizePort, &Port::name));
+    EXPECT_EQ(rewrites.takes_operand,
+              AttributesOf(op).GetDescriptor() == v1::Arithmetic::descriptor());
+    EXPECT_EQ(how == ChannelsLast::kByFunction, rewrites.put_channels_last != nullptr);
     EXPECT_EQ(rewrites.weight_outputs != nullptr, has("fusion"));
     EXPECT_EQ(rewrites.is_affine != nullptr, rewrites.affines != nullptr);
     EXPECT_EQ(composite.is_stack(),

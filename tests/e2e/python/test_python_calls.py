@@ -55,11 +55,22 @@ def test_bias_is_an_attribute_or_a_tensor(client):
     assert client.conv_transpose1d(x, weight=weight, bias=False).tolist() == [[[1, 12, 20]]]
 
 
+def test_primitives_take_plain_python_values(client):
+    assert client.arange(end=3).tolist() == [0, 1, 2]
+    assert client.full(shape=[1, "like[0] + 1"], value=7, like=[0]).tolist() == [[7, 7]]
+    assert client.select([5, 6], dim=0, indices=[1]).tolist() == [6]
+    assert client.where([5, 6], mask=[True, False], scalar=0).tolist() == [0, 6]
+    assert client.bitwise_and([6], other=[3]).tolist() == [2]
+    assert client.shrink([1, 3], lambda_=2, bias=0.5).tolist() == [0, 2.5]
+    assert client.interpolate1d([[[4]]], scale_factor=2.0).tolist() == [[[4, 4]]]
+
+
 def test_every_op_has_a_method_with_its_attributes():
     for op in op_pb2.Op.DESCRIPTOR.fields:
         for kind in (kc.Client, kc.AsyncClient, kc.Stream, kc.AsyncStream):
             parameters = inspect.signature(getattr(kind, op.name)).parameters
-            assert set(op.message_type.fields_by_name) <= set(parameters), op.name
+            names = {name.removesuffix("_") for name in parameters}
+            assert set(op.message_type.fields_by_name) <= names, op.name
     assert "sqrt(variance + epsilon)" in kc.Client.layer_norm.__doc__
 
 
