@@ -25,6 +25,10 @@ RECORD = ROOT / ".ci/linted"
 # Each version of Burn takes minutes to check, so these are left out unless their files are named.
 # 0.21 compiles all the files that the versions share.
 SLOW_PACKAGES = {Path("tests/oracles/burn", version) for version in ("v0_13", "v0_16", "v0_22")}
+CRATE = Path("client/rust")
+# The folders whose files each kind of package compiles.
+CRATE_FOLDERS = (CRATE, Path("tests/burn"))
+ORACLE_FOLDERS = (Path("tests/oracles"),)
 
 
 @dataclass(frozen=True)
@@ -104,14 +108,22 @@ def tidy_checks(chosen: set[Path]) -> Iterator[Check]:
 
 
 def clippy_checks(chosen: set[Path], named: bool) -> Iterator[Check]:
-    rust = sources("*.rs", "*Cargo.toml", "*Cargo.lock", "*clippy.toml", "tests/envs/rust.yml")
-    if not rust & chosen:
-        return
+    rust = sources("*.rs", "*Cargo.toml", "*Cargo.lock")
+    settings = sources("*clippy.toml", "tests/envs/rust.yml")
     for manifest in sorted(sources("*Cargo.toml")):
         package = manifest.parent
-        if package not in SLOW_PACKAGES or (named and any(package in p.parents for p in chosen)):
-            command = f"cargo clippy --quiet --manifest-path {manifest} -- --deny warnings"
-            yield Check(str(manifest), tuple(command.split()), digest_of(command, rust))
+        folders = CRATE_FOLDERS if package == CRATE else ORACLE_FOLDERS
+        files = settings | {path for path in rust if any(map(path.is_relative_to, folders))}
+        is_due = package not in SLOW_PACKAGES or (
+            named and any(package in p.parents for p in chosen)
+        )
+        if is_due and files & chosen:
+            flags = ""
+            if package == CRATE:
+                flags = "--all-features --all-targets"
+                files |= sources("protos/kiln/*.proto")
+            command = f"cargo clippy --quiet --manifest-path {manifest} {flags} -- --deny warnings"
+            yield Check(str(manifest), tuple(command.split()), digest_of(command, files))
 
 
 def has_passed(check: Check) -> bool:

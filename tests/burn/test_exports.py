@@ -69,7 +69,7 @@ def test_an_export_matches_burn(case, export, serve):
 def test_the_exported_digits_reads_what_the_published_one_does(export, serve):
     case = np.load(ROOT / "tests/data/models/digits/case.npz")
     answer = serve("--models", export("digits")).infer("free", {"image": case["image"]})
-    assert_matches(answer["probabilities"], case["probabilities"])
+    assert_matches(answer["probabilities"], case["expected probabilities"])
 
 
 @pytest.mark.parametrize("case", BY_HAND)

@@ -1,5 +1,5 @@
-# Builds and lints tests/oracles/burn. ./dev installs it into .deps/rust, unless PATH has this very
-# version: each release of clippy has new lints.
+# Builds and lints client/rust and tests/oracles/burn. ./dev installs it into .deps/rust, unless PATH
+# has this very version: each release of clippy has new lints.
 name: kiln-rust
 channels:
   - conda-forge

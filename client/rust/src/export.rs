@@ -157,13 +157,20 @@ fn export(
 
     let mut example = run(model, &inputs, &device)?;
     signature::check_names(example.iter().map(|entry| &entry.name), inputs.len())?;
+    let outputs = &example[inputs.len()..];
+    let types: Vec<_> = outputs.iter().map(|entry| entry.element).collect();
+    let computed: Vec<_> = outputs
+        .iter()
+        .map(|entry| (entry.name.clone(), entry.data.shape().to_vec()))
+        .collect();
     if let Some((_, file)) = &options.old {
         example::read_into(&mut example, file)?;
     }
 
     let tracer = Tracer::new(model, &weights, &inputs, &axes, &device);
     let mut survey = Survey::take(&tracer, &axes)?;
-    let lowered = settle(&mut survey, &inputs, &weights, version)?;
+    survey.traces[0].check_outputs(&computed)?;
+    let lowered = settle(&mut survey, &inputs, &types, &weights, version)?;
     let axes = survey.axes;
     folder::write(folder, lowered, weights, &example)?;
     Ok(Exported { axes })
@@ -201,6 +208,7 @@ fn run(model: &dyn Model, inputs: &[Input], device: &Device) -> Result<Vec<Entry
 fn settle(
     survey: &mut Survey,
     inputs: &[Input],
+    types: &[Element],
     weights: &[Weight],
     version: Option<Minor>,
 ) -> Result<Lowered> {
@@ -209,7 +217,7 @@ fn settle(
         if let Some(version) = version {
             old_burn::restore_formulas(&mut graph, version)?;
         }
-        match lower::lower(&graph, inputs, weights, &survey.axes, &survey.points)? {
+        match lower::lower(&graph, inputs, types, weights, &survey.axes, &survey.points)? {
             Outcome::Done(lowered) => return Ok(lowered),
             Outcome::Doubts(points) => {
                 for point in points {

@@ -129,6 +129,15 @@ fn reading_values_on_the_host_is_refused() {
 }
 
 #[test]
+fn a_failed_read_that_changes_an_outputs_shape_is_refused() {
+    let forward = |x: Tensor<2>, _, _| match x.clone().try_into_data() {
+        Ok(_) => x.sum_dim(1),
+        Err(_) => x,
+    };
+    refuses(forward, &["[2, 1]", "when it is traced"]);
+}
+
+#[test]
 fn random_numbers_are_refused() {
     refuses(
         |x, _, _| x.random_like(Distribution::Default) + x,

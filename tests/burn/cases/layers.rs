@@ -1,6 +1,6 @@
 //! Each of Burn's layers and activations, alone.
 
-use burn::module::Lora;
+use burn::module::{Lora, ModuleMapper, Param, ParamId};
 use burn::nn::activation::ActivationConfig;
 use burn::nn::conv::*;
 use burn::nn::interpolate::{Interpolate1dConfig, Interpolate2dConfig, InterpolateMode};
@@ -8,6 +8,8 @@ use burn::nn::pool::*;
 use burn::nn::*;
 use burn::prelude::*;
 use burn::tensor::activation as f;
+use burn::tensor::module::conv1d;
+use burn::tensor::ops::ConvOptions;
 use kiln_burn::{output, recurrent};
 
 use crate::suite::{Draw, Spec, Suite, stirred};
@@ -276,11 +278,8 @@ fn dense(suite: &mut Suite) {
     );
     let adapted = |device: &Device| {
         struct Ones;
-        impl burn::module::ModuleMapper for Ones {
-            fn map_float<const D: usize>(
-                &mut self,
-                param: burn::module::Param<Tensor<D>>,
-            ) -> burn::module::Param<Tensor<D>> {
+        impl ModuleMapper for Ones {
+            fn map_float<const D: usize>(&mut self, param: Param<Tensor<D>>) -> Param<Tensor<D>> {
                 param.map(|tensor| tensor + 0.1)
             }
         }
@@ -293,6 +292,53 @@ fn dense(suite: &mut Suite) {
     suite.layer("layer_lora", TOKENS, adapted, |linear, x: Tensor<3>| {
         linear.forward(x)
     });
+}
+
+/// Tensors that are no layer's weights, and a weight that two fields share.
+#[derive(Module, Debug)]
+struct Buffers {
+    order: Param<Tensor<1, Int>>,
+    hidden: Param<Tensor<2, Bool>>,
+    window: Tensor<3>,
+    constants: [Linear; 2],
+}
+
+fn buffers(suite: &mut Suite) {
+    let init = |device: &Device| {
+        let tied = LinearConfig::new(3, 3).init(device);
+        Buffers {
+            order: Param::initialized(ParamId::new(), Tensor::from_ints([2, 0, 1], device)),
+            hidden: Param::initialized(
+                ParamId::new(),
+                Tensor::from_data([[true, false, false]], device),
+            ),
+            window: Tensor::from_floats([[[0.25, 0.5]]], device),
+            constants: [tied.clone(), tied],
+        }
+    };
+    suite.model(
+        "layer_buffers",
+        &[("x", Draw::Normal, "batch 3")],
+        init,
+        |m, inputs| {
+            let x = inputs
+                .get::<2, Float>("x")
+                .select(1, m.order.val())
+                .mask_fill(m.hidden.val(), 2.0);
+            let x = m.constants.iter().fold(x, |x, linear| linear.forward(x));
+            let y = conv1d(
+                x.unsqueeze_dim(1),
+                m.window.clone(),
+                None,
+                ConvOptions::new([1], [0], [1], 1),
+            );
+            [
+                output("y", y.clone()),
+                output("again", y),
+                output("order", m.order.val()),
+            ]
+        },
+    );
 }
 
 fn recurrent_layers(suite: &mut Suite) {
@@ -426,7 +472,7 @@ const ACTIVATIONS: &[Activation] = &[
 ];
 
 pub fn add(suite: &mut Suite) {
-    for add in [convolutions, pools, norms, dense, recurrent_layers] {
+    for add in [convolutions, pools, norms, dense, buffers, recurrent_layers] {
         add(suite);
     }
     for &(name, activation) in ACTIVATIONS {

@@ -110,6 +110,7 @@ const PRIMITIVES: &[Primitive] = primitives! { o;
     mask_where => o.x.clone().mask_where(o.m, o.x.exp()),
     mask_fill => o.x.mask_fill(o.m, f32::NEG_INFINITY).exp(),
     int_mask_fill => o.i.mask_fill(o.m, i32::MAX),
+    bool_scalars => o.m.clone().mask_fill(o.x.greater_elem(1), true).equal_elem(false).bool_xor(Tensor::<3, Bool>::full(o.m.shape(), true, &o.m.device())),
     casts => (o.x * 3).int() + o.m.clone().int() + (o.m.float() + o.i.bool().float()).int(),
 
     sum => o.x.sum(),

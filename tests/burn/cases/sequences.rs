@@ -189,13 +189,19 @@ pub fn add(suite: &mut Suite) {
         encode,
     );
     let tokens = [("tokens", Draw::Tokens(30), "batch length"), MASK];
-    for (name, quiet) in [("classifier", false), ("quiet_classifier", true)] {
+    let classifiers = [
+        ("classifier", false, 8),
+        ("quiet_classifier", true, 8),
+        ("classifier_of_one_token", false, 1),
+    ];
+    for (name, quiet, sample) in classifiers {
         let init = move |device: &Device| {
             Classifier::new(small_encoder().with_quiet_softmax(quiet), 30, device)
         };
         suite
             .model(name, &tokens, init, Classifier::forward)
-            .bounds("length", 1, 256);
+            .bounds("length", 1, 256)
+            .sample(sample);
     }
     let texts = [
         ("source", Draw::Below(30), "batch words"),

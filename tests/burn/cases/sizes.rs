@@ -100,6 +100,20 @@ fn tensors(suite: &mut Suite) {
         let indices = Tensor::arange_step(0..length as i64, 3, &x.device());
         x.select(1, indices)
     });
+    case(suite, "mask_table", |x, _, _| {
+        let hidden = like(&x, |row, column| f32::from(u8::from(column > 2 * row)));
+        x.mask_fill(hidden.greater_elem(0), -1.0)
+    })
+    .bounds("batch", 1, 6)
+    .bounds("length", 1, 200);
+    case(suite, "overflow", |x, _, length| {
+        let positions = Tensor::<1, Int>::arange(0..length as i64, &x.device());
+        (positions * 1_103_515_245 + 2_000_000_001)
+            .remainder_scalar(7)
+            .float()
+            .unsqueeze()
+            + x
+    });
     case(suite, "triangle", |x, _, length| {
         let ones = Tensor::<2>::ones([length, length], &x.device());
         x.matmul(ones.tril(0))

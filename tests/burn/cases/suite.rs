@@ -174,7 +174,13 @@ impl Case {
         (self.exporter)(
             self,
             folder,
-            &|axis| if axis == "batch" { 2 } else { self.sample },
+            &|axis| {
+                if axis == "batch" {
+                    self.sample.min(2)
+                } else {
+                    self.sample
+                }
+            },
             true,
         )
     }

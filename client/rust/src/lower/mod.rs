@@ -53,9 +53,11 @@ struct Lowering<'a> {
     bearers: HashMap<&'a Series, (usize, usize)>,
 }
 
+/// `types` are those of the outputs on the real back end, whose indices may be wider than a trace says.
 pub(crate) fn lower(
     graph: &Graph,
     inputs: &[Input],
+    types: &[Element],
     weights: &[Weight],
     axes: &[Axis],
     points: &[Point],
@@ -79,14 +81,18 @@ pub(crate) fn lower(
     if !lowering.formulas.doubts.is_empty() {
         return Ok(Outcome::Doubts(lowering.formulas.doubts));
     }
-    let outputs = graph.outputs.iter().map(|(name, index)| {
-        let value = lowering.values[*index].clone();
-        let value = match graph.nodes[*index].element {
-            Element::I32 => lowering.cast(&value, Element::I32),
-            _ => value,
-        };
-        (name.clone(), value)
-    });
+    let outputs = graph
+        .outputs
+        .iter()
+        .zip(types)
+        .map(|((name, index), &element)| {
+            let mut value = lowering.values[*index].clone();
+            // A manifest needs a node, even if it only returns an input.
+            if element == Element::I32 || inputs.iter().any(|input| input.name == value) {
+                value = lowering.cast(&value, element);
+            }
+            (name.clone(), value)
+        });
     let outputs: Vec<_> = outputs.collect();
     Ok(Outcome::Done(Lowered {
         manifest: lowering.manifest.text(&outputs),

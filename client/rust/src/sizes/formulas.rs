@@ -13,6 +13,8 @@ const FACTORS: usize = 3;
 const NUMERATOR: i64 = 16;
 /// How many sizes of each axis are searched for one at which two formulas disagree.
 const RIVALS_COMPARED: usize = 1 << 14;
+/// The search's own arithmetic could overflow on larger numbers.
+const LARGEST: u64 = 1 << 56;
 /// A few roundings of an f32, since `forward` may compute a scalar in either precision.
 const ROUNDING: f64 = 5e-7;
 
@@ -136,6 +138,9 @@ impl<'a> Formulas<'a> {
 
     /// The search proposes, and only this evaluation decides.
     fn checked(&mut self, series: &[i64]) -> Option<Expression> {
+        if series.iter().any(|value| value.unsigned_abs() > LARGEST) {
+            return None;
+        }
         let mut rivals = Vec::new();
         let found = self.search(series, FACTORS, &mut rivals)?;
         let mut traces = self.points.iter().zip(series);
@@ -249,7 +254,7 @@ fn stairs(x: &Known, y: &[i64], unit: i64, rivals: &mut Vec<Expression>) -> Opti
     let climbs = |pair: &[usize]| {
         (0..=x.series[pair[1]] - x.series[pair[0]]).contains(&(y[pair[1]] - y[pair[0]]).signum())
     };
-    if rise <= 0 || !x.order.windows(2).all(climbs) || x.series[j] > i64::MAX / (4 * NUMERATOR) {
+    if rise <= 0 || !x.order.windows(2).all(climbs) {
         return None;
     }
     // The range of b for which the formula fits.

@@ -217,6 +217,28 @@ impl Trace {
         }
     }
 
+    /// Takes the names and the shapes of the outputs that `forward` gave on real tensors.
+    pub fn check_outputs(&self, computed: &[(String, Vec<usize>)]) -> Result<()> {
+        let shape = |step: usize| {
+            self.steps[step]
+                .shape
+                .iter()
+                .map(|&size| size as usize)
+                .collect()
+        };
+        let traced: Vec<_> = self
+            .outputs
+            .iter()
+            .map(|(name, step)| (name.clone(), shape(*step)))
+            .collect();
+        match traced == computed {
+            true => Ok(()),
+            false => Err(Error::NotAGraph(format!(
+                "returns {computed:?} for the samples, but {traced:?} when it is traced at their sizes"
+            ))),
+        }
+    }
+
     fn difference(&self, ours: Option<&Op>, other: &Self, theirs: Option<&Op>) -> Error {
         let [a, b] = [ours, theirs].map(|op| op.map_or("nothing more".to_owned(), Op::describe));
         let b = match a == b {

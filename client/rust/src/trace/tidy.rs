@@ -5,7 +5,7 @@ use crate::element::Element;
 use crate::error::{Error, Result};
 
 /// A size from here on is a subtraction that wrapped, in a build without overflow checks.
-const WRAPPED: i64 = 1 << 60;
+const WRAPPED: i64 = 1 << 48;
 
 pub(super) fn tidy(mut trace: Trace, first: Option<&Trace>) -> Result<Trace> {
     products::unswap_matmuls(&mut trace.steps);
