@@ -21,7 +21,8 @@ impl Minor {
                 Ok(Self(minor))
             }
             _ => Err(Error::Argument(format!(
-                "expected a release of Burn from 0.{OLDEST} to 0.{CURRENT}, such as \"0.13\", not {version:?}"
+                "expected a release of Burn from 0.{OLDEST} to 0.{CURRENT}, such as \"0.13\", \
+                 not {version:?}"
             ))),
         }
     }
@@ -58,13 +59,14 @@ pub(crate) fn restore_formulas(graph: &mut Graph, Minor(minor): Minor) -> Result
         }
         if matches!(minor, 20 | 21) && drops_a_window(nodes, index) {
             return Err(Error::Unsupported(format!(
-                "a pool with ceil_mode as Burn 0.{minor} ran it: at some sizes it had one window more than today's"
+                "a pool with ceil_mode as Burn 0.{minor} ran it: at some sizes it had one \
+                 window more than today's"
             )));
         }
         if minor == 21 && discounts_uneven_padding(nodes, index) {
             return Err(Error::Unsupported(
-                "an average pool with uneven padding as Burn 0.21 ran it: it counted the padding, so \
-                 set count_include_pad to true"
+                "an average pool with uneven padding as Burn 0.21 ran it: it counted the \
+                 padding, so set count_include_pad to true"
                     .to_owned(),
             ));
         }

@@ -1,11 +1,10 @@
 //! Recurrent modules, which a capture would otherwise unroll over the length.
 
-use burn::backend::DispatchTensor;
 use burn::backend::ir::CustomOpIr;
 use burn::module::Module;
 use burn::nn::activation::Activation;
 use burn::nn::{BiGru, BiLstm, BiRnn, Gru, Lstm, LstmState, Rnn, RnnState};
-use burn::tensor::{Device, Tensor};
+use burn::tensor::Tensor;
 
 use crate::trace::Op;
 use crate::trace::capture::{record_custom, recorded};
@@ -15,7 +14,7 @@ use crate::weights;
 const OP: &str = "kiln: ";
 const REFUSAL: &str = "kiln lacks: ";
 
-/// Calls `module.forward(x, state)`, and during an export records that as one op with a free length.
+/// Calls `module.forward(x, state)`. An export records that as one op, with a free length.
 ///
 /// ```
 /// # use burn::prelude::*;
@@ -40,46 +39,40 @@ pub trait Recurrent {
     fn call(&self, x: Tensor<3>, state: Option<Self::State>) -> Self::Output;
 }
 
-/// One call of a module, during an export.
-struct Call {
-    x: Tensor<3>,
+/// A part of Kiln's op, or else what Kiln lacks.
+type Text = Result<String, String>;
+
+/// Records one call of `module`, and returns y and `N` states. States of rank 3 are those of a
+/// bidirectional module.
+fn record<const D: usize, const N: usize>(
+    module: &impl Module,
+    op: Text,
     batch_first: bool,
     d_hidden: usize,
-    /// The op's text, or else what Kiln lacks.
-    op: Result<String, String>,
+    x: Tensor<3>,
+    initial: Option<[Tensor<D>; N]>,
+) -> (Tensor<3>, [Tensor<D>; N]) {
+    let (device, [first, second, _]) = (x.device(), x.dims());
+    let (batch, directions) = (if batch_first { first } else { second }, D - 1);
+    let state_shape = &[directions, batch, d_hidden][3 - D..];
+    let y = Tensor::empty([first, second, directions * d_hidden], &device);
+    let last: [Tensor<D>; N] = std::array::from_fn(|_| Tensor::empty(state_shape, &device));
+
+    let mut inputs = vec![x.into_dispatch()];
+    inputs.extend(initial.into_iter().flatten().map(Tensor::into_dispatch));
+    let ports = inputs.len();
+    weights::replace(module, &mut |_, _, tensor| {
+        inputs.push(tensor.clone());
+        tensor
+    });
+    let mut outputs = vec![y.clone().into_dispatch()];
+    outputs.extend(last.clone().map(Tensor::into_dispatch));
+    let id = op.map_or_else(|what| format!("{REFUSAL}{what}"), |op| format!("{OP}{op}"));
+    record_custom(id, &inputs, &outputs, ports);
+    (y, last)
 }
 
-impl Call {
-    /// Returns y and `N` states. States of rank 3 are those of a bidirectional module.
-    fn record<const D: usize, const N: usize>(
-        self,
-        module: &impl Module,
-        initial: Option<[Tensor<D>; N]>,
-    ) -> (Tensor<3>, [Tensor<D>; N]) {
-        let (device, [first, second, _]): (Device, _) = (self.x.device(), self.x.dims());
-        let (batch, directions) = (if self.batch_first { first } else { second }, D - 1);
-        let state_shape = &[directions, batch, self.d_hidden][3 - D..];
-        let y = Tensor::empty([first, second, directions * self.d_hidden], &device);
-        let last: [Tensor<D>; N] = std::array::from_fn(|_| Tensor::empty(state_shape, &device));
-
-        let mut inputs = vec![self.x.into_dispatch()];
-        inputs.extend(initial.into_iter().flatten().map(Tensor::into_dispatch));
-        let ports = inputs.len();
-        weights::replace(module, &mut |_, _, tensor: DispatchTensor| {
-            inputs.push(tensor.clone());
-            tensor
-        });
-        let mut outputs = vec![y.clone().into_dispatch()];
-        outputs.extend(last.clone().map(Tensor::into_dispatch));
-        let id = self
-            .op
-            .map_or_else(|what| format!("{REFUSAL}{what}"), |op| format!("{OP}{op}"));
-        record_custom(id, &inputs, &outputs, ports);
-        (y, last)
-    }
-}
-
-/// The meaning of one output of what `Call::record` recorded.
+/// The meaning of one output of what `record` recorded.
 pub(crate) fn decode(op: &CustomOpIr, output: usize) -> Option<Op> {
     if let Some(what) = op.id.strip_prefix(REFUSAL) {
         return Some(Op::Unsupported(what.to_owned()));
@@ -100,7 +93,7 @@ fn is_traced(x: &Tensor<3>) -> bool {
     recorded(&x.clone().into_dispatch()).is_some()
 }
 
-fn activation(field: &str, activation: &Activation) -> Result<String, String> {
+fn activation(field: &str, activation: &Activation) -> Text {
     let kind = match activation {
         Activation::Relu(_) => "RELU",
         Activation::Tanh(_) => "TANH",
@@ -118,7 +111,7 @@ fn clip(limit: Option<f64>) -> String {
     limit.map_or(String::new(), |limit| format!(" clip: {:?}", limit as f32))
 }
 
-fn lstm_attributes(lstm: &Lstm) -> Result<String, String> {
+fn lstm_attributes(lstm: &Lstm) -> Text {
     use Activation::{Sigmoid, Tanh};
     let activations = (
         &lstm.gate_activation,
@@ -131,7 +124,7 @@ fn lstm_attributes(lstm: &Lstm) -> Result<String, String> {
     }
 }
 
-fn gru_attributes(gru: &Gru) -> Result<String, String> {
+fn gru_attributes(gru: &Gru) -> Text {
     let gate = activation("gate_activation", &gru.gate_activation)?;
     let hidden = activation("hidden_activation", &gru.hidden_activation)?;
     Ok(format!(
@@ -141,16 +134,11 @@ fn gru_attributes(gru: &Gru) -> Result<String, String> {
     ))
 }
 
-fn rnn_attributes(rnn: &Rnn) -> Result<String, String> {
+fn rnn_attributes(rnn: &Rnn) -> Text {
     Ok(activation("hidden_activation", &rnn.hidden_activation)? + &clip(rnn.clip))
 }
 
-fn one_way(
-    name: &str,
-    batch_first: bool,
-    reverse: bool,
-    attributes: Result<String, String>,
-) -> Result<String, String> {
+fn one_way(name: &str, batch_first: bool, reverse: bool, attributes: Text) -> Text {
     Ok(format!(
         "{name} {{ batch_first: {batch_first} reverse: {reverse}{} }}",
         attributes?
@@ -158,12 +146,7 @@ fn one_way(
 }
 
 /// `usual` says that the forward half has the layout and the direction that its config gives it.
-fn both_ways(
-    name: &str,
-    batch_first: bool,
-    usual: bool,
-    [forward, reverse]: [Result<String, String>; 2],
-) -> Result<String, String> {
+fn both_ways(name: &str, batch_first: bool, usual: bool, [forward, reverse]: [Text; 2]) -> Text {
     match (forward?, reverse?) {
         (forward, reverse) if usual && forward == reverse => {
             Ok(format!("{name} {{ batch_first: {batch_first}{forward} }}"))
@@ -174,86 +157,101 @@ fn both_ways(
     }
 }
 
-/// `$record` runs in place of the module's `forward` during an export.
-macro_rules! implement {
-    ($module:ty, $state:ty => $output:ty, |$this:ident, $call:ident, $initial:ident| $batch_first:expr, $op:expr, $record:expr) => {
-        impl Recurrent for $module {
-            type State = $state;
-            type Output = $output;
+impl Recurrent for Lstm {
+    type State = LstmState<2>;
+    type Output = (Tensor<3>, LstmState<2>);
 
-            fn call(&self, x: Tensor<3>, $initial: Option<$state>) -> $output {
-                if !is_traced(&x) {
-                    return self.forward(x, $initial);
-                }
-                let $this = self;
-                let $call = Call {
-                    x,
-                    batch_first: $batch_first,
-                    d_hidden: self.d_hidden,
-                    op: $op,
-                };
-                $record
-            }
+    fn call(&self, x: Tensor<3>, state: Option<Self::State>) -> Self::Output {
+        if !is_traced(&x) {
+            return self.forward(x, state);
         }
-    };
+        let op = one_way(
+            "lstm",
+            self.batch_first,
+            self.reverse,
+            lstm_attributes(self),
+        );
+        let state = state.map(|state| [state.cell, state.hidden]);
+        let (y, [cell, hidden]) = record(self, op, self.batch_first, self.d_hidden, x, state);
+        (y, LstmState::new(cell, hidden))
+    }
 }
 
-fn record_lstm<const D: usize>(
-    call: Call,
-    module: &impl Module,
-    state: Option<LstmState<D>>,
-) -> (Tensor<3>, LstmState<D>) {
-    let (y, [cell, hidden]) = call.record(module, state.map(|state| [state.cell, state.hidden]));
-    (y, LstmState::new(cell, hidden))
+impl Recurrent for BiLstm {
+    type State = LstmState<3>;
+    type Output = (Tensor<3>, LstmState<3>);
+
+    fn call(&self, x: Tensor<3>, state: Option<Self::State>) -> Self::Output {
+        if !is_traced(&x) {
+            return self.forward(x, state);
+        }
+        let usual = self.forward.batch_first && !self.forward.reverse;
+        let halves = [&self.forward, &self.reverse].map(lstm_attributes);
+        let op = both_ways("bi_lstm", self.batch_first, usual, halves);
+        let state = state.map(|state| [state.cell, state.hidden]);
+        let (y, [cell, hidden]) = record(self, op, self.batch_first, self.d_hidden, x, state);
+        (y, LstmState::new(cell, hidden))
+    }
 }
 
-fn record_gru<const D: usize>(
-    call: Call,
-    module: &impl Module,
-    state: Option<Tensor<D>>,
-) -> (Tensor<3>, Tensor<D>) {
-    let (y, [hidden]) = call.record(module, state.map(|hidden| [hidden]));
-    (y, hidden)
+impl Recurrent for Gru {
+    type State = Tensor<2>;
+    type Output = Tensor<3>;
+
+    fn call(&self, x: Tensor<3>, state: Option<Self::State>) -> Self::Output {
+        if !is_traced(&x) {
+            return self.forward(x, state);
+        }
+        let op = one_way("gru", true, false, gru_attributes(self));
+        let state = state.map(|hidden| [hidden]);
+        record(self, op, true, self.d_hidden, x, state).0
+    }
 }
 
-fn record_rnn<const D: usize>(
-    call: Call,
-    module: &impl Module,
-    state: Option<RnnState<D>>,
-) -> (Tensor<3>, RnnState<D>) {
-    let (y, hidden) = record_gru(call, module, state.map(|state| state.hidden));
-    (y, RnnState::new(hidden))
+impl Recurrent for BiGru {
+    type State = Tensor<3>;
+    type Output = (Tensor<3>, Tensor<3>);
+
+    fn call(&self, x: Tensor<3>, state: Option<Self::State>) -> Self::Output {
+        if !is_traced(&x) {
+            return self.forward(x, state);
+        }
+        let halves = [&self.forward, &self.reverse].map(gru_attributes);
+        let op = both_ways("bi_gru", self.batch_first, true, halves);
+        let state = state.map(|hidden| [hidden]);
+        let (y, [hidden]) = record(self, op, self.batch_first, self.d_hidden, x, state);
+        (y, hidden)
+    }
 }
 
-implement!(Lstm, LstmState<2> => (Tensor<3>, LstmState<2>), |m, call, state|
-    m.batch_first,
-    one_way("lstm", m.batch_first, m.reverse, lstm_attributes(m)),
-    record_lstm(call, m, state)
-);
-implement!(Gru, Tensor<2> => Tensor<3>, |m, call, state|
-    true,
-    one_way("gru", true, false, gru_attributes(m)),
-    record_gru(call, m, state).0
-);
-implement!(Rnn, RnnState<2> => (Tensor<3>, RnnState<2>), |m, call, state|
-    m.batch_first,
-    one_way("rnn", m.batch_first, m.reverse, rnn_attributes(m)),
-    record_rnn(call, m, state)
-);
-implement!(BiLstm, LstmState<3> => (Tensor<3>, LstmState<3>), |m, call, state|
-    m.batch_first,
-    both_ways("bi_lstm", m.batch_first, m.forward.batch_first && !m.forward.reverse,
-        [&m.forward, &m.reverse].map(lstm_attributes)),
-    record_lstm(call, m, state)
-);
-implement!(BiGru, Tensor<3> => (Tensor<3>, Tensor<3>), |m, call, state|
-    m.batch_first,
-    both_ways("bi_gru", m.batch_first, true, [&m.forward, &m.reverse].map(gru_attributes)),
-    record_gru(call, m, state)
-);
-implement!(BiRnn, RnnState<3> => (Tensor<3>, RnnState<3>), |m, call, state|
-    m.batch_first,
-    both_ways("bi_rnn", m.batch_first, m.forward.batch_first && !m.forward.reverse,
-        [&m.forward, &m.reverse].map(rnn_attributes)),
-    record_rnn(call, m, state)
-);
+impl Recurrent for Rnn {
+    type State = RnnState<2>;
+    type Output = (Tensor<3>, RnnState<2>);
+
+    fn call(&self, x: Tensor<3>, state: Option<Self::State>) -> Self::Output {
+        if !is_traced(&x) {
+            return self.forward(x, state);
+        }
+        let op = one_way("rnn", self.batch_first, self.reverse, rnn_attributes(self));
+        let state = state.map(|state| [state.hidden]);
+        let (y, [hidden]) = record(self, op, self.batch_first, self.d_hidden, x, state);
+        (y, RnnState::new(hidden))
+    }
+}
+
+impl Recurrent for BiRnn {
+    type State = RnnState<3>;
+    type Output = (Tensor<3>, RnnState<3>);
+
+    fn call(&self, x: Tensor<3>, state: Option<Self::State>) -> Self::Output {
+        if !is_traced(&x) {
+            return self.forward(x, state);
+        }
+        let usual = self.forward.batch_first && !self.forward.reverse;
+        let halves = [&self.forward, &self.reverse].map(rnn_attributes);
+        let op = both_ways("bi_rnn", self.batch_first, usual, halves);
+        let state = state.map(|state| [state.hidden]);
+        let (y, [hidden]) = record(self, op, self.batch_first, self.d_hidden, x, state);
+        (y, RnnState::new(hidden))
+    }
+}

@@ -123,7 +123,8 @@ fn check_name(what: &str, name: &str) -> Result<()> {
     match is_word && name.starts_with(|c: char| !c.is_ascii_digit()) {
         true => Ok(()),
         false => Err(Error::Argument(format!(
-            "the name of {what} must be ASCII letters, digits and underscores, and not begin with a digit: {name:?}"
+            "the name of {what} must be ASCII letters, digits and underscores, and not begin with \
+             a digit: {name:?}"
         ))),
     }
 }

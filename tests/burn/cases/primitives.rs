@@ -86,7 +86,8 @@ const PRIMITIVES: &[Primitive] = primitives! { o;
     hypot => o.x.hypot(o.y),
     max_pair => o.x.clone().max_pair(o.x.clone().sin()) - o.x.clone().min_pair(o.x.cos()),
     matmul => o.x.clone().matmul(o.x.transpose()),
-    matmul_broadcast => o.x.unsqueeze_dim::<4>(1).matmul(o.y.transpose().unsqueeze_dim::<4>(1).repeat_dim(1, 3)),
+    matmul_broadcast =>
+        o.x.unsqueeze_dim::<4>(1).matmul(o.y.transpose().unsqueeze_dim::<4>(1).repeat_dim(1, 3)),
 
     int_arithmetic => (o.i.clone() + o.j.clone()) * (o.j - o.i) * 3 - 7,
     int_div => o.i.clone() / (o.j + 1) + o.i / -3,
@@ -96,8 +97,10 @@ const PRIMITIVES: &[Primitive] = primitives! { o;
     int_large => o.i.cast(DType::I64) * 123_456_789_012_345i64 + 16_777_217,
     int_matmul => o.i.matmul(o.j.transpose()),
     int_mean => o.i.mean_dim(1),
-    int_reductions => o.i.clone().sum_dim(1) + o.i.clone().max_dim(1) * o.i.clone().min_dim(1) + o.i.prod_dim(2),
-    bitwise => o.i.clone().bitwise_and(o.j.clone()).bitwise_or_scalar(8).bitwise_xor(o.i.bitwise_not()),
+    int_reductions =>
+        o.i.clone().sum_dim(1) + o.i.clone().max_dim(1) * o.i.clone().min_dim(1) + o.i.prod_dim(2),
+    bitwise =>
+        o.i.clone().bitwise_and(o.j.clone()).bitwise_or_scalar(8).bitwise_xor(o.i.bitwise_not()),
     shifts => o.i.clone().bitwise_left_shift(o.j) + o.i.bitwise_right_shift_scalar(1),
 
     equal => o.i.clone().equal(o.j).bool_or(o.i.float().equal_elem(-3.0)),
@@ -110,7 +113,8 @@ const PRIMITIVES: &[Primitive] = primitives! { o;
     mask_where => o.x.clone().mask_where(o.m, o.x.exp()),
     mask_fill => o.x.mask_fill(o.m, f32::NEG_INFINITY).exp(),
     int_mask_fill => o.i.mask_fill(o.m, i32::MAX),
-    bool_scalars => o.m.clone().mask_fill(o.x.greater_elem(1), true).equal_elem(false).bool_xor(Tensor::<3, Bool>::full(o.m.shape(), true, &o.m.device())),
+    bool_scalars => o.m.clone().mask_fill(o.x.greater_elem(1), true).equal_elem(false)
+        .bool_xor(Tensor::<3, Bool>::full(o.m.shape(), true, &o.m.device())),
     casts => (o.x * 3).int() + o.m.clone().int() + (o.m.float() + o.i.bool().float()).int(),
 
     sum => o.x.sum(),
@@ -161,8 +165,10 @@ const PRIMITIVES: &[Primitive] = primitives! { o;
     gather => o.x.clone().gather(2, o.indices()),
     select => o.x.clone().select(2, o.columns()),
     scatter => o.x.clone().scatter(2, o.indices(), o.x.clone().cos(), IndexingUpdateOp::Add),
-    select_assign => o.x.clone().select_assign(2, o.columns(), o.x.clone().narrow(2, 0, 3), IndexingUpdateOp::Add),
-    bool_scatter => o.m.clone().scatter(2, o.indices(), o.x.clone().greater_elem(0), IndexingUpdateOp::Add),
+    select_assign => o.x.clone()
+        .select_assign(2, o.columns(), o.x.clone().narrow(2, 0, 3), IndexingUpdateOp::Add),
+    bool_scatter =>
+        o.m.clone().scatter(2, o.indices(), o.x.clone().greater_elem(0), IndexingUpdateOp::Add),
 };
 
 fn attention(suite: &mut Suite) {

@@ -23,7 +23,7 @@ fn heads(x: Tensor<3>, count: usize) -> Tensor<4> {
     x.reshape([0, 0, count as i32, -1]).swap_dims(1, 2)
 }
 
-/// A vision transformer: patches, a learned class token, and one projection for query, key and value.
+/// A vision transformer: patches, a learned class token, and one projection for all of attention.
 #[derive(Module, Debug)]
 struct Vit {
     patches: Conv2d,

@@ -53,7 +53,7 @@ struct Lowering<'a> {
     bearers: HashMap<&'a Series, (usize, usize)>,
 }
 
-/// `types` are those of the outputs on the real back end, whose indices may be wider than a trace says.
+/// `types` are the outputs' on the real back end, whose indices may be wider than in a trace.
 pub(crate) fn lower(
     graph: &Graph,
     inputs: &[Input],

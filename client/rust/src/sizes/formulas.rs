@@ -245,8 +245,8 @@ fn clamped_line(x: &Known, y: &[i64], [low, high]: [i64; 2]) -> Option<Expressio
     (x.series[i] < x.series[j]).then(|| line(x, y, [i, j], [low, high]))?
 }
 
-/// `(a * x + b) / d * unit + c`. Where the traces leave `b` or `d` open, it adds the formulas at the
-/// ends of their ranges to `rivals`.
+/// `(a * x + b) / d * unit + c`. Where the traces leave `b` or `d` open, it adds the formulas at
+/// the ends of their ranges to `rivals`.
 fn stairs(x: &Known, y: &[i64], unit: i64, rivals: &mut Vec<Expression>) -> Option<Expression> {
     let [i, j] = x.ends();
     let c = y[i].rem_euclid(unit);

@@ -139,9 +139,9 @@ fn explain(message: String, sizes: String) -> Error {
     ];
     if READS.iter().any(|part| message.contains(part)) {
         return Error::NotAGraph(format!(
-            "reads a tensor's values on the host at {sizes}, as into_data, into_scalar, nonzero and \
-             one_hot do, so its operations depend on the data. Use tensor operations, such as \
-             mask_where in place of an `if`"
+            "reads a tensor's values on the host at {sizes}, as into_data, into_scalar, nonzero \
+             and one_hot do, so its operations depend on the data. Use tensor operations, such \
+             as mask_where in place of an `if`"
         ));
     }
     let advice = match message.contains("wrong backend")
@@ -162,7 +162,8 @@ pub(crate) fn recorded(tensor: &DispatchTensor) -> Option<TensorIr> {
     with_client(tensor, |ir, _| ir)
 }
 
-/// Records that `id` makes the placeholders `outputs` from `inputs`.
+/// Records that `id` makes the placeholders `outputs` from `inputs`, of which the first `count` are
+/// not weights.
 pub(crate) fn record_custom(
     id: String,
     inputs: &[DispatchTensor],

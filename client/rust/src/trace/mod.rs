@@ -234,7 +234,8 @@ impl Trace {
         match traced == computed {
             true => Ok(()),
             false => Err(Error::NotAGraph(format!(
-                "returns {computed:?} for the samples, but {traced:?} when it is traced at their sizes"
+                "returns {computed:?} for the samples, but {traced:?} when it is traced at their \
+                 sizes"
             ))),
         }
     }
