@@ -42,7 +42,7 @@ class Admission {
     // Replaces what the ticket holds. After a failure, it holds what it held before.
     absl::Status Reserve(const Need& need);
     // Like Reserve(), for a request that can stay unread. It never waits, and leaves asked() as it
-    // is. Reading far ahead gains nothing, so it fails if the queue would hold over half the
+    // is. Reading far ahead gains nothing, so it fails if the queue would hold over a third of the
     // memory.
     bool TryReserve(const Need& need);
     // Takes the scratch memory, if it is free.

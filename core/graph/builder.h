@@ -16,6 +16,9 @@ struct LoadOptions {
   OpLimits op_limits;
   // `record_limits.bytes` bounds the whole model: the record, and the weights packed from it.
   RecordLimits record_limits;
+  // More memory that the load would be given if it failed for lack of it. A pass that is optional
+  // counts on this too, so that what it does is the same either way.
+  size_t spare_bytes = 0;
   // Whether the passes rewrite the graph.
   bool passes = true;
   // Whether to refuse an ambiguous manifest. If false, ambiguity is only a warning, so that

@@ -86,7 +86,7 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
   Steps::Budget budget{options.record_limits.bytes, record ? record->bytes() : 0};
   if (options.passes) {
     const size_t room = budget.limit - std::min(budget.held, budget.limit);
-    budget.held += RaisePrimitives(graph, options.op_limits, room, context);
+    budget.held += RaisePrimitives(graph, options.op_limits, room + options.spare_bytes, context);
   }
   parts.batching = FindBatching(parts.manifest, graph, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.precision,

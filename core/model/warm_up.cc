@@ -1,6 +1,7 @@
 #include "core/model/warm_up.h"
 
 #include <algorithm>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -11,11 +12,31 @@
 namespace kiln {
 namespace {
 
-// With `first` for an unknown first axis, and `rest` for the others.
-NamedSpecs Guessed(NamedSpecs specs, int64_t first, int64_t rest) {
-  for (auto& [name, spec] : specs) {
-    if (spec.rank() > 0 && spec.shape[0] == kUnknownSize) spec.shape[0] = first;
-    std::ranges::replace(spec.shape, kUnknownSize, rest);
+// The size nearest to `size` that the manifest allows for the axis of this name.
+int64_t WithinBounds(const v1::Manifest& manifest, std::string_view axis, int64_t size) {
+  for (const v1::TensorInfo& input : manifest.input()) {
+    for (const v1::AxisBounds& bounds : input.bounds()) {
+      if (bounds.axis() != axis) continue;
+      const int64_t unit = std::max<int64_t>(bounds.multiple_of(), 1);
+      size = std::max({size, bounds.min(), unit});
+      if (bounds.has_max()) size = std::min(size, bounds.max());
+      size -= size % unit;
+    }
+  }
+  return size;
+}
+
+// The graph's inputs, with `first` for an unknown first axis, and `rest` for the others.
+NamedSpecs Guessed(const CompiledGraph& graph, int64_t first, int64_t rest) {
+  NamedSpecs specs = graph.inputs();
+  for (int index = 0; auto& [name, spec] : specs) {
+    const v1::TensorInfo& input = graph.manifest().input(index++);
+    for (int axis = 0; axis < spec.rank(); ++axis) {
+      if (spec.shape[axis] != kUnknownSize) continue;
+      const int64_t size = axis == 0 ? first : rest;
+      spec.shape[axis] =
+          input.axes().empty() ? size : WithinBounds(graph.manifest(), input.axes(axis), size);
+    }
   }
   return specs;
 }
@@ -57,19 +78,19 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, const Tr
       std::ranges::any_of(graph.inputs(), [](auto& in) { return in.value.rank() == 4; });
   const int64_t size = images ? 224 : 255;
   constexpr size_t kMostBytes = 16 << 20;
-  NamedSpecs sample = Guessed(graph.inputs(), 1, size);
+  NamedSpecs sample = Guessed(graph, 1, size);
   ABSL_ASSIGN_OR_RETURN(bool ran, attempt(sample, kMostBytes));
   if (!ran) {
     // A last resort: few requests would use the kernels for one pixel or frame, which take MiBs.
-    sample = Guessed(graph.inputs(), 1, 1);
+    sample = Guessed(graph, 1, 1);
     ABSL_ASSIGN_OR_RETURN(ran, attempt(sample, 4 * kMostBytes));
   }
   // If the batch is the only open axis, a large batch is needed to compile all those block sizes.
   const auto same = [](const NamedSpecs& a, const NamedSpecs& b) {
     return std::ranges::equal(a, b, {}, &NamedSpecs::Entry::value, &NamedSpecs::Entry::value);
   };
-  const NamedSpecs batch = Guessed(graph.inputs(), size, size);
-  if (same(batch, Guessed(graph.inputs(), size, 1)) && !same(batch, sample)) {
+  const NamedSpecs batch = Guessed(graph, size, size);
+  if (same(batch, Guessed(graph, size, 1)) && !same(batch, sample)) {
     ABSL_RETURN_IF_ERROR(attempt(batch, kMostBytes).status());
   }
   // Until the first request, the profile shows this run: one sample, with its kernels compiled.

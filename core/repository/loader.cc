@@ -120,6 +120,7 @@ absl::Status Loader::WithinBudget(
                         .passes = !limits_.no_passes,
                         .strict = limits_.check || source == Source::kUploaded};
     options.record_limits.bytes = granted;
+    options.spare_bytes = limits_.record.bytes - std::min(held + granted, limits_.record.bytes);
     Context context{caches_.buffers, caches_.primitives, 1, {}, [&] { return change.Proceed(); }};
     absl::Status status;
     try {
