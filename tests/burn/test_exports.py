@@ -112,3 +112,44 @@ def test_a_version_whose_weights_are_not_its_own_does_not_load(export, serve):
     listed = serve("--models", repository).models.List(models_pb2.ListRequest()).models
     (error,) = (model.error for model in listed if model.error)
     assert "example" in error
+
+
+# A trace spells these out in primitives, so no export runs the op itself.
+ONE_OP = {
+    "activation_relu6": "relu6 {}",
+    "activation_hardtanh": "hardtanh { min_val: -2 max_val: 1.5 }",
+    "activation_tanhshrink": "tanhshrink {}",
+    "activation_elu": "elu { alpha: 0.7 }",
+    "activation_celu": "celu { alpha: 0.7 }",
+    "activation_selu": "selu {}",
+    "activation_mish": "mish {}",
+    "activation_softplus": "softplus { beta: 3 }",
+    "activation_softsign": "softsign {}",
+    "activation_hard_shrink": "hard_shrink { lambda: 1 }",
+    "activation_soft_shrink": "soft_shrink { lambda: 1 }",
+    "activation_shrink": "shrink { lambda: 1 bias: 0.25 }",
+    "activation_threshold": "threshold { threshold: 0.5 value: -3 }",
+    "activation_thresholded_relu": "thresholded_relu { alpha: 0.5 }",
+    "layer_rotary_encoding": "rotary_encoding { theta: 100 }",
+    "layer_interpolate1d_nearest": "interpolate1d { mode: NEAREST scale_factor: 1.5 }",
+    "layer_interpolate1d_linear_aligned": "interpolate1d { mode: LINEAR scale_factor: 1.5 }",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ONE_OP)
+def test_an_op_that_no_export_runs_matches_burn(case, export, serve):
+    repository = export(case)
+    manifest = repository / "free/1/model.pbtxt"
+    declared = manifest.read_text().partition("\noutput ")[0]
+    # The cases scale an activation's input, to reach its tails.
+    scale = 4 if case.startswith("activation_") else 1
+    manifest.write_text(f"""{declared}
+        output {{ name: "y" }}
+        node {{ op {{ mul {{ scalar: {scale} }} }} }}
+        node {{ name: "y" op {{ {ONE_OP[case]} }} }}""")
+    server = serve("--models", repository)
+    examples = sorted(repository.glob("fixed*/1/example.safetensors"))
+    assert len(examples) == 4
+    for example in map(read_safetensors, examples):
+        assert_matches(server.infer("free", {"x": example["x"]})["y"], example["y"])

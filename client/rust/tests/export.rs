@@ -526,3 +526,32 @@ fn a_model_in_training_exports_its_latest_statistics_without_dropout() {
             .backward(),
     );
 }
+
+#[test]
+fn a_branch_that_needs_two_large_axes_is_seen() {
+    let repository = tempfile::tempdir().unwrap();
+    let result = Export::new(&Relu)
+        .input("x", sample([1, 8, 8]), ["batch", "height", "width"])
+        .write(repository.path().join("1"), |_, inputs| {
+            let x: Tensor<3> = inputs.get("x");
+            let [_, height, width] = x.dims();
+            let is_large = height.min(width) > 2000;
+            [output("y", if is_large { x * 0.5 } else { x })]
+        });
+    assert_refused(result, &["different operations", "height = 2048"]);
+}
+
+#[test]
+fn a_fraction_of_a_size_must_round_as_its_formula_does() {
+    let first = |count: fn(usize) -> usize| {
+        export(start(&Relu).bounds("length", 3..=1000), |x, _, length| {
+            x.narrow(1, 0, count(length))
+        })
+    };
+    // They first differ at 180.
+    assert_refused(first(|length| (length as f64 * 0.35) as usize), &["slice"]);
+    assert_eq!(
+        length_of(first(|length| length * 7 / 20)),
+        "length: 3 to 1000"
+    );
+}

@@ -8,7 +8,7 @@ import shutil
 
 import numpy as np
 import pytest
-from kiln_testing.callers import busy, write_slow_model
+from kiln_testing.callers import worker_held
 from kiln_testing.cases import MODELS, assert_matches, read_case
 from kiln_testing.pages import blocks
 from kiln_testing.programs import PATIENCE, Server, assert_failed, eventually, kiln, run, succeeded
@@ -69,12 +69,11 @@ def test_a_setting_does_what_it_does_in_its_own_library(variants, name):
 
 def test_cls_pooling_shares_a_batch_and_skips_padding(serve, tmp_path):
     folder = copy_variant("bert_sentences.cls", tmp_path)
-    write_slow_model(tmp_path / "slow")
     server = serve("--models", tmp_path, "--threads", 1, "--max-batch-time", "1m")
     assert "no padding" in succeeded(server.kiln("models", folder.name, "--plan"))
     inputs, expected = read_case(folder)
     calls = []
-    with busy(server):
+    with worker_held(server):
         for row, length in enumerate([7, 4, 7, 7]):
             text = {key: array[row : row + 1, :length] for key, array in inputs.items()}
             calls.append(server.inference.Infer.future(infer_request(folder.name, text), PATIENCE))

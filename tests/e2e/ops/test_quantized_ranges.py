@@ -1,7 +1,7 @@
 """A quantized result that takes its range from its values takes it from one request's alone."""
 
 import numpy as np
-from kiln_testing.callers import busy, write_slow_model
+from kiln_testing.callers import worker_held
 from kiln_testing.programs import PATIENCE, eventually
 from kiln_testing.protocol import infer_request, outputs_of
 from kiln_testing.reference import quantized_batch_norm, quantized_weights, write_safetensors
@@ -27,12 +27,11 @@ def test_a_request_with_large_values_does_not_coarsen_its_neighbour(serve, tmp_p
     named = {f"norm.{name}": tensor for name, tensor in weights.items()}
     write_safetensors(tmp_path / "m/model.safetensors", named)
     (tmp_path / "m/model.pbtxt").write_text(MANIFEST)
-    write_slow_model(tmp_path / "slow")
     server = serve("--models", tmp_path, "--threads", 1, "--max-batch-time", "1m")
     # Whole numbers, which the codes hold exactly.
     inputs = [rng.integers(-size, size, (1, 2, 2, 6)).astype(np.float32) for size in (2, 120, 2)]
     calls = []
-    with busy(server):
+    with worker_held(server):
         for x in inputs:
             calls.append(server.inference.Infer.future(infer_request("m", {"x": x}), PATIENCE))
             eventually(lambda: server.metric("kiln_queued_requests") == len(calls))

@@ -234,7 +234,7 @@ impl<'a> Lowering<'a> {
 fn keeps_small(node: &Node) -> bool {
     let is_small = |value: f64| value.abs() < f64::from(1 << 24);
     match node.op {
-        Op::Data => node.data[0].0.iter().all(is_small),
+        Op::Data => node.data.iter().all(|data| data.0.iter().all(is_small)),
         Op::WithScalar("add" | "sub") => node.scalars[0].iter().all(|value| is_small(value.real())),
         Op::Binary("add" | "sub") | Op::Reshape | Op::Expand | Op::Repeat(_) => true,
         _ => false,

@@ -95,6 +95,24 @@ impl Expression {
         format!("{} {sign} {}", operand(a, own), operand(b, own + 1))
     }
 
+    /// Whether it scales by a fraction that a float does not hold, such as 7 / 20.
+    pub fn has_inexact_ratio(&self) -> bool {
+        let Apply(operator, operands) = self else {
+            return false;
+        };
+        let is_ratio = *operator == Div
+            && operands[0].is_scaled()
+            && matches!(operands[1], Number(divisor) if divisor.count_ones() > 1);
+        is_ratio || operands.iter().any(Self::has_inexact_ratio)
+    }
+
+    fn is_scaled(&self) -> bool {
+        match self {
+            Apply(Add | Sub, operands) => operands[0].is_scaled(),
+            other => matches!(other, Apply(Mul, _)),
+        }
+    }
+
     fn precedence(&self) -> u8 {
         match self {
             Apply(Add | Sub, _) => 0,

@@ -3,6 +3,8 @@
 //! A formula is built from the free axes and from the sizes of earlier tensors, as the number was
 //! in `forward`. It must give the number in every trace.
 
+use std::collections::HashSet;
+
 use super::expression::Expression;
 use super::expression::Operator::{Add, Div, Max, Min, Mul, Sub};
 use super::{Axis, Point, Series, fixed, zip};
@@ -13,6 +15,8 @@ const FACTORS: usize = 3;
 const NUMERATOR: i64 = 16;
 /// How many sizes of each axis are searched for one at which two formulas disagree.
 const RIVALS_COMPARED: usize = 1 << 14;
+/// How many steps of a fraction of a size are traced, along each axis.
+const EDGES: usize = 512;
 /// The search's own arithmetic could overflow on larger numbers.
 const LARGEST: u64 = 1 << 56;
 /// A few roundings of an f32, since `forward` may compute a scalar in either precision.
@@ -151,7 +155,29 @@ impl<'a> Formulas<'a> {
             let disputed = others.iter().find_map(|other| self.dispute(first, other));
             self.doubts.extend(disputed);
         }
+        if found.has_inexact_ratio() {
+            self.doubts.extend(self.untraced_edges(&found));
+        }
         Some(found)
+    }
+
+    /// The sizes on each side of the formula's first steps. If `forward` multiplies by a float, it
+    /// may step one size early or late: 180 * 0.35 is below 63.
+    fn untraced_edges(&self, formula: &Expression) -> Vec<Point> {
+        let traced: HashSet<_> = self.points.iter().collect();
+        let edges = self.axes.iter().enumerate().flat_map(|(index, axis)| {
+            let along = move |size| {
+                let mut point = self.points[0].clone();
+                point[index] = size;
+                point
+            };
+            (axis.sizes().zip(axis.sizes().skip(1)))
+                .take(RIVALS_COMPARED)
+                .map(move |pair| <[usize; 2]>::from(pair).map(along))
+                .filter(|[below, above]| formula.at(below) != formula.at(above))
+                .take(EDGES)
+        });
+        (edges.flatten().filter(|point| !traced.contains(point))).collect()
     }
 
     /// A point in the first range of sizes at which `a` and `b` differ.

@@ -14,6 +14,10 @@ const DENSE: usize = 128;
 const NEAR: usize = 8;
 /// Of each kind of point at which several axes change at once.
 const JOINT: usize = 32;
+/// Axes grow together until the product of their sizes has this many bits, as no request's has.
+const JOINT_BITS: u32 = 32;
+/// Each set of the first so many axes grows together.
+const JOINT_AXES: usize = 6;
 /// The search for an axis's greatest size ends here,
 const CEILING: usize = 1 << 22;
 /// or once `forward` builds this many bytes of constants for one size.
@@ -49,6 +53,7 @@ impl<'a> Survey<'a> {
         }
         if stated.len() > 1 {
             survey.combine(stated)?;
+            survey.grow_together()?;
         }
         Ok(survey)
     }
@@ -216,6 +221,29 @@ impl<'a> Survey<'a> {
             }
             for point in points {
                 self.require(point)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Doubles each set of axes while the others keep the samples' sizes. The bounds allow these
+    /// sizes, and `combine` stops short of them: with a free batch, at images of some hundred cells.
+    fn grow_together(&mut self) -> Result<()> {
+        let sets = 1u32..1 << self.axes.len().min(JOINT_AXES);
+        for set in sets.filter(|set| set.count_ones() > 1) {
+            for exponent in JOINT.ilog2()..=JOINT_BITS.div_ceil(set.count_ones()) {
+                let mut point = self.points[0].clone();
+                for (index, axis) in self.axes.iter().enumerate().take(JOINT_AXES) {
+                    if set >> index & 1 == 1 {
+                        point[index] = axis.nearest(1 << exponent);
+                    }
+                }
+                match self.require(point) {
+                    Ok(trace) if trace.own_bytes < CONSTANT_BYTES => {}
+                    // A limit on a product of sizes, such as a table of positions, has no bound.
+                    Ok(_) | Err(Error::Failed { .. }) => break,
+                    Err(error) => return Err(error),
+                }
             }
         }
         Ok(())
