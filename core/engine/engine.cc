@@ -227,10 +227,12 @@ absl::Status Engine::Reserve(Job& job) {
   const size_t received = InputBytes(job);
   size_t most = 0;
   const size_t aim = SliceBytes(admission_.budget().ForRequestsAtBest());
-  if (const auto slicing = SlicingOf(job, footprint, aim, limits_.op, threads_per_request_)) {
+  const auto slicing = SlicingOf(job, footprint, aim, limits_.op, threads_per_request_);
+  if (!slicing) job.fit = FitOf(job, footprint, aim / 4, limits_);
+  if (slicing) {
     job.slices = slicing->slices;
     most = received + footprint.outputs + slicing->peak;
-  } else if ((job.fit = FitOf(job, footprint, aim / 4, limits_))) {
+  } else if (job.fit) {
     most = job.fit->bytes;
   } else {
     most = footprint.peak + job.unpacked_bytes;

@@ -48,7 +48,7 @@ absl::StatusOr<bool> RunOnZeros(const Plan& plan, const NamedSpecs& specs, const
     std::ranges::fill(zeros.emplace_back(Tensor::Allocate(spec)).mutable_bytes(), std::byte{0});
   }
   Context trial{context.buffers, context.primitives, 1, {}, context.proceed};
-  const absl::Status status = plan.Run(std::move(zeros), trial).status();
+  absl::Status status = plan.Run(std::move(zeros), trial).status();
   ABSL_RETURN_IF_ERROR(About("its warm-up", context.proceed()));
   if (absl::IsInternal(status)) return status;
   return status.ok();

@@ -147,8 +147,12 @@ absl::Status Changes::Change::Load(
 
     const absl::Time give_up = absl::Now() + kMemoryPatience;
     absl::MutexLock lock(changes_.mutex_);
-    const auto freed = [&] { return changes_.Sum(&Change::held_) < others; };
+    const auto freed = [&] {
+      changes_.mutex_.AssertHeld();
+      return changes_.Sum(&Change::held_) < others;
+    };
     ABSL_RETURN_IF_ERROR(Await([&] {
+      changes_.mutex_.AssertHeld();
       return others == 0 || freed() ||
              (absl::Now() > give_up && std::ranges::none_of(changes_.changes_, &Change::reading_));
     }));

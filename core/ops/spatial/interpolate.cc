@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numbers>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -78,16 +79,29 @@ Taps TapsOf(const v1::Interpolate& options, int64_t from, int64_t to, int64_t ce
   return taps;
 }
 
-// Weighs the runs of `count` floats that `taps` picks from `x`.
-void Blend(const Taps& taps, const float* x, int64_t count, float* y) {
-  const float* first = x + taps.indices[0] * count;
+// Weighs the runs of `count` floats that `taps` picks from `x`, where they lie `pitch` apart.
+void Blend(const Taps& taps, const float* x, int64_t pitch, int64_t count, float* y) {
+  const float* first = x + taps.indices[0] * pitch;
 #pragma omp simd
   for (int64_t i = 0; i < count; ++i) y[i] = taps.weights[0] * first[i];
   for (int tap = 1; tap < taps.count; ++tap) {
-    const float* run = x + taps.indices[tap] * count;
+    const float* run = x + taps.indices[tap] * pitch;
     const float weight = taps.weights[tap];
 #pragma omp simd
     for (int64_t i = 0; i < count; ++i) y[i] += weight * run[i];
+  }
+}
+
+// Blends the rows of `x` that `down` picks into `row`. If the new row is far shorter, it blends
+// only the cells that `across` reads, so that the work follows the output's size.
+void BlendRows(const Taps& down, std::span<const Taps> across, const float* x, int64_t channels,
+               std::span<float> row) {
+  const int64_t pitch = std::ssize(row);
+  if (16 * std::ssize(across) * channels >= pitch) return Blend(down, x, pitch, pitch, row.data());
+  for (const Taps& taps : across) {
+    for (const int64_t cell : std::span(taps.indices).first(taps.count)) {
+      Blend(down, x + cell * channels, pitch, channels, &row[cell * channels]);
+    }
   }
 }
 
@@ -159,15 +173,15 @@ absl::Status ComputeInterpolate(const v1::Op& op, const NamedTensors& inputs, Na
     ParallelFor(threads, y.elements() / new_pitch, [&](int64_t begin, int64_t end) {
       std::vector<float> blended(last > first ? pitch : 0);
       Pacer pacer(context);
-      for (int64_t row = begin; row < end && pacer.Allows(32 * (pitch + new_pitch)); ++row) {
+      for (int64_t row = begin; row < end && pacer.Allows(256 * new_pitch); ++row) {
         const float* source = x.values<float>().data() + row / new_height * height * pitch;
         if (last > first) {
-          Blend(TapsOf(options, height, new_height, row % new_height), source, pitch,
-                blended.data());
+          BlendRows(TapsOf(options, height, new_height, row % new_height), across, source, channels,
+                    blended);
           source = blended.data();
         }
         for (int64_t cell = 0; cell < std::ssize(across); ++cell) {
-          Blend(across[cell], source, channels, out + row * new_pitch + cell * channels);
+          Blend(across[cell], source, channels, channels, out + row * new_pitch + cell * channels);
         }
       }
     });

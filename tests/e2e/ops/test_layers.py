@@ -100,6 +100,19 @@ def test_interpolation_gives_pytorchs_values(host, case):
     assert_close(np.moveaxis(y, -1, 1), expected)
 
 
+@pytest.mark.parametrize("mode", ["NEAREST", "LINEAR", "CUBIC", "LANCZOS"])
+def test_interpolation_to_a_far_shorter_row_is_one_axis_after_the_other(host, rng, mode):
+    x = rng.standard_normal((1, 2, 5, 200), np.float32)
+    options = f"mode: {mode} align_corners: false"
+    tall = host.execute(f"interpolate2d {{ {options} output_size: ['9', '200'] }}", {"x": x})["y"]
+    expected = host.execute(f"interpolate1d {{ {options} output_size: '3' }}", {"x": tall[0]})["y"]
+    op = f"interpolate2d {{ {options} output_size: ['9', '3'] }}"
+    assert_close(host.execute(op, {"x": x})["y"][0], expected)
+    op = f"interpolate2d {{ {options} output_size: ['9', '3'] channels_last: true }}"
+    y = host.execute(op, {"x": np.moveaxis(x, 1, -1)})["y"]
+    assert_close(np.moveaxis(y, -1, 1)[0], expected)
+
+
 @pytest.mark.parametrize("aligned", [False, True])
 def test_lanczos_leaves_out_the_taps_beyond_the_edge(host, normal, aligned):
     x = normal(2, 3, 9)
