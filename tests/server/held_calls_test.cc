@@ -24,7 +24,11 @@ class HeldCallsTest : public testing::Test {
   struct FakeCall final : HeldCalls::Holder {
     FakeCall(HeldCallsTest& test, std::string name) : test(test), name(std::move(name)) {}
 
-    bool TryReserve() override { return test.room > 0 && --test.room >= 0; }
+    bool TryReserve() override {
+      if (test.room == 0) return false;
+      --test.room;
+      return true;
+    }
     bool IsGone() const override { return gone; }
     void Release(bool reserved) override { test.events += (reserved ? "" : "?") + name; }
     void Abort(const absl::Status& /*status*/) override { test.events += "!" + name; }
