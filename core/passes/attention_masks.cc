@@ -23,10 +23,10 @@ struct Ramp {
 };
 
 // `roles` line up with the last axes of the value that `origin` was found for.
-Roles RolesAtOrigin(const Rewriter& rewriter, const Origin& origin, const Roles& roles) {
+Roles RolesAtOrigin(const Rewriter& rewriter, const CopySource& origin, const Roles& roles) {
   Roles own(rewriter.value(origin.value).rank(), Role::kOther);
   for (size_t axis = 0; axis < origin.axes.size(); ++axis) {
-    if (origin.axes[axis] == Origin::kCopied) continue;
+    if (origin.axes[axis] == CopySource::kCopied) continue;
     own[origin.axes[axis]] = roles[roles.size() - origin.axes.size() + axis];
   }
   return own;
@@ -54,7 +54,7 @@ std::optional<Ramp> CombineRamps(Rewriter& rewriter, const Node& node, double si
 
 std::optional<Ramp> FindRamp(Rewriter& rewriter, int value, const Roles& roles, int depth) {
   constexpr int kDeepest = 6;
-  const Origin origin = FindOrigin(rewriter, value);
+  const CopySource origin = FindCopySource(rewriter, value);
   const Node* node = rewriter.Source(origin.value);
   const DType dtype = rewriter.value(origin.value).dtype;
   if (node == nullptr || depth > kDeepest || (dtype != DType::kInt64 && dtype != DType::kInt32)) {
@@ -77,7 +77,7 @@ std::optional<Ramp> FindRamp(Rewriter& rewriter, int value, const Roles& roles, 
 }
 
 // Whether `origin` is `hidden` exactly where the key's index is above the query's.
-bool IsCausal(Rewriter& rewriter, const Origin& origin, bool hidden) {
+bool IsCausal(Rewriter& rewriter, const CopySource& origin, bool hidden) {
   const Node* node = rewriter.Source(origin.value);
   if (node == nullptr) return false;
   const v1::Op& op = node->op;
@@ -97,9 +97,9 @@ bool IsCausal(Rewriter& rewriter, const Origin& origin, bool hidden) {
 }
 
 // The origin of `mask`, beyond any negations, each of which flips `hidden`.
-Origin FindMaskOrigin(Rewriter& rewriter, int mask, bool& hidden) {
+CopySource FindMaskOrigin(Rewriter& rewriter, int mask, bool& hidden) {
   constexpr int kMostSteps = 4;
-  Origin origin = FindOrigin(rewriter, mask);
+  CopySource origin = FindCopySource(rewriter, mask);
   for (int step = 0; step < kMostSteps; ++step) {
     const Node* node = rewriter.Source(origin.value);
     if (node == nullptr || !node->inputs.contains("x") ||
@@ -113,10 +113,10 @@ Origin FindMaskOrigin(Rewriter& rewriter, int mask, bool& hidden) {
     } else if (node->op.cast().dtype() != v1::BOOL && (!unequal || unequal->scalar != 0)) {
       break;
     }
-    const Origin earlier = FindOrigin(rewriter, node->x());
+    const CopySource earlier = FindCopySource(rewriter, node->x());
     origin.value = earlier.value;
     for (int64_t& axis : origin.axes) {
-      if (axis != Origin::kCopied) axis = earlier.axes[axis];
+      if (axis != CopySource::kCopied) axis = earlier.axes[axis];
     }
   }
   return origin;
@@ -142,9 +142,9 @@ int AsMaskAttn(Rewriter& rewriter, int mask, bool has_heads, int query, int key)
 
 std::optional<ScoreMask> ReadScoreMask(Rewriter& rewriter, int mask, const Shape& scores, int query,
                                        int key) {
-  constexpr int64_t kCopied = Origin::kCopied;
+  constexpr int64_t kCopied = CopySource::kCopied;
   bool hidden = true;
-  Origin origin = FindMaskOrigin(rewriter, mask, hidden);
+  CopySource origin = FindMaskOrigin(rewriter, mask, hidden);
   origin.axes.insert(origin.axes.begin(), scores.size() - origin.axes.size(), kCopied);
   if (scores.size() == 3) origin.axes.insert(origin.axes.begin() + 1, kCopied);
   if (origin.axes[1] != kCopied) return std::nullopt;

@@ -24,13 +24,13 @@ Shape LongAxes(SizeList sizes) {
   return axes;
 }
 
-// For each axis of y, as in Origin::axes. Nullopt if y is more than copies of x.
+// For each axis of y, as in CopySource::axes. Nullopt if y is more than copies of x.
 std::optional<Shape> CopiedAxes(const Graph& graph, const Node& node) {
   const OpNode rules = Describe(graph, node);
   if (!node.inputs.contains("x")) return std::nullopt;
   const int rank = std::ssize(rules.y());
   if (rules.axes.permutation != nullptr) return rules.axes.permutation(node.op, rank);
-  Shape axes(rank, Origin::kCopied);
+  Shape axes(rank, CopySource::kCopied);
   if (node.op.has_cast()) {
     const DType from = graph.values[node.x()].dtype;
     const DType to = graph.values[node.y()].dtype;
@@ -114,8 +114,8 @@ Weight Reshaped(const Weight& weight, Shape shape) {
           [spec, make = weight.make] { return Tensor(spec, make().buffer()); }};
 }
 
-Origin FindOrigin(Rewriter& rewriter, int value) {
-  Origin origin = {value, Shape(rewriter.value(value).rank(), Origin::kCopied)};
+CopySource FindCopySource(Rewriter& rewriter, int value) {
+  CopySource origin = {value, Shape(rewriter.value(value).rank(), CopySource::kCopied)};
   for (const int64_t axis : LongAxes(rewriter.value(value).sizes)) origin.axes[axis] = axis;
   for (int steps = 0; steps < kMostCopyingNodes; ++steps) {
     const Node* node = rewriter.Source(origin.value);
@@ -123,7 +123,7 @@ Origin FindOrigin(Rewriter& rewriter, int value) {
     if (!axes) break;
     origin.value = node->x();
     for (int64_t& axis : origin.axes) {
-      if (axis != Origin::kCopied) axis = (*axes)[axis];
+      if (axis != CopySource::kCopied) axis = (*axes)[axis];
     }
   }
   return origin;

@@ -42,7 +42,7 @@ const Weight* ConstantAt(const Rewriter& rewriter, int value);
 Weight Reshaped(const Weight& weight, Shape shape);
 
 // A value of which another is only copies.
-struct Origin {
+struct CopySource {
   int value;
   // For each axis of the other value, the axis of `value` that it is; or kCopied, if it has size 1
   // or holds the same at each index.
@@ -53,6 +53,6 @@ struct Origin {
 
 // Looks back through transposes, through ops that add or repeat axes of size 1, and through casts
 // that keep every integer's value.
-Origin FindOrigin(Rewriter& rewriter, int value);
+CopySource FindCopySource(Rewriter& rewriter, int value);
 
 }  // namespace kiln

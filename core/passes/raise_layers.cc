@@ -22,9 +22,9 @@ std::optional<int> RaiseLinear(Rewriter& rewriter, Node& node) {
 
 std::optional<int> RaisePositions(Rewriter& rewriter, Node& node) {
   if (!node.op.has_embedding()) return std::nullopt;
-  const Origin origin = FindOrigin(rewriter, node.x());
+  const CopySource origin = FindCopySource(rewriter, node.x());
   const Node* range = rewriter.Source(origin.value, v1::Op::kArange);
-  if (range == nullptr || origin.axes != Shape{Origin::kCopied, 0}) return std::nullopt;
+  if (range == nullptr || origin.axes != Shape{CopySource::kCopied, 0}) return std::nullopt;
   const v1::Arange& arange = range->op.arange();
   const std::optional<int64_t> start = arange.has_start() ? SizeLiteral(arange.start()) : 0;
   const DType dtype = rewriter.value(origin.value).dtype;

@@ -7,7 +7,7 @@
 
 namespace kiln {
 
-Statistics Measure(const Tensor& tensor) {
+ValueStatistics Measure(const Tensor& tensor) {
   const std::span<const std::byte> bytes = tensor.bytes();
   const size_t width = ElementSize(tensor.dtype());
   double min = std::numeric_limits<double>::infinity();

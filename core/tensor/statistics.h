@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-struct Statistics {
+struct ValueStatistics {
   // These three are of the finite values, and NaN if there are none.
   double min = std::numeric_limits<double>::quiet_NaN();
   double max = min;
@@ -17,6 +17,6 @@ struct Statistics {
   int64_t not_finite = 0;
 };
 
-Statistics Measure(const Tensor& tensor);
+ValueStatistics Measure(const Tensor& tensor);
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 // Each input is written as the manifest of the folder KILN_FUZZ_MODEL, which holds the files that
 // the seeds name (see manifest_seeds.py).
 
+#include <chrono>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -35,6 +36,11 @@ absl::Status Load(std::string_view text) {
   static BufferPool buffers(0);
   static PrimitiveCache primitives(32 << 20);
   Context context{buffers, primitives};
+  // As --max-run-time does, so that a timeout shows only work that cannot be stopped.
+  context.proceed = [end = std::chrono::steady_clock::now() + std::chrono::seconds(2)] {
+    return std::chrono::steady_clock::now() < end ? absl::OkStatus()
+                                                  : absl::DeadlineExceededError("too long");
+  };
   const LoadOptions options{.op_limits = {.normalized_length = 4096},
                             .record_limits = {.bytes = 4 << 20},
                             .strict = text.ends_with(' ')};

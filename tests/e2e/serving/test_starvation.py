@@ -31,6 +31,8 @@ from kiln_testing.protocol import (
 )
 from kiln_testing.reference import assert_close, write_safetensors, write_shift_model
 
+# How often a test tries for a race. A sanitized server is too slow for many.
+RACES = 5 if SANITIZED else 300
 SMALL = infer_request("shift", {"x": X})
 ENDLESS_CALL = execute_request(
     "conv2d { padding: 2000 }",
@@ -75,7 +77,7 @@ def test_one_call_at_a_time_is_never_refused(small_pod, rng, flags):
     server = small_pod(*flags)
     ids = rng.integers(0, 50, (4, 150), np.int32)
     request = infer_request("whole", {"ids": ids})
-    for _ in range(300):
+    for _ in range(RACES):
         response = server.inference.Infer(request, timeout=PATIENCE)
     check_means(response, ids)
 
@@ -111,7 +113,7 @@ def test_a_request_that_waits_for_a_quick_ones_memory_is_woken(small_pod, rng):
     ]
     with server.open_channel() as channel:
         stubs = [server.inference, inference_pb2_grpc.InferenceStub(channel)]
-        for _ in range(300):
+        for _ in range(RACES):
             calls = [s.Infer.future(r, PATIENCE) for s, r in zip(stubs, requests, strict=True)]
             assert all(call.result() for call in calls)
 
