@@ -44,6 +44,7 @@ input { name: "x" dtype: FP32 shape: [1, 1000000, 3] }
 output { name: "y" }
 node { op { attention { n_heads: 1 } } }
 """
+unsanitized = pytest.mark.skipif(SANITIZED, reason="one piece of that attention takes minutes")
 
 # Each token takes 16 KiB of scratch memory, and 4 bytes to send.
 WIDE_MANIFEST = """\
@@ -227,6 +228,7 @@ def test_many_connections_that_have_sent_large_requests_lock_nobody_out(serve):
             assert channel.unary_unary("/kiln.v1.Inference/Execute")(body, PATIENCE)
 
 
+@unsanitized
 def test_a_flood_refuses_no_other_model_on_its_connection(operate, repository):
     # The model takes large inputs, and never finishes.
     (repository / "flooded").mkdir()
@@ -267,6 +269,7 @@ def warming_up(server):
     return server.metric("process_cpu_seconds_total") - before > 0.05
 
 
+@unsanitized
 @pytest.mark.parametrize("end", ["leave", "unload", "sigterm"])
 def test_an_endless_upload_holds_up_no_other_model_and_can_be_stopped(operate, tmp_path, end):
     admin = operate("--threads", 1, "--drain-timeout", "10m")
@@ -293,6 +296,7 @@ def test_an_endless_upload_holds_up_no_other_model_and_can_be_stopped(operate, t
     assert admin.states("endless") == {}
 
 
+@unsanitized
 def test_an_endless_or_stuck_first_load_holds_up_no_other_model(launch, repository, tmp_path):
     write_endless_model(repository / "a")
     with held_up(write_shift_model(repository / "b", 1) / "model.pbtxt"):
@@ -304,6 +308,7 @@ def test_an_endless_or_stuck_first_load_holds_up_no_other_model(launch, reposito
     assert server.health() == "NOT_SERVING"
 
 
+@unsanitized
 @pytest.mark.parametrize("replaced", [False, True], ids=["deleted", "replaced"])
 def test_a_poll_stops_the_load_of_files_that_are_gone(launch, repository, replaced):
     endless = write_endless_model(repository / "a/1")
@@ -316,6 +321,7 @@ def test_a_poll_stops_the_load_of_files_that_are_gone(launch, repository, replac
     server.wait_for_log("INFO ready")
 
 
+@unsanitized
 def test_a_warm_up_ends_at_the_limit_on_running_time(tmp_path):
     models = write_endless_model(tmp_path / "endless")
     finished = run(BIN / "kiln-server", "--check", "--models", models, "--max-run-time", "50ms")
