@@ -28,7 +28,8 @@ void CombineFloats(Operand<float> a, Operand<float> b, float* y, int64_t count) 
 
 // Unsigned, so that an overflow wraps.
 template <Operation kOperation, typename Formula>
-constexpr BinaryOperator kWrapping = {.floats = &CombineFloats<kOperation>,
+// NOLINTNEXTLINE(google-readability-casting): it takes the template's argument for a cast.
+constexpr BinaryOperator kWrapping = {.floats = CombineFloats<kOperation>,
                                       .integers = CombineEach<Formula{}, int64_t, int64_t>,
                                       .ignores_sign = true};
 
