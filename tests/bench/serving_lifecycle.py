@@ -121,7 +121,8 @@ def stop(kiln: Operated, during_load: bool, lost: list[str]) -> int:
         server.process.terminate()
         if status := server.wait():
             raise AssertionError(f"the server exited with {status}:\n{server.log}")
-        if load and load.code() != grpc.StatusCode.OK:
+        # A load that is not done soon after the signal is stopped, and says so.
+        if load and load.exception() and "the server is stopping" not in load.details():
             lost.append(f"Load: {load.details()}")
     ran = set(re.findall(r"\bid=\"?([0-9a-f]{16})\b.* code=\"?OK\b", server.log))
     lost += (f"only one side has {request}" for request in ran ^ answered)
