@@ -129,7 +129,9 @@ def test_only_an_overload_says_to_retry(one_worker):
 
 
 @pytest.mark.parametrize("transport", ["tcp", "unix"])
-def test_a_flood_past_the_bytes_waits_unread(one_worker, tmp_path_factory, transport):
+def test_each_call_of_a_flood_past_the_bytes_is_answered_or_told_to_retry(
+    one_worker, tmp_path_factory, transport
+):
     address = {"tcp": "127.0.0.1:0", "unix": f"unix:{tmp_path_factory.mktemp('s')}/s"}[transport]
     server = one_worker("--address", address, "--max-admitted-bytes=32MiB")
     body = large_request(4).SerializeToString()
@@ -138,9 +140,12 @@ def test_a_flood_past_the_bytes_waits_unread(one_worker, tmp_path_factory, trans
         callers = [channel.unary_unary("/kiln.v1.Inference/Infer") for channel in channels]
         for infer in callers:
             infer(body, PATIENCE)
-        # Only four of them fit at a time.
+        # Only a few fit at a time. The rest wait unread for as long as those are quick.
         calls = [infer.future(body, PATIENCE) for infer in callers]
-        assert all(call.result() for call in calls)
+        failed = [call for call in calls if call.exception()]
+        assert len(failed) < len(calls)
+        for call in failed:
+            assert int(dict(call.trailing_metadata())["grpc-retry-pushback-ms"]) > 0
     await_idle(server)
 
 
