@@ -10,14 +10,13 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import grpc
 import numpy as np
 from confined import memory_limit
 from harness import MIB, Case, Figure, duration, normal
 from hosted import EXECUTE
-from kiln_testing.callers import BareCall
+from kiln_testing.callers import BareCall, flood
 from kiln_testing.operating import memory
-from kiln_testing.programs import BIN, PATIENCE, Server
+from kiln_testing.programs import BIN, Server
 from kiln_testing.protocol import execute_request
 from kiln_testing.reference import assert_close, layer_norm, write_safetensors
 
@@ -41,19 +40,6 @@ def fill_caches(server: Server, widths: range) -> None:
     for i in range(20):  # Each packs the weights again.
         fusion = f"fusion {{ after {{ kind: LEAKY_RELU negative_slope: {i} }} }}"
         server.execute(f"linear {{ layout: BURN {fusion} }}", {"x": x[:, :1024]}, "large:fc")
-
-
-def flood(server: Server, request: bytes, until: float) -> Counter[str]:
-    ends: Counter[str] = Counter()
-    with server.open_channel() as channel:
-        while time.monotonic() < until:
-            try:
-                channel.unary_unary(EXECUTE)(request, PATIENCE)
-                ends["OK"] += 1
-            except grpc.RpcError as error:
-                ends[error.code().name] += 1
-                time.sleep(0.1)
-    return ends
 
 
 def send_slowly(server: Server, path: str, size: int, until: float) -> None:
@@ -83,7 +69,7 @@ def trial(limit: int, model: int, requests: list[int], slow_senders: int) -> Ite
             until = time.monotonic() + duration(12)
             paths = [EXECUTE, "/kiln.v1.Inference/Stream"] * (slow_senders // 2)
             with ThreadPoolExecutor(len(requests) + slow_senders) as pool:
-                floods = [pool.submit(flood, server, bodies[size], until) for size in requests]
+                floods = [pool.submit(flood, server, bodies[size], until, 0.1) for size in requests]
                 slow = [pool.submit(send_slowly, server, path, limit // 8, until) for path in paths]
             for sender in slow:
                 sender.result()

@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 
-import grpc
 import numpy as np
 from containers import BUILDER, IMAGE, Remote, compute_threads
+from kiln_testing.callers import flood
 from kiln_testing.deployment import DEPLOY
 from kiln_testing.operating import MIB
 from kiln_testing.programs import EXAMPLES, PATIENCE, eventually, run, succeeded
@@ -107,20 +107,6 @@ def test_it_is_ready_within_a_second(storage):
     assert np.median(times) < 1
 
 
-def flood(server, request, until):
-    """Repeats `request` on one connection, and counts how they end."""
-    ends = Counter()
-    with server.open_channel() as channel:
-        while time.monotonic() < until:
-            try:
-                channel.unary_unary(EXECUTE)(request, PATIENCE)
-                ends["OK"] += 1
-            except grpc.RpcError as error:
-                ends[error.code().name] += 1
-                time.sleep(0.2)
-    return ends
-
-
 def test_an_overload_gets_one_thread_and_never_runs_it_out_of_memory(storage, tmp_path):
     """At its worst: the models and the caches are as full as the default limits let them be."""
     x = np.random.default_rng(0).standard_normal((4096, 1024), np.float32)
@@ -148,7 +134,7 @@ def test_an_overload_gets_one_thread_and_never_runs_it_out_of_memory(storage, tm
 
         until = time.monotonic() + OVERLOAD_SECONDS
         with ThreadPoolExecutor(len(requests)) as pool:
-            floods = [pool.submit(flood, server, request, until) for request in requests]
+            floods = [pool.submit(flood, server, request, until, 0.2) for request in requests]
             while wait(floods, 1).not_done:
                 assert is_serving(server.address, "liveness"), container.state()
         ends = sum((each.result() for each in floods), Counter())

@@ -4,6 +4,7 @@ import queue
 import socket
 import struct
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,23 @@ def crowd(server: Server, size: int, call: Callable[[Any], object]) -> Iterator[
             stopping.set()
     for caller in callers:
         caller.result()
+
+
+def flood(server: Server, request: bytes, until: float, pause: float) -> Counter[str]:
+    """Repeats an encoded ExecuteRequest on one connection, and counts how the calls end.
+
+    It waits `pause` seconds after a failure. `until` is a time of time.monotonic().
+    """
+    ends: Counter[str] = Counter()
+    with server.open_channel() as channel:
+        while time.monotonic() < until:
+            try:
+                channel.unary_unary("/kiln.v1.Inference/Execute")(request, PATIENCE)
+                ends["OK"] += 1
+            except grpc.RpcError as error:
+                ends[error.code().name] += 1
+                time.sleep(pause)
+    return ends
 
 
 def framed(message: Any) -> bytes:
