@@ -21,6 +21,10 @@ dependencies:
   - nlohmann_json
   - zlib
   - cli11
+  - libboost-headers=1.90
+  - cpp-httplib
+  - simdjson
+  - openssl
   # Tests
   - gtest
   - gmock
@@ -43,6 +47,7 @@ dependencies:
   - clang=22
   - clang-tools=22
   - clang-format=22
+  - actionlint
   - buf
   - shellcheck
   - ruff

@@ -21,7 +21,7 @@ endfunction()
 if(KILN_BUILD_PROGRAMS)
   find_package(gRPC CONFIG REQUIRED GLOBAL)
   add_library(kiln_services STATIC)
-  generate_stubs(kiln_services kiln/v1/inference.proto kiln/v1/models.proto)
+  generate_stubs(kiln_services kiln/v1/inference.proto kiln/v1/models.proto kiln/v1/text.proto)
   target_link_libraries(kiln_services PUBLIC kiln_messages)
 
   # Apart, so that a program can link Kiln's client beside Triton's, which has these names too.

@@ -93,6 +93,8 @@ struct Context {
   // weight from a query that also sees an unmasked key. Adding or skipping padding may then change
   // the result.
   bool padding_counts = false;
+  // Set by a caller that reads no output at a padded position.
+  bool padding_unread = false;
 };
 
 // An op prepared from its weights. Thread-safe.

@@ -35,6 +35,8 @@ struct Limits {
   size_t primitive_cache_bytes;                         // --primitive-cache-bytes
   size_t module_cache_bytes;                            // --module-cache-bytes
   int batch_size = 32;                                  // --max-batch-size
+  int batch_tokens = 1024;                              // --max-batch-tokens
+  int request_texts = 2048;                             // --max-request-texts
   absl::Duration batch_time = absl::Milliseconds(100);  // --max-batch-time
   absl::Duration run_time = absl::Minutes(10);          // --max-run-time
   OpLimits op;                                          // --max-normalized-length
