@@ -23,6 +23,7 @@ from kiln_testing.protocol import (
     inference_pb2_grpc,
     models_pb2_grpc,
     outputs_of,
+    text_pb2_grpc,
 )
 
 # ./dev sanitize names another preset.
@@ -147,6 +148,7 @@ class Server:
         self.channel = self.open_channel(credentials)
         self.inference = inference_pb2_grpc.InferenceStub(self.channel)
         self.models = models_pb2_grpc.ModelsStub(self.channel)
+        self.text = text_pb2_grpc.TextStub(self.channel)
         return self
 
     def open_channel(self, credentials: Any = None) -> Any:
