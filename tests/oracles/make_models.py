@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from kiln_testing.models import hub, hub_variants, tiny_hub
+from kiln_testing.models import hub, hub_variants, tiny_hub, tiny_text
 from kiln_testing.models.burn_models import BurnModel, as_json, program
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -129,6 +129,11 @@ def write_guide_case() -> None:
     save_case(folder, {"texts": texts}, {"sentence_embedding": embeddings})
 
 
+def write_text_models() -> None:
+    for name, make in tiny_text.MODELS.items():
+        make(DATA / "text" / name)
+
+
 def main() -> None:
     shutil.rmtree(DATA, ignore_errors=True)
     write_burn_models()
@@ -136,6 +141,7 @@ def main() -> None:
     write_hub_models()
     write_hub_variants()
     write_guide_case()
+    write_text_models()
 
 
 if __name__ == "__main__":
