@@ -11,7 +11,7 @@ RUN command -v curl || { apt-get update && apt-get install --yes --no-install-re
 WORKDIR /src
 # The toolchain has a layer of its own, which outlasts changes to the source.
 ARG MICROMAMBA_MIRROR
-COPY dev environment.yml ./
+COPY dev environment.yml environment-rust.yml ./
 RUN ./dev run true
 COPY . .
 RUN ./dev run cmake --preset release -DKILN_BUILD_TESTS=OFF && ./dev package --image-root /image

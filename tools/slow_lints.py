@@ -26,8 +26,9 @@ RECORD = ROOT / ".ci/linted"
 # 0.21 compiles all the files that the versions share.
 SLOW_PACKAGES = {Path("tests/oracles/burn", version) for version in ("v0_13", "v0_16", "v0_22")}
 CRATE = Path("client/rust")
-# The folders whose files each kind of package compiles.
-CRATE_FOLDERS = (CRATE, Path("tests/burn"))
+TOKENIZER = Path("core/text/rust")
+# The folders whose files each package compiles.
+FOLDERS = {CRATE: (CRATE, Path("tests/burn")), TOKENIZER: (TOKENIZER,)}
 ORACLE_FOLDERS = (Path("tests/oracles"),)
 
 
@@ -109,10 +110,10 @@ def tidy_checks(chosen: set[Path]) -> Iterator[Check]:
 
 def clippy_checks(chosen: set[Path], named: bool) -> Iterator[Check]:
     rust = sources("*.rs", "*Cargo.toml", "*Cargo.lock")
-    settings = sources("*clippy.toml", "tests/envs/rust.yml")
+    settings = sources("*clippy.toml", "environment-rust.yml")
     for manifest in sorted(sources("*Cargo.toml")):
         package = manifest.parent
-        folders = CRATE_FOLDERS if package == CRATE else ORACLE_FOLDERS
+        folders = FOLDERS.get(package, ORACLE_FOLDERS)
         files = settings | {path for path in rust if any(map(path.is_relative_to, folders))}
         is_due = package not in SLOW_PACKAGES or (
             named and any(package in p.parents for p in chosen)
@@ -122,6 +123,9 @@ def clippy_checks(chosen: set[Path], named: bool) -> Iterator[Check]:
             if package == CRATE:
                 flags = "--all-features --all-targets"
                 files |= sources("protos/kiln/*.proto")
+            elif package == TOKENIZER:
+                # It then shares the build's macros and Oniguruma.
+                flags = "--release"
             command = f"cargo clippy --quiet --manifest-path {manifest} {flags} -- --deny warnings"
             yield Check(str(manifest), tuple(command.split()), digest_of(command, files))
 

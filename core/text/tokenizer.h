@@ -21,7 +21,7 @@ struct Tokens {
   struct Origin {
     // 0 for the first text, 1 for the second, and -1 for a special token that was added.
     int32_t text = -1;
-    // Which word of that text it belongs to.
+    // Which word of that text it belongs to. Words that were cut off on the left do not count.
     int32_t word = -1;
     // In bytes of that text, at the bounds of characters.
     uint32_t start = 0;
@@ -41,8 +41,10 @@ struct Tokens {
 // Thread-safe. It starts no threads.
 class Tokenizer {
  public:
-  // The most bytes of one text that are tokenized, and the most memory that a call then takes.
-  static constexpr size_t kMostTextBytes = 128 << 10;
+  // The most bytes of one text that are tokenized, the most tokens that a call returns, and the
+  // most memory that it takes, with its result.
+  static constexpr size_t kMostTextBytes = 1 << 20;
+  static constexpr size_t kMostTokens = 1 << 18;
   static constexpr size_t kScratchBytes = 32 << 20;
 
   struct LoadOptions {
@@ -69,13 +71,14 @@ class Tokenizer {
   ~Tokenizer();
 
   // With `max_tokens`, a text may have any length: only as much of it is tokenized as decides the
-  // result. INVALID_ARGUMENT if that is more than kMostTextBytes, if a text is not UTF-8, or if
-  // `max_tokens` leaves no room beside the special tokens.
+  // result. INVALID_ARGUMENT if that is more than kMostTextBytes, or needs over 64 KiB of it at
+  // once; if a text is not UTF-8; or if `max_tokens` leaves no room beside the special tokens.
   absl::StatusOr<Tokens> Encode(std::string_view text, std::optional<std::string_view> pair,
                                 const Options& options) const;
 
   // `question` with each window of `passage`, with origins. Each window shares `overlap` tokens
-  // with the one before it. INVALID_ARGUMENT if the question leaves a window no more than that.
+  // with the one before it. INVALID_ARGUMENT if the question leaves a window no more than that, and
+  // one window is not enough.
   absl::StatusOr<std::vector<Tokens>> EncodeWindows(std::string_view question,
                                                     std::string_view passage, int64_t max_tokens,
                                                     int64_t overlap) const;
@@ -92,7 +95,7 @@ class Tokenizer {
   std::optional<int32_t> cls_id() const;
   // Whether a token that continues a word is spelled with a prefix, such as "##".
   bool marks_subwords() const;
-  // Whether transformers passes `token_type_ids` to the model. If not, they count as zeros.
+  // Whether transformers passes `token_type_ids` to the model. If not, they are zeros here.
   bool gives_type_ids() const;
 
   // An estimate of the memory that it holds.

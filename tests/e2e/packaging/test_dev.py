@@ -33,7 +33,7 @@ END
 chmod +x "$2/bin/tool" "$2/bin/cmake"
 """
 # All that a fresh machine must have.
-PROGRAMS = "bash cat chmod cp curl dirname mkdir mv nproc rm sed sha256sum uname".split()  # noqa: SIM905
+PROGRAMS = "bash cat chmod cp curl dirname mkdir mv nproc realpath rm sed sha256sum uname".split()  # noqa: SIM905
 
 
 @dataclass
@@ -72,10 +72,15 @@ def machine(tmp_path):
     release = re.search(r"MICROMAMBA_RELEASE=(\S+)", (ROOT / "dev").read_text())[1]
     for folder in (checkout, path, site / release):
         folder.mkdir(parents=True)
-    for name in ("dev", "environment.yml"):
+    for name in ("dev", "environment.yml", "environment-rust.yml"):
         shutil.copy(ROOT / name, checkout)
     for name in PROGRAMS:
         (path / name).symlink_to(shutil.which(name))
+    # So that only one environment is installed, unless a test takes Rust away.
+    rust = re.search(r"rust=(\S+)", (ROOT / "environment-rust.yml").read_text())[1]
+    for name in ("cargo", "rustfmt", "cc"):
+        (path / name).write_text(f"#!/bin/sh\necho clippy 0.{rust} \\(stand-in\\)\n")
+        (path / name).chmod(0o755)
     download = site / release / "micromamba-linux-64"
     download.write_bytes(INSTALLER)
 
@@ -93,6 +98,19 @@ def test_without_an_installer_it_downloads_one_and_installs_once(machine):
     (call,) = machine.calls()
     assert call.startswith("micromamba env create")
     assert f"--prefix {machine.checkout}/.deps/build" in call
+
+
+@pytest.mark.parametrize("missing", ["cargo", "cc"])
+def test_rust_is_installed_unless_the_machine_can_build_with_its_own(machine, missing):
+    machine.trust(INSTALLER)
+    (machine.path / missing).unlink()
+    for _ in range(2):
+        path = succeeded(machine.dev("run", "bash", "-c", "echo $PATH")).split(":")
+    assert path[1:3] == [f"{machine.checkout}/.deps/{name}/bin" for name in ("build", "rust")]
+    assert [call.split("/")[-1] for call in machine.calls()] == [
+        "environment.yml",
+        "environment-rust.yml",
+    ]
 
 
 def test_a_changed_environment_is_installed_without_another_download(machine):

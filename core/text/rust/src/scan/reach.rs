@@ -1,0 +1,188 @@
+//! How far from a cut in a text its words may differ from those of the whole text.
+//!
+//! Normalizers, pre-tokenizers and added tokens each look only a few characters ahead and behind,
+//! but for some runs that may have any length: of characters that are removed, of combining marks,
+//! and of white space. So the margin at a cut is a count of the other characters.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::ops::Range;
+
+use tokenizers::normalizers::Precompiled;
+use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
+use unicode_normalization_alignments::char::canonical_combining_class;
+
+/// More characters than any step but an added token looks at.
+const CONTEXT: usize = 16;
+
+/// The patterns of Replace that published tokenizers have, and that match only white space.
+const SPACE_PATTERNS: [&str; 3] = [" {2,}", r"\s+", " +"];
+
+pub struct Reach {
+    /// A step that may look any distance, so that no text may be cut.
+    pub unbounded_step: Option<&'static str>,
+    margin: usize,
+    /// Whether white space only ends a word, so that the length of a run of it does not matter.
+    drops_spaces: bool,
+    /// The added tokens inside which another may start. Where they follow each other closely, which
+    /// of them match depends on where the text starts.
+    overlapping: HashSet<u32>,
+}
+
+impl Reach {
+    pub fn of(backend: &Tokenizer) -> Self {
+        let added = backend.get_added_vocabulary().get_added_tokens_decoder();
+        let spellings = added.iter().flat_map(|(&id, token)| {
+            let normalized = backend.id_to_token(id).unwrap_or_default();
+            [(id, token.content.clone()), (id, normalized)]
+        });
+        let spellings: Vec<_> = spellings.collect();
+        let texts = || spellings.iter().map(|(_, text)| text);
+        let initials: HashSet<_> = texts().filter_map(|text| text.chars().next()).collect();
+        let overlaps = |text: &str| text.chars().skip(1).any(|c| initials.contains(&c));
+        let overlapping = spellings.iter().filter(|(_, text)| overlaps(text));
+
+        let splitters = pre_tokenizers(backend.get_pre_tokenizer());
+        let mut reach = Self {
+            unbounded_step: None,
+            margin: CONTEXT + texts().map(String::len).max().unwrap_or(0),
+            drops_spaces: !texts().any(|text| text.contains(char::is_whitespace))
+                && matches!(
+                    splitters.first(),
+                    Some(
+                        PreTokenizerWrapper::BertPreTokenizer(_)
+                            | PreTokenizerWrapper::Whitespace(_)
+                            | PreTokenizerWrapper::WhitespaceSplit(_)
+                    )
+                ),
+            overlapping: overlapping.map(|&(id, _)| id).collect(),
+        };
+        for step in normalizers(backend.get_normalizer()) {
+            reach.add_normalizer(step);
+        }
+        for step in splitters {
+            reach.unbounded_step = reach.unbounded_step.or(match step {
+                PreTokenizerWrapper::Split(_) => Some("Split"),
+                PreTokenizerWrapper::FixedLength(_) => Some("FixedLength"),
+                PreTokenizerWrapper::UnicodeScripts(_) => Some("UnicodeScripts"),
+                _ => None,
+            });
+        }
+        reach
+    }
+
+    fn add_normalizer(&mut self, step: &NormalizerWrapper) {
+        match step {
+            NormalizerWrapper::Replace(replace) => {
+                let json = serde_json::to_value(replace).unwrap_or_default();
+                let (text, regex) = (&json["pattern"]["String"], &json["pattern"]["Regex"]);
+                let is_local = text.as_str().is_some_and(|text| text.chars().count() == 1)
+                    || SPACE_PATTERNS.iter().any(|pattern| regex == pattern);
+                if !is_local {
+                    self.unbounded_step = Some("Replace");
+                }
+                self.drops_spaces = false;
+            }
+            NormalizerWrapper::StripNormalizer(_) | NormalizerWrapper::Prepend(_) => {
+                self.drops_spaces = false;
+            }
+            _ => {}
+        }
+    }
+
+    /// How many bytes of `characters`, which lead away from a cut, are within its reach. None if
+    /// all are.
+    pub fn margin(
+        &self,
+        backend: &Tokenizer,
+        characters: impl Iterator<Item = char>,
+    ) -> Option<usize> {
+        let (mut bytes, mut count) = (0, 0);
+        for c in characters {
+            bytes += c.len_utf8();
+            count += usize::from(self.counts(backend, c));
+            if count == self.margin {
+                return Some(bytes);
+            }
+        }
+        None
+    }
+
+    /// The margin at the start of `text`, in which `added` were found.
+    pub fn margin_at_start(
+        &self,
+        backend: &Tokenizer,
+        text: &str,
+        added: impl Iterator<Item = (u32, Range<usize>)>,
+    ) -> Option<usize> {
+        let mut end = self.margin(backend, text.chars())?;
+        for (_, place) in added.filter(|(id, _)| self.overlapping.contains(id)) {
+            if place.start < end {
+                end = place.end + self.margin(backend, text.get(place.end..)?.chars())?;
+            }
+        }
+        Some(end)
+    }
+
+    fn counts(&self, backend: &Tokenizer, c: char) -> bool {
+        let normalize = |text: &str| {
+            let mut text = NormalizedString::from(text);
+            if let Some(normalizer) = backend.get_normalizer() {
+                normalizer.normalize(&mut text).ok();
+            }
+            text
+        };
+        let counts = |c: char| {
+            let is_space = c.is_whitespace() || c == '▁';
+            canonical_combining_class(c) == 0 && (self.drops_spaces || !is_space)
+        };
+        counts(c) && normalize(c.encode_utf8(&mut [0; 4])).get().contains(counts)
+    }
+}
+
+/// A normalizer whose offsets are right wherever a text is cut. If Precompiled removes the first
+/// characters of a text, it shifts the offsets of all the rest.
+pub struct Aligned<'a>(pub &'a NormalizerWrapper);
+
+impl Normalizer for Aligned<'_> {
+    fn normalize(&self, text: &mut NormalizedString) -> tokenizers::Result<()> {
+        for step in normalizers(Some(self.0)) {
+            if let NormalizerWrapper::Precompiled(map) = step {
+                remove_leading_controls(map, text);
+            }
+            step.normalize(text)?;
+        }
+        Ok(())
+    }
+}
+
+fn remove_leading_controls(map: &Precompiled, text: &mut NormalizedString) {
+    let goes = |c: char| c.is_control() && map.transform(c.encode_utf8(&mut [0; 4])) == Some("");
+    if text.get().starts_with(goes) {
+        let begun = Cell::new(false);
+        text.filter(|c| {
+            begun.set(begun.get() || !goes(c));
+            begun.get()
+        });
+    }
+}
+
+fn normalizers(whole: Option<&NormalizerWrapper>) -> Vec<&NormalizerWrapper> {
+    match whole {
+        Some(NormalizerWrapper::Sequence(steps)) => {
+            let steps = steps.as_ref().iter();
+            steps.flat_map(|step| normalizers(Some(step))).collect()
+        }
+        step => Vec::from_iter(step),
+    }
+}
+
+fn pre_tokenizers(whole: Option<&PreTokenizerWrapper>) -> Vec<&PreTokenizerWrapper> {
+    match whole {
+        Some(PreTokenizerWrapper::Sequence(steps)) => {
+            let steps = steps.as_ref().iter();
+            steps.flat_map(|step| pre_tokenizers(Some(step))).collect()
+        }
+        step => Vec::from_iter(step),
+    }
+}

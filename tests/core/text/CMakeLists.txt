@@ -1,0 +1,1 @@
+kiln_test(text_test kiln_text)
