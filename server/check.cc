@@ -1,8 +1,8 @@
 #include "server/check.h"
 
 #include <algorithm>
-#include <functional>
 #include <iostream>
+#include <memory>
 #include <string_view>
 #include <vector>
 
@@ -11,6 +11,7 @@
 #include "core/engine/engine.h"
 #include "core/errors/quote.h"
 #include "core/repository/loader.h"
+#include "server/loader_options.h"
 
 namespace kiln {
 
@@ -18,10 +19,10 @@ absl::Status CheckModels(const Settings& settings) {
   Caches caches(settings.limits);
   Repository repository(caches);
   Engine engine(repository, caches, settings.limits, settings.threads);
-  const auto loader = Loader::Open(settings.models, repository, caches, settings.limits,
-                                   {.run_trial = std::bind_front(&Engine::RunSupervised, &engine)});
-  ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
-  (*loader)->LoadAll();
+  ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Loader> loader,
+                        Loader::Open(settings.models, repository, caches, settings.limits,
+                                     LoaderOptions(settings, engine)));
+  loader->LoadAll();
   const Repository::Table models = repository.List();
   if (models.empty()) {
     return absl::NotFoundError(Printable(settings.models.native()) + " holds no models");

@@ -70,9 +70,8 @@ int main(int argc, char** argv) {
   int received = 0;
   sigwait(&stop, &received);
   LOG(INFO) << "stopping";
-  if (received == SIGTERM) {
+  if (received == SIGTERM && server.Withdraw()) {
     // Load balancers take a while to notice. A second signal cuts the wait short.
-    server.Withdraw();
     const timespec delay = absl::ToTimespec(settings.shutdown_delay);
     sigtimedwait(&stop, nullptr, &delay);
   }
@@ -82,5 +81,5 @@ int main(int argc, char** argv) {
     LOG(ERROR) << "stopped with calls still open after --drain-timeout";
   }
   // Nobody is waiting for a load that may still be running.
-  std::quick_exit(0);
+  std::quick_exit(ExitCode(server.failure()));
 }

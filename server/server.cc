@@ -1,6 +1,9 @@
 #include "server/server.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <csignal>
 #include <exception>
 #include <functional>
 #include <utility>
@@ -13,6 +16,7 @@
 #include "server/call/gauges.h"
 #include "server/config/address.h"
 #include "server/grpc/auth.h"
+#include "server/loader_options.h"
 
 namespace kiln {
 
@@ -79,12 +83,15 @@ std::string Server::Addresses() const {
 absl::Status Server::Start() {
   ABSL_RETURN_IF_ERROR(RefreshSecrets());
   ABSL_RETURN_IF_ERROR(Listen());
-  if (!settings_.models.empty()) {
-    auto loader = Loader::Open(
-        settings_.models, state_.repository, state_.caches, settings_.limits,
-        {[this] { BecomeReady(); }, std::bind_front(&Engine::RunSupervised, &state_.engine)});
-    ABSL_RETURN_IF_ERROR(About("--models", loader.status()));
-    state_.loader = *std::move(loader);
+  if (!settings_.models.empty() || !settings_.model_ids.empty()) {
+    Loader::Options options = LoaderOptions(settings_, state_.engine);
+    options.on_complete = [this] { BecomeReady(); };
+    if (settings_.ready_when == ReadyWhen::kAllServe) {
+      options.on_id_failed = std::bind_front(&Server::GiveUp, this);
+    }
+    ABSL_ASSIGN_OR_RETURN(state_.loader,
+                          Loader::Open(settings_.models, state_.repository, state_.caches,
+                                       settings_.limits, std::move(options)));
   }
   state_.policy.Set(Policy::Phase::kOpen);
   LOG(INFO) << "listening: " << Addresses();
@@ -119,10 +126,24 @@ void Server::BecomeReady() {
   LOG(INFO) << "ready: " << Addresses();
 }
 
-void Server::Withdraw() {
+void Server::GiveUp(const absl::Status& why) {
   absl::MutexLock lock(mutex_);
+  if (std::exchange(withdrawn_, true)) return;
+  failure_ = why;
+  kill(getpid(), SIGINT);
+}
+
+absl::Status Server::failure() const {
+  absl::MutexLock lock(mutex_);
+  return failure_;
+}
+
+bool Server::Withdraw() {
+  absl::MutexLock lock(mutex_);
+  const bool starting = !state_.readiness.ready() && !settings_.model_ids.empty();
   withdrawn_ = true;
   state_.readiness.Set(false);
+  return !starting;
 }
 
 bool Server::Drain() {

@@ -26,11 +26,14 @@ class Server {
  public:
   explicit Server(Settings settings);
 
-  // Listens, and starts loading the models.
+  // Listens, and starts loading the models. If a model of --model-id then fails, and readiness
+  // needs it, the server sets failure() and sends SIGINT to its process.
   absl::Status Start();
+  absl::Status failure() const;
 
-  // Fails readiness permanently, but keeps serving.
-  void Withdraw();
+  // Fails readiness permanently, but keeps serving. Returns false if it was still starting with
+  // --model-id, so that no load balancer knows it and a download need not go on.
+  bool Withdraw();
 
   // Refuses new calls except health checks, waits for the open ones, and stops listening. Returns
   // false, still listening, if some outlast --drain-timeout.
@@ -42,6 +45,7 @@ class Server {
   absl::Status RefreshSecrets();
   void LoadModels();
   void BecomeReady();
+  void GiveUp(const absl::Status& why);
   std::string Addresses() const;
 
   ServerState state_;
@@ -51,8 +55,9 @@ class Server {
   Router health_router_;
   const std::shared_ptr<prometheus::Collectable> gauges_;
 
-  absl::Mutex mutex_;
+  mutable absl::Mutex mutex_;
   bool withdrawn_ ABSL_GUARDED_BY(mutex_) = false;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
 
   // The listener for --address, then the one for --health-address if it is set.
   std::vector<Listener> listeners_;

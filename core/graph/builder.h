@@ -24,6 +24,11 @@ struct LoadOptions {
   // Whether to refuse an ambiguous manifest. If false, ambiguity is only a warning, so that
   // versions that are already stored keep loading.
   bool strict = false;
+  // The precision of a Hugging Face folder that is imported as it loads.
+  DType import_precision = DType::kFp32;
+  // Whether only a graph may serve. No weights are then exposed, whatever a manifest says, and a
+  // folder that cannot be imported fails to load.
+  bool import_only = false;
 };
 
 // The graph has the nodes as they are written, except that ops made of others are expanded.

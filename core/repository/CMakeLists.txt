@@ -1,1 +1,1 @@
-kiln_library(kiln_repository PUBLIC kiln_model kiln_resources)
+kiln_library(kiln_repository PUBLIC kiln_hub kiln_model kiln_resources)

@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/refusal.h"
 #include "core/errors/suggest.h"
+#include "core/repository/load_estimate.h"
 #include "core/repository/version_policy.h"
 #include "core/store/pin.h"
 #include "core/store/staging.h"
@@ -57,18 +58,6 @@ void LogChanges(const ModelName& name, const Repository::Versions& before,
   }
 }
 
-// A load holds its record and the weights that it packs from it, which may be twice as wide.
-size_t EstimateLoad(const fs::path& version) {
-  const absl::StatusOr<FolderListing> listing = ListFolder(version);
-  size_t bytes = 0;
-  for (const fs::path& file : listing.ok() ? listing->files : std::vector{version}) {
-    std::error_code unreadable;
-    const size_t size = fs::file_size(file, unreadable);
-    if (!unreadable) bytes = std::max(bytes, size);
-  }
-  return (HasManifest(version) ? 3 * bytes : bytes) + bytes / 4 + (4 << 20);
-}
-
 }  // namespace
 
 Loader::Loader(ModelDirectory directory, Repository& repository, Caches& caches,
@@ -90,19 +79,33 @@ void Loader::Stop() {
 absl::StatusOr<std::unique_ptr<Loader>> Loader::Open(const fs::path& path, Repository& repository,
                                                      Caches& caches, const Limits& limits,
                                                      Options options) {
-  ABSL_ASSIGN_OR_RETURN(ModelDirectory directory, ModelDirectory::Open(path));
-  ABSL_ASSIGN_OR_RETURN(const std::vector<ModelName> names, directory.Names());
+  absl::StatusOr<ModelDirectory> directory = ModelDirectory::Open(path, options.lone_name);
+  ABSL_RETURN_IF_ERROR(About("--models", directory.status()));
+  const absl::StatusOr<std::vector<ModelName>> names = directory->Names();
+  ABSL_RETURN_IF_ERROR(About("--models", names.status()));
+  LOG_IF(INFO, options.lone_name && !directory->is_lone_model())
+      << "--model-name has no effect, since --models is a repository";
   auto loader = absl::WrapUnique(
-      new Loader(std::move(directory), repository, caches, limits, std::move(options)));
+      new Loader(*std::move(directory), repository, caches, limits, std::move(options)));
   absl::MutexLock lock(loader->mutex_);
+  ABSL_RETURN_IF_ERROR(loader->OpenIds(*names));
+  if (path.empty()) return loader;
   Staging::RemoveAbandoned(path);
-  for (const ModelName& name : names) {
+  for (const ModelName& name : *names) {
     Staging::RemoveAbandoned(*loader->directory_.Place(name));
     repository.Publish(name, {{0, {.loading = true}}});
     loader->awaited_.insert(name);
   }
-  LOG_IF(WARNING, names.empty()) << Printable(path.native()) << " holds no models";
+  LOG_IF(WARNING, loader->awaited_.empty()) << Printable(path.native()) << " holds no models";
   return loader;
+}
+
+absl::StatusOr<fs::path> Loader::Place(const ModelName& name) const {
+  if (FindId(name) == nullptr) return directory_.Place(name);
+  return absl::FailedPreconditionError(
+      absl::StrCat("model ", name,
+                   " is from --model-id, so it takes no pin, upload or training; serve a copy "
+                   "under --models for those"));
 }
 
 absl::Status Loader::WithinBudget(
@@ -118,7 +121,9 @@ absl::Status Loader::WithinBudget(
     LoadOptions options{.op_limits = limits_.op,
                         .record_limits = limits_.record,
                         .passes = !limits_.no_passes,
-                        .strict = limits_.check || source == Source::kUploaded};
+                        .strict = limits_.check || source == Source::kUploaded,
+                        .import_precision = options_.precision,
+                        .import_only = source == Source::kFolderId || source == Source::kHubId};
     options.record_limits.bytes = granted;
     options.spare_bytes = limits_.record.bytes - std::min(held + granted, limits_.record.bytes);
     Context context{caches_.buffers, caches_.primitives, 1, {}, [&] { return change.Proceed(); }};
@@ -154,13 +159,14 @@ absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::Read(Change& change,
   };
   const absl::Status status = WithinBudget(change, files.path, source, load);
   ABSL_RETURN_IF_ERROR(change.Proceed());
-  if (Stamp(files.path) != files.stamp) {
+  // A commit's files never change, though other programs may add more of them to its snapshot.
+  if (source != Source::kHubId && Stamp(files.path) != files.stamp) {
     return absl::AbortedError("its files changed while they were being read");
   }
   ABSL_RETURN_IF_ERROR(status);
   std::error_code unreadable;
   model->name = name.text();
-  ABSL_ASSIGN_OR_RETURN(model->place, directory_.Place(name));
+  model->place = Place(name).value_or(files.path);
   model->folder = fs::is_directory(files.path, unreadable) ? files.path : files.path.parent_path();
   model->stamp = files.stamp;
   return model;
@@ -243,7 +249,10 @@ bool Loader::IsUnloaded(const ModelName& name) {
 
 absl::Status Loader::Load(const ModelName& name, const std::optional<v1::Pin>& pin,
                           Changes::Wanted wanted) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
+  if (const ModelId* id = FindId(name); id != nullptr && !pin) {
+    return ReloadId(*id, std::move(wanted));
+  }
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, Place(name));
   if (pin) {
     ABSL_RETURN_IF_ERROR(CheckPin(*pin));
   }

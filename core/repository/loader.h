@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 #include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,7 +21,9 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "core/hub/settings.h"
 #include "core/repository/changes.h"
+#include "core/repository/model_id.h"
 #include "core/repository/repository.h"
 #include "core/repository/transfer.h"
 #include "core/resources/caches.h"
@@ -44,15 +47,25 @@ class Loader {
     // How long LoadAll() and Poll() wait for one model before they start the next.
     absl::Duration patience = absl::Milliseconds(500);
     Disk* disk = &Disk::Real();
+    // These are --model-name, --model-id and --precision. The ids' names must differ.
+    std::optional<ModelName> lone_name;
+    std::vector<ModelId> ids;
+    DType precision = DType::kFp32;
+    // Called if LoadAll() fails to download or load one of `ids`, unless it was stopped.
+    std::function<void(const absl::Status&)> on_id_failed = [](const absl::Status&) {};
+    // Whether a download may draw a bar on a terminal.
+    bool progress_bar = false;
   };
 
-  // Marks the models that are there as loading.
+  // Marks the models that are there, and those of `Options::ids`, as loading. `path` is --models,
+  // and may be empty.
   static absl::StatusOr<std::unique_ptr<Loader>> Open(const std::filesystem::path& path,
                                                       Repository& repository, Caches& caches,
                                                       const Limits& limits, Options options);
   ~Loader();
 
   // Loads the models that Open() found, and waits for them. A bad one does not stop the rest.
+  // Nothing else downloads.
   void LoadAll();
 
   // Applies the changes to each model whose files have stayed the same since the previous Poll().
@@ -71,10 +84,9 @@ class Loader {
   absl::StatusOr<v1::UploadResponse> Upload(const v1::VersionFiles& header, NextBytes next,
                                             Changes::Wanted wanted = absl::OkStatus);
 
-  // The folder or record of a model, which need not exist.
-  absl::StatusOr<std::filesystem::path> Place(const ModelName& name) const {
-    return directory_.Place(name);
-  }
+  // The folder or record of a model, which need not exist. Whatever writes asks for it here, so a
+  // model of --model-id has none.
+  absl::StatusOr<std::filesystem::path> Place(const ModelName& name) const;
 
   // The models that are on disk now, whether or not they have been loaded.
   absl::StatusOr<std::vector<ModelName>> Names() const { return directory_.Names(); }
@@ -109,7 +121,7 @@ class Loader {
   using Change = Changes::Change;
 
   // Where the files of a version have come from.
-  enum class Source : uint8_t { kStored, kUploaded, kPublished };
+  enum class Source : uint8_t { kStored, kUploaded, kPublished, kFolderId, kHubId };
 
   Loader(ModelDirectory directory, Repository& repository, Caches& caches, const Limits& limits,
          Options options);
@@ -133,6 +145,22 @@ class Loader {
   // Prepare(), then Apply().
   void Serve(Change& change, const Scan& scan, const ModelHandle& fresh = nullptr);
 
+  // Checks `Options::ids` against `stored`, the models of --models, and announces them.
+  absl::Status OpenIds(const std::vector<ModelName>& stored) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Null unless --model-id named the model.
+  const ModelId* FindId(const ModelName& name) const;
+  // Reads a folder of --model-id. `commit` is empty unless it came from the Hub.
+  absl::StatusOr<std::unique_ptr<ModelVersion>> ReadId(Change& change, const ModelId& id,
+                                                       const std::filesystem::path& folder,
+                                                       const std::string& commit);
+  absl::StatusOr<std::unique_ptr<ModelVersion>> FetchAndRead(Change& change, const ModelId& id);
+  // Serves `model`, or publishes its error.
+  absl::Status ServeId(Change& change, absl::StatusOr<std::unique_ptr<ModelVersion>> model);
+  // The first load, which may download.
+  void StartId(Change& change, const ModelId& id);
+  // Load(), from the folder or the cache as it is now.
+  absl::Status ReloadId(const ModelId& id, Changes::Wanted wanted);
+
   // Notes the stamp of the model's files, and returns whether a poll should act on them.
   bool IsDue(const ModelName& name, size_t stamp, bool present);
   // Acts on the model's files, if they still have this stamp.
@@ -153,6 +181,8 @@ class Loader {
   const Options options_;
   Disk& disk_;
   Changes changes_;
+  // Set by Open(), if an id is on the Hub.
+  hub::Settings hub_;
 
   absl::Mutex mutex_;
   std::map<ModelName, Watch> watches_ ABSL_GUARDED_BY(mutex_);

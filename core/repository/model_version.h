@@ -57,6 +57,11 @@ class Statistics {
 };
 
 struct ModelVersion : Model {
+  // Its task, labels, limit and prompts. Null unless it takes text.
+  const v1::TextModel* text_model() const {
+    return graph != nullptr && graph->manifest().has_text() ? &graph->manifest().text() : nullptr;
+  }
+
   std::string name;
   int64_t version = 0;
   // Unique to this load, even among loads of the same name and version.
@@ -66,6 +71,11 @@ struct ModelVersion : Model {
   std::filesystem::path place;
   std::filesystem::path folder;
   size_t stamp = 0;
+  // Whether --model-id named it. Its files are then not the server's to change or to send.
+  bool from_model_id = false;
+  // As in v1::ModelSummary.
+  std::string hub_id;
+  std::string hub_commit;
   std::chrono::nanoseconds load_time{};
   mutable Statistics statistics;
   // The latest run's time for each element of its inputs, if it has a graph; at first 0.

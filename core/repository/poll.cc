@@ -43,6 +43,7 @@ void Loader::LoadAll() {
       absl::ReleasableMutexLock lock(mutex_);
       if (!change.ok() || !watches_.try_emplace(name).second) return;
       lock.Release();
+      if (const ModelId* id = FindId(name)) return StartId(**change, *id);
       ServeUntilChanged(**change, Scan::Of(*directory_.Place(name)));
     }));
   }
@@ -83,6 +84,11 @@ void Loader::Poll() {
   for (const auto& [name, watch] : watches_) names.insert(name);
   mutex_.unlock();
   for (const ModelName& name : names) {
+    if (FindId(name) != nullptr) {
+      LOG_IF_EVERY_N_SEC(WARNING, on_disk.contains(name), 600)
+          << "passing over the folder " << absl::StrCat(name) << ": --model-id has that name";
+      continue;
+    }
     const size_t stamp = Scan::Of(*directory_.Place(name)).stamp;
     if (changes_.IsChanging(name)) {
       absl::MutexLock lock(mutex_);

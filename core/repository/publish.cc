@@ -61,7 +61,7 @@ absl::StatusOr<ModelHandle> Loader::Install(
     Change& change, const fs::path& folder, Source source,
     absl::FunctionRef<absl::StatusOr<int64_t>(const ModelVersion&)> store) {
   const ModelName& name = change.name();
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, Place(name));
   absl::StatusOr<std::unique_ptr<ModelVersion>> read =
       Read(change, {folder, Stamp(folder)}, source);
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, read.status()));
@@ -84,7 +84,7 @@ absl::StatusOr<ModelHandle> Loader::Install(
 absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header, NextBytes next,
                                                   Changes::Wanted wanted) {
   ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(header.model()));
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, Place(name));
   ABSL_RETURN_IF_ERROR(CheckFiles(header, limits_.record.bytes));
   ABSL_RETURN_IF_ERROR(FreeVersion(header, Scan::Of(place)).status());
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
@@ -104,7 +104,7 @@ absl::StatusOr<v1::UploadResponse> Loader::Upload(const v1::VersionFiles& header
 absl::StatusOr<ModelHandle> Loader::Append(
     const ModelName& name, bool new_example, absl::FunctionRef<absl::Status(const Scan&)> check,
     absl::FunctionRef<absl::Status(const fs::path&, Disk&)> write) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, Place(name));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> staging, Staging::Create(place, disk_));
   const fs::path folder = staging->folder();
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, write(folder, disk_)));
@@ -132,7 +132,7 @@ absl::StatusOr<ModelHandle> Loader::Append(
 }
 
 absl::Status Loader::Prune(const ModelName& name, int64_t keep, std::vector<int64_t>& removed) {
-  ABSL_ASSIGN_OR_RETURN(const fs::path place, directory_.Place(name));
+  ABSL_ASSIGN_OR_RETURN(const fs::path place, Place(name));
   ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<Staging> bin, Staging::Create(place, disk_));
   ABSL_ASSIGN_OR_RETURN(const auto change, changes_.Begin(name, nullptr));
   const Scan scan = Scan::Of(place);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/errors/quote.h"
@@ -48,9 +49,31 @@ v1::ModelSummary::State Repository::Entry::state() const {
 
 Repository::~Repository() { table_.clear(); }  // While `disposal_` still runs.
 
+void Repository::AddAlias(std::string alias, const ModelName& name) {
+  absl::MutexLock lock(mutex_);
+  aliases_[std::move(alias)].insert(name.text());
+}
+
+absl::StatusOr<std::string_view> Repository::NameOf(std::string_view text) const {
+  const auto found = aliases_.find(text);
+  if (found == aliases_.end() || table_.contains(text)) return text;
+  const std::set<std::string>& names = found->second;
+  if (names.size() == 1) return *names.begin();
+  return absl::InvalidArgumentError(absl::StrCat(
+      Quoted(text),
+      " is the id of several models; name one: ", ListNames({names.begin(), names.end()})));
+}
+
+absl::StatusOr<ModelName> Repository::Resolve(std::string_view text) const {
+  absl::ReaderMutexLock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(const std::string_view name, NameOf(text));
+  return ModelName::Parse(name);
+}
+
 absl::StatusOr<ModelHandle> Repository::Find(std::string_view name,
                                              std::optional<int64_t> version) const {
   absl::ReaderMutexLock lock(mutex_);
+  ABSL_ASSIGN_OR_RETURN(name, NameOf(name));
   const auto found = table_.find(name);
   if (found == table_.end()) {
     const auto keys = std::views::keys(table_);
@@ -72,7 +95,7 @@ Repository::Table Repository::List() const {
 
 Repository::Versions Repository::List(std::string_view name) const {
   absl::ReaderMutexLock lock(mutex_);
-  const auto found = table_.find(name);
+  const auto found = table_.find(NameOf(name).value_or(name));
   return found == table_.end() ? Versions() : found->second;
 }
 

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -48,6 +49,12 @@ class Repository {
       : caches_(caches), patience_(patience) {}
   ~Repository();
 
+  // Lets Find() and List() take `alias` for `name`, unless it is a model's own name or several
+  // models have it.
+  void AddAlias(std::string alias, const ModelName& name);
+  // The name that `text` is or stands for. No model need have it.
+  absl::StatusOr<ModelName> Resolve(std::string_view text) const;
+
   // By default the newest version that serves. NOT_FOUND lists what there is, UNAVAILABLE means
   // that the version is loading, and FAILED_PRECONDITION says why it did not load.
   absl::StatusOr<ModelHandle> Find(std::string_view name, std::optional<int64_t> version) const;
@@ -77,12 +84,15 @@ class Repository {
   void SetLoadingBytes(size_t bytes) { bytes_.loading = bytes; }
 
  private:
+  absl::StatusOr<std::string_view> NameOf(std::string_view text) const
+      ABSL_SHARED_LOCKS_REQUIRED(mutex_);
   void Destroy(const ModelVersion* model);
 
   Caches& caches_;
   const absl::Duration patience_;
   mutable absl::Mutex mutex_;
   Table table_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::set<std::string>, std::less<>> aliases_ ABSL_GUARDED_BY(mutex_);
 
   mutable absl::Mutex memory_mutex_;
   uint64_t adopted_ ABSL_GUARDED_BY(memory_mutex_) = 0;

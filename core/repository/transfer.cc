@@ -80,6 +80,10 @@ absl::Status ReceiveFiles(const v1::VersionFiles& header, NextBytes next,
 }
 
 absl::StatusOr<Export> Export::Of(const ModelVersion& model, bool subfolders) {
+  if (model.from_model_id) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "model ", Quoted(model.name), " is from --model-id, which exposes no weights or files"));
+  }
   Export files;
   files.folder_ = model.folder;
   for (const auto& [name, digest] : model.files) files.files_[name] = {digest.size, digest.crc};

@@ -81,7 +81,9 @@ size_t StampFile(const fs::path& file) {
 
 }  // namespace
 
-absl::StatusOr<ModelDirectory> ModelDirectory::Open(const fs::path& path) {
+absl::StatusOr<ModelDirectory> ModelDirectory::Open(const fs::path& path,
+                                                    const std::optional<ModelName>& lone_name) {
+  if (path.empty()) return ModelDirectory();
   std::error_code error;
   const bool is_folder = fs::is_directory(path, error);
   if (error) return FileError(error.value(), path);
@@ -101,16 +103,17 @@ absl::StatusOr<ModelDirectory> ModelDirectory::Open(const fs::path& path) {
     // The model is named after the path that the user gave, without resolving links.
     name = (fs::absolute(path) / "").lexically_normal().parent_path().filename();
   } else if (path.filename() == kManifestName) {
-    return Open(fs::absolute(path).parent_path());
+    return Open(fs::absolute(path).parent_path(), lone_name);
   } else {
     name = (path.extension() == ".gz" ? path.stem() : path).stem();
   }
-  ABSL_ASSIGN_OR_RETURN(directory.only_, ModelName::Parse(name.native()));
+  ABSL_ASSIGN_OR_RETURN(directory.only_, lone_name ? *lone_name : ModelName::Parse(name.native()));
   return directory;
 }
 
 absl::StatusOr<std::vector<ModelName>> ModelDirectory::Names() const {
   if (only_) return std::vector{*only_};
+  if (path_.empty()) return std::vector<ModelName>();
   ABSL_ASSIGN_OR_RETURN(const FolderListing listing, List(path_));
   std::vector<ModelName> names;
   for (const fs::path& folder : listing.folders) {
@@ -124,6 +127,10 @@ absl::StatusOr<std::vector<ModelName>> ModelDirectory::Names() const {
 }
 
 absl::StatusOr<fs::path> ModelDirectory::Place(const ModelName& name) const {
+  if (path_.empty()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the server was started without --models, so it has no place for model ", name));
+  }
   if (!only_) return path_ / name.text();
   if (name == *only_) return path_;
   return absl::NotFoundError(absl::StrCat("--models is the one model ", *only_,

@@ -23,9 +23,13 @@ inline constexpr std::string_view kManifestName = "model.pbtxt";
 // A repository (NAME/VERSION/...), one model's folder, or one record. Open() decides which, once.
 class ModelDirectory {
  public:
-  static absl::StatusOr<ModelDirectory> Open(const std::filesystem::path& path);
+  // A lone model is named `lone_name`, or else after `path`. An empty `path` has no models, and no
+  // place for any.
+  static absl::StatusOr<ModelDirectory> Open(const std::filesystem::path& path,
+                                             const std::optional<ModelName>& lone_name = {});
 
   const std::filesystem::path& path() const { return path_; }
+  bool is_lone_model() const { return only_.has_value(); }
 
   // The models that are there now.
   absl::StatusOr<std::vector<ModelName>> Names() const;

@@ -25,6 +25,9 @@ void Summarize(std::string_view name, int64_t version, const Repository::Entry& 
   summary.set_has_graph(entry.model->graph != nullptr);
   summary.set_exposes_modules(entry.model->record.has_value());
   summary.set_bytes(entry.model->bytes());
+  summary.set_hub_id(entry.model->hub_id);
+  summary.set_hub_commit(entry.model->hub_commit);
+  if (const v1::TextModel* text = entry.model->text_model()) summary.set_task(text->task());
 }
 
 template <typename Response>
@@ -65,6 +68,7 @@ absl::Status Describe(const ActionContext& context, const v1::DescribeRequest& r
     response.set_precision(static_cast<v1::DataType>(model->graph->precision()));
     if (request.plan()) model->graph->DescribeSteps(response);
   }
+  if (const v1::TextModel* text = model->text_model()) *response.mutable_text() = *text;
   for (const Warning& warning : model->warnings) response.add_warnings(warning.message);
   for (const auto& [version, entry] : context.state.repository.List(model->name)) {
     if (!entry.warning.empty()) response.add_warnings(entry.warning);
@@ -79,7 +83,7 @@ absl::Status Describe(const ActionContext& context, const v1::DescribeRequest& r
 absl::Status Load(const ActionContext& context, const v1::LoadRequest& request,
                   v1::LoadResponse& response) {
   ABSL_ASSIGN_OR_RETURN(Loader * loader, context.state.FindLoader());
-  ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model()));
+  ABSL_ASSIGN_OR_RETURN(const ModelName name, context.state.repository.Resolve(request.model()));
   ABSL_RETURN_IF_ERROR(loader->Load(
       name, request.has_pin() ? std::optional(request.pin()) : std::nullopt, context.wanted));
   Summarize(name.text(), context.state.repository.List(name.text()), response);
@@ -89,7 +93,7 @@ absl::Status Load(const ActionContext& context, const v1::LoadRequest& request,
 absl::Status Unload(const ActionContext& context, const v1::UnloadRequest& request,
                     v1::UnloadResponse& /*response*/) {
   ABSL_ASSIGN_OR_RETURN(Loader * loader, context.state.FindLoader());
-  ABSL_ASSIGN_OR_RETURN(const ModelName name, ModelName::Parse(request.model()));
+  ABSL_ASSIGN_OR_RETURN(const ModelName name, context.state.repository.Resolve(request.model()));
   return loader->Unload(name);
 }
 

@@ -42,7 +42,7 @@ struct ServerState {
   Caches caches;
   Repository repository;
   Engine engine;
-  // Null without --models. Set before any call is admitted.
+  // Null without --models or --model-id. Set before any call is admitted.
   std::unique_ptr<Loader> loader;
   Trainer trainer;
   CallRecorder recorder;

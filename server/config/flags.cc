@@ -9,11 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "core/errors/quote.h"
+#include "core/importer/precision.h"
 
 namespace kiln {
 namespace {
@@ -91,7 +94,30 @@ class Group {
     Finish(app_.add_flag(name, value, help));
   }
 
+  // `parse` returns a status, whose message is the flag's error.
+  template <typename Parse>
+  CLI::Option* Parsed(const std::string& name, Parse parse, const std::string& help) {
+    const auto run = [name, parse](const std::string& text) { ThrowIfFailed(name, parse(text)); };
+    return Finish(app_.add_option_function<std::string>(name, run, help));
+  }
+
+  // The same for a flag that may be repeated, with all of its values.
+  template <typename Parse>
+  CLI::Option* Repeated(const std::string& name, Parse parse, const std::string& help) {
+    const auto run = [name, parse](const std::vector<std::string>& texts) {
+      ThrowIfFailed(name, parse(texts));
+    };
+    return Finish(app_.add_option_function<std::vector<std::string>>(name, run, help))
+        ->expected(1)
+        ->allow_extra_args(false)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
+
  private:
+  static void ThrowIfFailed(const std::string& name, const absl::Status& status) {
+    if (!status.ok()) throw CLI::ValidationError(name, std::string(status.message()));
+  }
+
   CLI::Option* Finish(CLI::Option* option) {
     const std::string name = absl::AsciiStrToUpper(option->get_lnames().front());
     return option->group(heading_)
@@ -103,9 +129,40 @@ class Group {
   std::string heading_;
 };
 
+void AddModelFlags(Group& group, Settings& settings) {
+  group.Path("--models", settings.models, "A repository, one model's folder, or one record");
+  const auto name = [&settings](const std::string& text) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(settings.model_name, ModelName::Parse(text));
+    return absl::OkStatus();
+  };
+  group.Parsed("--model-name", name, "The name of the model, if --models is only one")
+      ->type_name("NAME");
+  const auto ids = [&settings](std::vector<std::string> texts) -> absl::Status {
+    // Only the variable has commas between ids, since a folder's name may have one.
+    if (const char* variable = std::getenv("KILN_MODEL_ID");
+        variable != nullptr && texts == std::vector<std::string>{variable}) {
+      texts = absl::StrSplit(variable, ',', absl::SkipWhitespace());
+      for (std::string& text : texts) absl::StripAsciiWhitespace(&text);
+    }
+    ABSL_ASSIGN_OR_RETURN(settings.model_ids, ParseModelIds(texts));
+    return absl::OkStatus();
+  };
+  group
+      .Repeated("--model-id", ids,
+                "A model on the Hugging Face Hub, or a folder. It may be repeated")
+      ->type_name("[NAME=]ID[@REVISION]");
+  const auto precision = [&settings](const std::string& text) -> absl::Status {
+    ABSL_ASSIGN_OR_RETURN(settings.precision, ParsePrecision(text));
+    return absl::OkStatus();
+  };
+  group.Parsed("--precision", precision, "The type in which models without a manifest multiply")
+      ->type_name("f32|bf16|int8")
+      ->default_str("f32");
+}
+
 void AddFlags(CLI::App& app, Settings& settings) {
   Group serving(app, "Serving");
-  serving.Path("--models", settings.models, "A repository, one model's folder, or one record");
+  AddModelFlags(serving, settings);
   serving.Switch("--check", settings.limits.check,
                  "Load the models and run their examples, without listening; exit 1 on failure");
   serving.Time("--poll-interval", settings.poll_interval,
@@ -233,8 +290,11 @@ std::variant<Settings, int> ParseFlags(int argc, const char* const* argv, const 
       stated.memory = settings.limits.memory_bytes;
       return ParseFlags(argc, argv, stated);
     }
-    if (settings.limits.check && settings.models.empty()) {
-      throw CLI::ValidationError("--check needs --models");
+    if (settings.limits.check && settings.models.empty() && settings.model_ids.empty()) {
+      throw CLI::ValidationError("--check needs --models or --model-id");
+    }
+    if (settings.model_name && settings.models.empty()) {
+      throw CLI::ValidationError("--model-name needs --models; a --model-id is named as NAME=ID");
     }
     if (settings.threads.per_request > settings.threads.total) {
       throw CLI::ValidationError(absl::StrCat("--threads-per-request is ",

@@ -5,10 +5,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "core/engine/engine.h"
+#include "core/repository/model_id.h"
 #include "core/resources/limits.h"
 #include "core/resources/machine.h"
 
@@ -27,6 +30,9 @@ struct Settings {
 
   Machine machine;
   std::filesystem::path models;
+  std::optional<ModelName> model_name;
+  std::vector<ModelId> model_ids;
+  DType precision = DType::kFp32;
   absl::Duration poll_interval;
   std::string address = "127.0.0.1:9000";
   std::string metrics_address = "127.0.0.1:9464";

@@ -23,6 +23,7 @@ void AddInspectCommand(CommandLine& line);
 void AddLoadCommand(CommandLine& line);
 void AddModelsCommand(CommandLine& line);
 void AddOpCommand(CommandLine& line);
+void AddPullCommand(CommandLine& line);
 void AddQuantizeBatchNormCommand(CommandLine& line);
 void AddTrainCommand(CommandLine& line);
 void AddUnloadCommand(CommandLine& line);

@@ -12,6 +12,7 @@
 #include "client/cli/records/model_folder.h"
 #include "core/errors/quote.h"
 #include "core/importer/importer.h"
+#include "core/importer/precision.h"
 #include "core/os/files.h"
 
 namespace kiln {
@@ -51,9 +52,7 @@ void ReportFilesLeft(const std::filesystem::path& record, const Copies& copies,
 }
 
 absl::Status RunInit(const InitArguments& arguments) {
-  const DType precision = arguments.precision == "bf16"   ? DType::kBf16
-                          : arguments.precision == "int8" ? DType::kInt8
-                                                          : DType::kFp32;
+  ABSL_ASSIGN_OR_RETURN(const DType precision, ParsePrecision(arguments.precision));
   ABSL_ASSIGN_OR_RETURN(const Draft draft,
                         DraftManifest(arguments.path, precision, arguments.example));
   if (arguments.print) {
@@ -103,7 +102,7 @@ void AddInitCommand(CommandLine& line) {
                   "Inputs and their expected outputs, as safetensors, to prove the model with")
       ->type_name("FILE");
   init.add_option("--precision", arguments.precision, "The type in which the model multiplies")
-      ->check(CLI::IsMember({"f32", "bf16", "int8"}))
+      ->check(CLI::IsMember({"f32", "bf16", "int8"}, CLI::ignore_case))
       ->capture_default_str();
   init.add_flag("--force", arguments.force, "Replace files that exist");
 }
