@@ -77,4 +77,6 @@ int kiln_tokenizer_join(const KilnTokenizer* tokenizer, const KilnText* spelling
                         const KilnReceiver* receiver);
 bool kiln_tokenizer_is_special(const KilnTokenizer* tokenizer, uint32_t id);
 
+void kiln_lowercase(KilnText text, const KilnReceiver* receiver);
+
 }  // extern "C"

@@ -163,4 +163,10 @@ bool Tokenizer::marks_subwords() const { return parts_->facts.marks_subwords; }
 bool Tokenizer::gives_type_ids() const { return parts_->facts.gives_type_ids; }
 size_t Tokenizer::bytes() const { return parts_->facts.bytes; }
 
+std::string Lowercase(std::string_view utf8) {
+  Results results;
+  kiln_lowercase(AsText(utf8), results.receiver());
+  return std::move(results.text);
+}
+
 }  // namespace kiln

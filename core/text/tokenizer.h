@@ -109,4 +109,7 @@ class Tokenizer {
   const std::unique_ptr<const Parts> parts_;
 };
 
+// As Python's str.lower().
+std::string Lowercase(std::string_view utf8);
+
 }  // namespace kiln

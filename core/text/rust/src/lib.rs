@@ -213,3 +213,9 @@ pub unsafe extern "C" fn kiln_tokenizer_join(
 pub extern "C" fn kiln_tokenizer_is_special(handle: &Handle, id: u32) -> bool {
     handle.special_ids.contains(&id)
 }
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn kiln_lowercase(text: Text, receiver: &Receiver) {
+    let bytes = unsafe { items(text.data, text.size) };
+    receiver.give_text(&String::from_utf8_lossy(bytes).to_lowercase());
+}
