@@ -39,6 +39,7 @@ OPTIONS = {
     "version": "int | None = None",
     "outputs": "Sequence[str] | None = None",
     "id": 'str = ""',
+    "traceparent": "str | None = None",
     "timeout": "float | None = None",
     "wait_for_ready": "bool = False",
 }

@@ -35,8 +35,28 @@ def blocking(client: kc.Client, x: kc.Array) -> kc.Array:
     return np.abs(y).reshape(y.shape)
 
 
+def texts(client: kc.Client, lines: list[str]) -> None:
+    vectors = client.embed("model", lines, dimensions=64, prompt_name="query", timeout=1)
+    assert_type(vectors, kc.Embeddings)
+    assert_type(vectors.truncated, tuple[int, ...])
+    client.layer_norm(vectors @ vectors.T, traceparent="00-")
+    assert_type(client.rerank("model", "query", lines, top_k=3)[0].index, int)
+    assert_type(client.classify("model", "one", top_k=1)[0], kc.Label)
+    assert_type(client.classify("model", lines, pairs=lines)[0], list[kc.Label])
+    assert_type(client.tag("model", "one", aggregation="first")[0], kc.Entity)
+    assert_type(client.answer("model", "why?", lines)[0][0], kc.Answer)
+    assert_type(client.tokenize("model", "one").tokens, int)
+
+    client.embed("model", b"bytes")  # type: ignore[arg-type]
+    client.embed("model", lines, top_k=1)  # type: ignore[call-arg]
+    client.tag("model", lines, aggregation="most")  # type: ignore[call-overload]
+
+
 async def awaited(client: kc.AsyncClient, x: kc.Array) -> kc.Array:
     assert_type(await client.infer("model", x=x), kc.Result)
+    assert_type(await client.embed("model", "one"), kc.Embeddings)
+    assert_type(await client.classify("model", "one"), kc.Results[kc.Label])
+    assert_type(await client.tag("model", ["one"]), kc.Results[list[kc.Entity]])
     assert_type(await client.describe("model", plan=True), kc.Description)
     async with await client.train("model") as run:
         assert_type(await run.publish(keep=3), kc.Published)

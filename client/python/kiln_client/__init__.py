@@ -1,8 +1,9 @@
-"""Calls a Kiln server, with NumPy arrays in and out.
+"""Calls a Kiln server, with NumPy arrays or text.
 
 with kiln_client.Client("127.0.0.1:9000") as client:
     y = client.layer_norm(x, weights="encoder:layers.0.norm")
     logits = client.infer("classifier", image=image)["logits"]
+    vectors = client.embed("all-MiniLM-L6-v2", ["A kiln fires clay."])
 """
 
 from ._aio import AsyncClient, AsyncStream, AsyncTrainingRun
@@ -28,14 +29,26 @@ from ._errors import (
     UnimplementedError,
     UnknownError,
 )
-from ._models import Description, Exported, ModelSummary, PlanStep, TensorInfo, Uploaded
+from ._models import (
+    Description,
+    Exported,
+    InputFallback,
+    ModelSummary,
+    PlanStep,
+    TensorInfo,
+    TextModel,
+    Uploaded,
+)
 from ._stream import Stream
 from ._tensors import Array, Result
+from ._text import TextOptions
+from ._text_results import Answer, Embeddings, Entity, Label, Ranked, Report, Results, Token
 from ._training import LrDecayState, Published, Snapshot, Stepped, TrainingRun
 
 __all__ = [
     "AbortedError",
     "AlreadyExistsError",
+    "Answer",
     "Array",
     "AsyncClient",
     "AsyncStream",
@@ -45,12 +58,16 @@ __all__ = [
     "DataLossError",
     "DeadlineExceededError",
     "Description",
+    "Embeddings",
+    "Entity",
     "Exported",
     "FailedPreconditionError",
+    "InputFallback",
     "InternalError",
     "InvalidArgumentError",
     "KilnError",
     "KilnWarning",
+    "Label",
     "LrDecayState",
     "ModelSummary",
     "NotFoundError",
@@ -58,13 +75,19 @@ __all__ = [
     "PermissionDeniedError",
     "PlanStep",
     "Published",
+    "Ranked",
+    "Report",
     "ResourceExhaustedError",
     "Result",
+    "Results",
     "Snapshot",
     "Stepped",
     "Stream",
     "TensorInfo",
+    "TextModel",
+    "TextOptions",
     "Tls",
+    "Token",
     "TrainingRun",
     "UnauthenticatedError",
     "UnavailableError",

@@ -1,7 +1,7 @@
 """The client for asyncio.
 
-Ops and models run on gRPC's own asyncio channels. The calls that manage a server, some of which
-read and write files, are the blocking client's, on a thread.
+Ops, models and texts run on gRPC's own asyncio channels. The calls that manage a server, some of
+which read and write files, are the blocking client's, on a thread.
 """
 
 import asyncio
@@ -16,19 +16,34 @@ import grpc.aio
 from . import _wire
 from ._backoff import Backoff
 from ._client import Client
-from ._connection import Cancellation, Deadline, cancellation
+from ._connection import Cancellation, Terms, cancellation
 from ._endpoint import Tls
 from ._errors import CancelledError, KilnError, UnavailableError, from_grpc
 from ._models import TensorInfo
 from ._requests import DESCRIBE, Caller, OpOutput, Request
 from ._stream import Stream
 from ._tensors import Result
+from ._text import TextCaller
+from ._text_call import TextCall
+from ._text_results import Answer, Embeddings, Entity, Label, Ranked, Results, Token
 from ._training import TrainingRun
 
 P = ParamSpec("P")
 T = TypeVar("T")
 B = TypeVar("B")
 Later = Coroutine[Any, Any, T]
+_TextCaller = TextCaller[
+    Later[Embeddings],
+    Later[Results[Ranked]],
+    Later[Results[Label]],
+    Later[Results[list[Label]]],
+    Later[Results[Entity]],
+    Later[Results[list[Entity]]],
+    Later[Results[Answer]],
+    Later[Results[list[Answer]]],
+    Later[Results[Token]],
+    Later[Results[list[Token]]],
+]
 
 
 async def _on_thread(work: Callable[[], T]) -> T:
@@ -147,7 +162,7 @@ class AsyncStream(Caller[Later[OpOutput], Later[Result]]):
         await self.close()
 
 
-class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
+class AsyncClient(Caller[Later[OpOutput], Later[Result]], _TextCaller, _Wrapper[Client]):
     """A Client whose calls are awaited. Cancelling a task cancels its call."""
 
     def __init__(
@@ -183,15 +198,13 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
 
     # These three are Connection's methods of the same names, for asyncio.
 
-    async def _send_on(
-        self, channel: Any, path: str, request: bytes, deadline: Deadline, wait: bool
-    ) -> bytes:
+    async def _send_on(self, channel: Any, path: str, request: bytes, terms: Terms) -> bytes:
         try:
             reply: bytes = await channel.unary_unary(path)(
                 request,
-                timeout=deadline.left(),
-                metadata=self._connection.endpoint.metadata,
-                wait_for_ready=wait,
+                timeout=terms.deadline.left(),
+                metadata=terms.metadata,
+                wait_for_ready=terms.wait_for_ready,
             )
             return reply
         except grpc.RpcError as error:
@@ -203,7 +216,7 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
                 raise CancelledError("the client is closed") from None
             raise
 
-    async def _send(self, path: str, request: bytes, deadline: Deadline, wait: bool) -> bytes:
+    async def _send(self, path: str, request: bytes, terms: Terms) -> bytes:
         endpoint = self._connection.endpoint
         # A channel or an event belongs to one loop.
         if (loop := asyncio.get_running_loop()) is not self._loop:
@@ -213,15 +226,15 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
         *preferred, last = self._channels
         for channel in preferred:
             with suppress(UnavailableError):
-                return await self._send_on(channel, path, request, deadline, wait)
-        return await self._send_on(last, path, request, deadline, wait)
+                return await self._send_on(channel, path, request, terms)
+        return await self._send_on(last, path, request, terms)
 
     async def _send_retrying(
-        self, path: str, request: bytes, deadline: Deadline, wait: bool, backoff: Backoff
+        self, path: str, request: bytes, terms: Terms, backoff: Backoff
     ) -> bytes:
         while True:
             try:
-                return await self._send(path, request, deadline, wait)
+                return await self._send(path, request, terms)
             except KilnError as failure:
                 pause = backoff.pause_after(failure)
             with suppress(TimeoutError):
@@ -231,19 +244,42 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _Wrapper[Client]):
                 raise CancelledError("the client is closed")
 
     async def _run(self, request: Request) -> object:
-        deadline, wait = self._connection.deadline(request.timeout), request.wait_for_ready
-        backoff = Backoff(self._connection.retry_budget, deadline.end)
+        terms = self._connection.terms(request.timeout, request.wait_for_ready, request.traceparent)
+        backoff = self._connection.backoff(terms)
         answer = None
         if (question := request.question()) is not None:
-            answer = await self._send_retrying(DESCRIBE, question, deadline, wait, backoff)
+            answer = await self._send_retrying(DESCRIBE, question, terms, backoff)
         message = _wire.join(request.encode(answer))
-        reply = await self._send_retrying(request.path, message, deadline, wait, backoff)
+        reply = await self._send_retrying(request.path, message, terms, backoff)
         backoff.succeeded()
         return request.decode(reply)
 
-    def stream(self, *, timeout: float | None = None, wait_for_ready: bool = False) -> AsyncStream:
+    async def _run_text(self, call: TextCall) -> object:
+        terms = self._connection.terms(call.timeout, call.wait_for_ready, call.traceparent)
+        while (request := call.next_request()) is not None:
+            backoff = self._connection.backoff(terms)
+            try:
+                reply = await self._send_retrying(call.path, request, terms, backoff)
+            except KilnError as failure:
+                call.recover(failure)
+            else:
+                backoff.succeeded()
+                call.take(reply)
+        return call.result()
+
+    def stream(
+        self,
+        *,
+        traceparent: str | None = None,
+        timeout: float | None = None,
+        wait_for_ready: bool = False,
+    ) -> AsyncStream:
         """Opens a stream. `timeout` is for the whole of it, and by default there is none."""
-        return AsyncStream(self._blocking.stream(timeout=timeout, wait_for_ready=wait_for_ready))
+        return AsyncStream(
+            self._blocking.stream(
+                traceparent=traceparent, timeout=timeout, wait_for_ready=wait_for_ready
+            )
+        )
 
     ready = _awaitable(Client.ready)
     models = _awaitable(Client.models)

@@ -10,21 +10,36 @@ from google.protobuf import wrappers_pb2
 from numpy.typing import ArrayLike
 
 from . import _transfer, _wire
-from ._backoff import Backoff
 from ._connection import HEALTH, POLL_SECONDS, Connection, Deadline, Replica, cancellation
 from ._endpoint import Endpoint, Tls
-from ._errors import DeadlineExceededError, InvalidArgumentError, UnavailableError
+from ._errors import DeadlineExceededError, InvalidArgumentError, KilnError, UnavailableError
 from ._models import Description, Exported, ModelSummary, Uploaded
 from ._requests import DESCRIBE, Caller, OpOutput, Request
 from ._stream import Stream
 from ._tensors import Result
+from ._text import TextCaller
+from ._text_call import TextCall
+from ._text_results import Answer, Embeddings, Entity, Label, Ranked, Results, Token
 from ._training import Config, TrainingRun, start_request
 from ._transfer import FilePath, Progress
 
 _SERVING = 1
 
+_TextCaller = TextCaller[
+    Embeddings,
+    Results[Ranked],
+    Results[Label],
+    Results[list[Label]],
+    Results[Entity],
+    Results[list[Entity]],
+    Results[Answer],
+    Results[list[Answer]],
+    Results[Token],
+    Results[list[Token]],
+]
 
-class Client(Caller[OpOutput, Result]):
+
+class Client(Caller[OpOutput, Result], _TextCaller):
     """Calls a Kiln server, or the replicas that share its name. Thread-safe.
 
     An op's method returns its output as an array or, if there are several, a Result. Every call
@@ -47,8 +62,8 @@ class Client(Caller[OpOutput, Result]):
         token: Sent with every call. White space around it is ignored.
         tls: True trusts the system's authorities. Without TLS, the network sees the token.
         timeout: The seconds that a call without a timeout of its own may take. Default: no limit.
-        retry_overload: Whether to retry an op or a model that is refused for overload, for up to
-            2 s and within a budget that the client's calls share.
+        retry_overload: Whether to retry an op, a model or texts that are refused for overload, for
+            up to 2 s and within a budget that the client's calls share.
         """
         if address is None:
             address = os.environ.get("KILN_ADDRESS") or "127.0.0.1:9000"
@@ -65,33 +80,52 @@ class Client(Caller[OpOutput, Result]):
         self.close()
 
     def _run(self, request: Request) -> object:
-        deadline, wait = self._connection.deadline(request.timeout), request.wait_for_ready
-        backoff = Backoff(self._connection.retry_budget, deadline.end)
+        terms = self._connection.terms(request.timeout, request.wait_for_ready, request.traceparent)
+        backoff = self._connection.backoff(terms)
         answer = None
         if (question := request.question()) is not None:
-            answer = self._connection.send_retrying(DESCRIBE, question, deadline, wait, backoff)
+            answer = self._connection.send_retrying(DESCRIBE, question, terms, backoff)
         message = _wire.join(request.encode(answer))
-        reply = self._connection.send_retrying(request.path, message, deadline, wait, backoff)
+        reply = self._connection.send_retrying(request.path, message, terms, backoff)
         backoff.succeeded()
         return request.decode(reply)
 
-    def stream(self, *, timeout: float | None = None, wait_for_ready: bool = False) -> Stream:
+    def _run_text(self, call: TextCall) -> object:
+        terms = self._connection.terms(call.timeout, call.wait_for_ready, call.traceparent)
+        while (request := call.next_request()) is not None:
+            backoff = self._connection.backoff(terms)
+            try:
+                reply = self._connection.send_retrying(call.path, request, terms, backoff)
+            except KilnError as failure:
+                call.recover(failure)
+            else:
+                backoff.succeeded()
+                call.take(reply)
+        return call.result()
+
+    def stream(
+        self,
+        *,
+        traceparent: str | None = None,
+        timeout: float | None = None,
+        wait_for_ready: bool = False,
+    ) -> Stream:
         """Opens a stream. `timeout` is for the whole of it, and by default there is none."""
-        return Stream(self._connection, timeout, wait_for_ready)
+        return Stream(self._connection, traceparent, timeout, wait_for_ready)
 
     def ready(self, *, timeout: float | None = None, wait_for_ready: bool = False) -> bool:
         """Whether a replica is ready or, with `wait_for_ready`, becomes so within the timeout."""
-        deadline = self._connection.deadline(timeout)
+        terms = self._connection.terms(timeout, wait=False)
         watcher = cancellation.get()
         while True:
             try:
-                reply = self._connection.send(HEALTH, b"", deadline, False)
+                reply = self._connection.send(HEALTH, b"", terms)
                 # It has the wire format of grpc.health.v1's reply.
                 if wrappers_pb2.Int32Value.FromString(reply).value == _SERVING:
                     return True
             except (UnavailableError, DeadlineExceededError):
                 pass
-            if not (wait_for_ready and deadline.allows(POLL_SECONDS)) or (
+            if not (wait_for_ready and terms.deadline.allows(POLL_SECONDS)) or (
                 watcher and watcher.cancelled
             ):
                 return False
@@ -123,7 +157,7 @@ class Client(Caller[OpOutput, Result]):
         timeout: float | None = None,
         wait_for_ready: bool = False,
     ) -> Description:
-        """A model's tensors and, with `plan`, its graph's steps."""
+        """A model's tensors, what it does with text and, with `plan`, its graph's steps."""
         fields = {"model": model, "version": version, "plan": plan}
         return Description._of(self._call("Describe", timeout, wait_for_ready, **fields))
 

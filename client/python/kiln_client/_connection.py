@@ -7,13 +7,14 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
 from . import _wire
 from ._backoff import Backoff, RetryBudget
-from ._endpoint import ONE_REPLICA, Endpoint
+from ._endpoint import ONE_REPLICA, Endpoint, Metadata
 from ._errors import CancelledError, DeadlineExceededError, KilnError, UnavailableError, from_grpc
 
 HEALTH = "/grpc.health.v1.Health/Check"
@@ -37,6 +38,15 @@ class Deadline:
 
     def allows(self, seconds: float) -> bool:
         return time.monotonic() + seconds < self.end
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all requests of one call share."""
+
+    deadline: Deadline
+    wait_for_ready: bool
+    metadata: Metadata
 
 
 class Cancellation:
@@ -144,12 +154,17 @@ class Connection:
             raise CancelledError("the client is closed")
         return Deadline(self._timeout if timeout is None else timeout)
 
-    def _send_on(
-        self, channel: Any, path: str, request: bytes, deadline: Deadline, wait: bool
-    ) -> bytes:
+    def terms(self, timeout: float | None, wait: bool, traceparent: str | None = None) -> Terms:
+        """Those of a call that starts now."""
+        return Terms(self.deadline(timeout), wait, self.endpoint.traced(traceparent))
+
+    def backoff(self, terms: Terms) -> Backoff:
+        return Backoff(self.retry_budget, terms.deadline.end)
+
+    def _send_on(self, channel: Any, path: str, request: bytes, terms: Terms) -> bytes:
         try:
             reply: bytes = channel.unary_unary(path)(
-                request, deadline.left(), self.endpoint.metadata, wait_for_ready=wait
+                request, terms.deadline.left(), terms.metadata, wait_for_ready=terms.wait_for_ready
             )
             return reply
         except grpc.RpcError as error:
@@ -160,20 +175,18 @@ class Connection:
                 raise CancelledError("the client is closed") from None
             raise
 
-    def send(self, path: str, request: bytes, deadline: Deadline, wait: bool) -> bytes:
+    def send(self, path: str, request: bytes, terms: Terms) -> bytes:
         """Makes a call that is safe to repeat, on any replica."""
         for channel in self.balanced[:-1]:
             with suppress(UnavailableError):
-                return self._send_on(channel, path, request, deadline, wait)
-        return self._send_on(self.balanced[-1], path, request, deadline, wait)
+                return self._send_on(channel, path, request, terms)
+        return self._send_on(self.balanced[-1], path, request, terms)
 
-    def send_retrying(
-        self, path: str, request: bytes, deadline: Deadline, wait: bool, backoff: Backoff
-    ) -> bytes:
+    def send_retrying(self, path: str, request: bytes, terms: Terms, backoff: Backoff) -> bytes:
         """The same, and repeats it after a refusal for overload for as long as `backoff` allows."""
         while True:
             try:
-                return self.send(path, request, deadline, wait)
+                return self.send(path, request, terms)
             except KilnError as failure:
                 pause = backoff.pause_after(failure)
             if self._closed.wait(pause):

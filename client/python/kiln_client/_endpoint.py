@@ -14,11 +14,13 @@ from ._errors import InvalidArgumentError
 
 # PEM as bytes, or the path of a file that holds it.
 Pem = bytes | str | os.PathLike[str]
+Metadata = tuple[tuple[str, str], ...]
 
 # What gRPC may send again. A repeated Start, Step or Publish gets the reply that the first did.
 # gRPC repeats a stream only until its first reply.
 _SAFE_TO_REPEAT = [
     {"service": "kiln.v1.Inference"},
+    {"service": "kiln.v1.Text"},
     *({"service": "kiln.v1.Models", "method": name} for name in ("List", "Describe", "Export")),
     *(
         {"service": "kiln.v1.Training", "method": name}
@@ -128,7 +130,7 @@ class Endpoint:
         if not address or address.isdigit() or address.startswith((":", "http://", "https://")):
             raise InvalidArgumentError(f"an address is HOST:PORT or unix:PATH, not {address!r}")
         self.address = address
-        self.metadata: tuple[tuple[str, str], ...] = ()
+        self.metadata: Metadata = ()
         if token is not None:
             token = token.strip()
             if not token or not all("!" <= character <= "~" for character in token):
@@ -156,6 +158,13 @@ class Endpoint:
         # The service configs that a call tries in turn. The second takes over when no replica is
         # ready, and when one dies part way through its reply, after which gRPC does not retry.
         self.routes = [ONE_REPLICA] if self.is_single else [READY_REPLICAS, ALL_REPLICAS]
+
+    def traced(self, traceparent: str | None) -> Metadata:
+        """The metadata of a call. A `traceparent` that gRPC cannot carry is left out, since it
+        is often another caller's header, and a bad one must not fail the call."""
+        if not (traceparent and traceparent.isascii() and traceparent.isprintable()):
+            return self.metadata
+        return (*self.metadata, ("traceparent", traceparent))
 
     def replicas(self) -> list[str]:
         """A target for each replica, in an order that all clients share, if it can tell."""

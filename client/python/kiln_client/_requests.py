@@ -107,6 +107,7 @@ class Request:
     # The message without its tensors.
     header: Any
     inputs: list[Input]
+    traceparent: str | None
     timeout: float | None
     wait_for_ready: bool
     # Whether the caller gets a lone output as an array.
@@ -136,6 +137,7 @@ class Request:
         if declared and self.inputs and not self.inputs[0].name:
             others = [each.name for each in self.inputs]
             left = [name for name in declared if name not in others]
+            left = [name for name in left if not declared[name].fallback] or left
             if len(left) != 1:
                 raise InvalidArgumentError(
                     f"name the inputs of {self.header.model}, which are: {', '.join(declared)}"
@@ -174,6 +176,7 @@ def _execute(
     version: int | None,
     outputs: Sequence[str] | None,
     id: str,
+    traceparent: str | None,
     timeout: float | None,
     wait_for_ready: bool,
 ) -> Request:
@@ -191,7 +194,7 @@ def _execute(
             header.weights.version = version
     elif version is not None:
         raise InvalidArgumentError("a version was given, but no hosted weights")
-    return Request("Execute", header, inputs, timeout, wait_for_ready)
+    return Request("Execute", header, inputs, traceparent, timeout, wait_for_ready)
 
 
 A = TypeVar("A", covariant=True)
@@ -214,6 +217,7 @@ class Caller(Ops[A], Generic[A, R]):
         version: int | None = None,
         outputs: Sequence[str] | None = None,
         id: str = "",
+        traceparent: str | None = None,
         timeout: float | None = None,
         wait_for_ready: bool = False,
         **tensors: ArrayLike | None,
@@ -223,12 +227,15 @@ class Caller(Ops[A], Generic[A, R]):
         weights: "MODEL:PATH", where the op finds its weights. Default: among the tensors.
         version: Of those weights. Default: the newest.
         outputs: The outputs wanted, in this order. Default: all.
-        id: Returned in the result.
+        id: Returned in the result, and shown in the server's log.
+        traceparent: The W3C header of the caller's trace, which that log shows too.
         timeout: Seconds, retries included. Default: the client's.
         wait_for_ready: Whether to wait for a server that cannot be reached, instead of failing.
         """
         given = named_inputs(inputs, tensors)
-        request = _execute(op, given, weights, version, outputs, id, timeout, wait_for_ready)
+        request = _execute(
+            op, given, weights, version, outputs, id, traceparent, timeout, wait_for_ready
+        )
         return cast(R, self._run(request))
 
     def infer(
@@ -240,11 +247,12 @@ class Caller(Ops[A], Generic[A, R]):
         version: int | None = None,
         outputs: Sequence[str] | None = None,
         id: str = "",
+        traceparent: str | None = None,
         timeout: float | None = None,
         wait_for_ready: bool = False,
         **tensors: ArrayLike | None,
     ) -> R:
-        """Runs a model's graph on tensors by name, or on its only input.
+        """Runs a model's graph on tensors by name, or on the only input that it needs.
 
         The options are those of execute(). Python's numbers and float64 take the type that the
         model declares. Finding that, or an input's name, takes a call of its own.
@@ -254,7 +262,8 @@ class Caller(Ops[A], Generic[A, R]):
         else:
             given = named_inputs({"": inputs}, tensors)
         header = _header("Infer", outputs, id=id, model=model, version=version)
-        return cast(R, self._run(Request("Infer", header, given, timeout, wait_for_ready)))
+        request = Request("Infer", header, given, traceparent, timeout, wait_for_ready)
+        return cast(R, self._run(request))
 
     def _op(self, name: str, attributes: Mapping[str, Any], tensors: Tensors, **options: Any) -> A:
         bias = attributes.get("bias")

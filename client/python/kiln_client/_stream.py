@@ -31,9 +31,16 @@ class Stream(Caller[Future[OpOutput], Future[Result]]):
     in a `with`.
     """
 
-    def __init__(self, connection: Connection, timeout: float | None, wait_for_ready: bool) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        traceparent: str | None,
+        timeout: float | None,
+        wait_for_ready: bool,
+    ) -> None:
         connection.deadline(None)
         self._connection = connection
+        self._traceparent = traceparent
         self._wait_for_ready = wait_for_ready
         self._lock = threading.Lock()
         self._unsent: SimpleQueue[bytes | None] = SimpleQueue()
@@ -43,7 +50,7 @@ class Stream(Caller[Future[OpOutput], Future[Result]]):
         self._call = connection.balanced[-1].stream_stream("/kiln.v1.Inference/Stream")(
             iter(self._unsent.get, None),
             Deadline(timeout).left(),
-            connection.endpoint.metadata,
+            connection.endpoint.traced(traceparent),
             wait_for_ready=wait_for_ready,
         )
         self._reader = threading.Thread(target=self._read, name="kiln-stream", daemon=True)
@@ -60,12 +67,14 @@ class Stream(Caller[Future[OpOutput], Future[Result]]):
         return future
 
     def _send(self, request: Request, future: Future[Any]) -> None:
-        if request.timeout is not None or request.wait_for_ready:
-            raise InvalidArgumentError("give timeout and wait_for_ready to the stream as a whole")
+        if request.timeout is not None or request.wait_for_ready or request.traceparent:
+            raise InvalidArgumentError(
+                "give traceparent, timeout and wait_for_ready to the stream as a whole"
+            )
         answer = None
         if (question := request.question()) is not None:
-            deadline = self._connection.deadline(None)
-            answer = self._connection.send(DESCRIBE, question, deadline, self._wait_for_ready)
+            terms = self._connection.terms(None, self._wait_for_ready, self._traceparent)
+            answer = self._connection.send(DESCRIBE, question, terms)
         number = _wire.field_number("StreamRequest", request.method.lower())
         message = _wire.join(_wire.delimited(number, request.encode(answer)))
         request.inputs = []

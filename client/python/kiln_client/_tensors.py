@@ -1,5 +1,6 @@
 """NumPy arrays to and from kiln.v1.Tensor."""
 
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -64,14 +65,35 @@ class Result(Mapping[str, Array]):
         return f"Result({self._outputs!r}, version={self.version})"
 
 
+def _without_torch(value: Any) -> Any:
+    """`value` with an array in place of each torch tensor. A program that has one has imported
+    torch, so this never does."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, list | tuple):
+        return [_without_torch(each) for each in value]
+    if not (torch and isinstance(value, torch.Tensor)):
+        return value
+    if value.dtype == torch.bfloat16:
+        return value.detach().view(torch.int16).numpy(force=True).view(ml_dtypes.bfloat16)
+    return value.numpy(force=True)
+
+
+def _as_array(value: ArrayLike) -> Array:
+    try:
+        return np.asarray(value)
+    except (TypeError, RuntimeError):
+        # torch refuses a tensor that is in bf16, has a gradient, or is on another device.
+        return np.asarray(_without_torch(value))
+
+
 class Input:
     """A caller's value as an array, whose type may yet have to be chosen."""
 
     def __init__(self, name: str, value: ArrayLike) -> None:
         self.name = name
         try:
-            self._array = np.asarray(value)
-        except (TypeError, ValueError) as error:
+            self._array = _as_array(value)
+        except (TypeError, ValueError, RuntimeError) as error:
             raise InvalidArgumentError(f"{name} is not an array: {error}") from error
         if self._array.dtype.byteorder == ">":
             self._array = self._array.astype(self._array.dtype.newbyteorder("<"))
