@@ -21,7 +21,8 @@ target_compile_features(kiln_client PUBLIC cxx_std_20)
 target_include_directories(kiln_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}>)
 target_link_libraries(kiln_client
   PUBLIC kiln_messages absl::cord absl::status absl::status_macros absl::statusor absl::time
-  PRIVATE kiln_services absl::cleanup absl::strings absl::synchronization)
+  PRIVATE kiln_services absl::cleanup absl::strings absl::synchronization
+          utf8_range::utf8_validity)
 if(TARGET kiln_tensor)
   kiln_configure(kiln_client)
   kiln_unite(kiln_client)

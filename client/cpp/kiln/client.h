@@ -1,8 +1,8 @@
 // Calls a Kiln server, or the replicas that share its name.
 //
 // Thread-safe. Copies of a Client share its connections, which the first call opens and later calls
-// reopen. A call that is safe to repeat is retried while it is UNAVAILABLE, and an op or a model
-// also while the server is overloaded. A failure has the status code and the message that the
+// reopen. A call that is safe to repeat is retried while it is UNAVAILABLE, and an op, a model or
+// texts also while the server is overloaded. A failure has the status code and the message that the
 // server or gRPC gave.
 
 #pragma once
@@ -21,6 +21,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "kiln/tensors.h"
+#include "kiln/text.h"
 #include "kiln/v1/models.pb.h"
 #include "kiln/v1/op.pb.h"
 
@@ -49,8 +50,8 @@ struct ClientOptions {
   std::string token = {};
   // Default: plain text, which shows the token to the network.
   std::optional<TlsOptions> tls = {};
-  // Whether to retry an op or a model that is refused for overload, for up to 2 s and within a
-  // budget that the client's calls share. A request on a stream is never retried.
+  // Whether to retry an op, a model or texts that are refused for overload, for up to 2 s and
+  // within a budget that the client's calls share. A request on a stream is never retried.
   bool retry_overload = true;
 };
 
@@ -72,7 +73,7 @@ struct CallOptions {
   std::optional<int64_t> version = {};
   // The outputs wanted, in this order. Default: all.
   std::vector<std::string> outputs = {};
-  // Returned in the result.
+  // Shown in the server's log, and returned in a CallResult.
   std::string id = {};
   // Default: ClientOptions::timeout from now.
   std::optional<absl::Time> deadline = {};
@@ -80,8 +81,12 @@ struct CallOptions {
   bool wait_for_ready = false;
   // Whether Describe also returns the graph's steps.
   bool plan = false;
-  // Upload and Export call it, on the calling thread, with the bytes so far and the total.
+  // Upload and Export call it, on the calling thread, with the bytes so far and the total. The
+  // calls that take text count texts.
   std::function<void(uint64_t done, uint64_t total)> progress = nullptr;
+  // The W3C header of the caller's trace, which the server's log shows. It is often another
+  // caller's, so one that is not printable ASCII is left out, and does not fail the call.
+  std::string traceparent = {};
 };
 
 // What an op or a model answered.
@@ -182,6 +187,44 @@ class Client {
   PendingCall StartInfer(std::string_view model, std::vector<v1::Tensor> inputs,
                          const CallOptions& options = {},
                          PendingCall::Callback done = nullptr) const;
+
+  // These take any number of UTF-8 texts. They go in as many requests as they need, which one
+  // version answers within one deadline, and the response is that of a single request.
+
+  // A vector for each text.
+  absl::StatusOr<v1::EmbedResponse> Embed(std::string_view model,
+                                          const std::vector<std::string>& texts,
+                                          const EmbedSettings& settings = {},
+                                          const CallOptions& options = {}) const;
+
+  // The texts' positions with their scores against `query`, the best first.
+  absl::StatusOr<v1::RerankResponse> Rerank(std::string_view model, std::string_view query,
+                                            const std::vector<std::string>& texts,
+                                            const RerankSettings& settings = {},
+                                            const CallOptions& options = {}) const;
+
+  // The labels of each text, the best first.
+  absl::StatusOr<v1::ClassifyResponse> Classify(std::string_view model,
+                                                const std::vector<std::string>& texts,
+                                                const ClassifySettings& settings = {},
+                                                const CallOptions& options = {}) const;
+
+  // The entities in each text.
+  absl::StatusOr<v1::TagResponse> Tag(std::string_view model, const std::vector<std::string>& texts,
+                                      const TagSettings& settings = {},
+                                      const CallOptions& options = {}) const;
+
+  // The answers to `question` in each text, the best first.
+  absl::StatusOr<v1::AnswerResponse> Answer(std::string_view model, std::string_view question,
+                                            const std::vector<std::string>& texts,
+                                            const AnswerSettings& settings = {},
+                                            const CallOptions& options = {}) const;
+
+  // The tokens of each text.
+  absl::StatusOr<v1::TokenizeResponse> Tokenize(std::string_view model,
+                                                const std::vector<std::string>& texts,
+                                                const TokenizeSettings& settings = {},
+                                                const CallOptions& options = {}) const;
 
   // The deadline is for the whole stream, and by default there is none.
   Stream OpenStream(const CallOptions& options = {}) const;

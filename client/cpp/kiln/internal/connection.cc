@@ -105,8 +105,9 @@ absl::Status Connection::Call(const std::string& method, const Message& request,
                               const CallOptions& options) const {
   ABSL_RETURN_IF_ERROR(CheckSize(request));
   const CallOptions timed = WithDeadline(options);
-  Backoff backoff(method.starts_with("/kiln.v1.Inference/") ? retry_budget() : nullptr,
-                  *timed.deadline);
+  const bool infers =
+      method.starts_with("/kiln.v1.Inference/") || method.starts_with("/kiln.v1.Text/");
+  Backoff backoff(infers ? retry_budget() : nullptr, *timed.deadline);
   while (true) {
     const absl::Status status = CallOnChannels(method, request, response, timed);
     const std::optional<absl::Duration> pause = backoff.PauseAfter(status, absl::Now());
@@ -177,6 +178,10 @@ void Connection::Prepare(const CallOptions& options, grpc::ClientContext& contex
   context.set_deadline(absl::ToChronoTime(std::max(deadline, absl::UnixEpoch())));
   context.set_wait_for_ready(options.wait_for_ready);
   if (!token_.empty()) context.AddMetadata("authorization", "Bearer " + token_);
+  if (const std::string& trace = options.traceparent;
+      !trace.empty() && std::ranges::all_of(trace, absl::ascii_isprint)) {
+    context.AddMetadata("traceparent", trace);
+  }
 }
 
 CallOptions Connection::WithDeadline(CallOptions options) const {

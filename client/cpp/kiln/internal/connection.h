@@ -41,7 +41,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // As Client::Replicas().
   std::vector<Handle> Replicas() const;
 
-  // Gives a call its deadline and its token.
+  // Gives a call its deadline, its token and its trace.
   void Prepare(const CallOptions& options, grpc::ClientContext& context) const;
 
   // `options` with a deadline, for a call that takes several attempts or steps.
