@@ -27,9 +27,9 @@ namespace {
 
 constexpr std::string_view kBenchHelp = R"(
 Each caller sends a request when its last has been answered. The times include
-the network. Inputs that are not given as NAME=VALUE are made up, with a batch of
-1 and other open sizes of 128, or of what the model takes. Ctrl-C ends it
-early, with the figures so far.
+the network. Inputs that the model needs, and that are not given as NAME=VALUE,
+are made up, with a batch of 1 and other open sizes of 128, or of what the model
+takes. Ctrl-C ends it early, with the figures so far.
 
 Examples:
   kiln bench layer_norm

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/log/globals.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/commands/commands.h"
@@ -24,6 +26,7 @@ constexpr std::string_view kExamples = R"(
 Examples:
   kiln models
   kiln infer layer_norm 'x=[[1, 2, 3, 4, 5, 6, 7, 8]]'
+  kiln embed all-MiniLM-L6-v2 'A kiln fires clay.'
   kiln bench layer_norm
   kiln op --help)";
 
@@ -37,6 +40,39 @@ void RefuseEmptyValues(const CommandLine& line, CLI::App& command) {
     });
   }
   for (CLI::App* inner : command.get_subcommands({})) RefuseEmptyValues(line, *inner);
+}
+
+// Unlike a text such as "-5", "---" or "-Not bad, at all".
+bool LooksLikeFlag(std::string_view argument) {
+  const size_t dashes = argument.find_first_not_of('-');
+  return (dashes == 1 || dashes == 2) && absl::ascii_isalpha(argument[dashes]) &&
+         !absl::StrContains(argument.substr(0, argument.find('=')), ' ');
+}
+
+// Gives a command that takes text its words, and leaves a plain word in the place of each. CLI11
+// would read "[MASK]" as a list, give "{}", "%%" and "++" meanings of its own, and overlook a "--"
+// after the first text.
+std::vector<std::string> SetWordsAside(const CommandLine& line,
+                                       std::vector<std::string> arguments) {
+  const CLI::App* command = &line.app;
+  bool has_model = false;
+  bool flags_ended = false;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    std::string& argument = arguments[i];
+    if (!flags_ended && LooksLikeFlag(argument)) {
+      const CLI::Option* flag = command->get_option_no_throw(argument);
+      if (flag != nullptr && flag->get_items_expected_min() > 0) ++i;
+    } else if (command == &line.app) {
+      command = line.app.get_subcommand_no_throw(argument);
+      if (!line.words.contains(command)) break;
+    } else if (!flags_ended && argument == "--") {
+      flags_ended = true;
+      arguments.erase(arguments.begin() + i--);
+    } else if (std::exchange(has_model, true)) {
+      line.words.at(command)->push_back(std::exchange(argument, "TEXT"));
+    }
+  }
+  return arguments;
 }
 
 // Reads an environment variable. With CLI11's own support, a command's variable would override a
@@ -99,7 +135,9 @@ int RunCommandLine(int argc, char** argv, std::string_view version,
   app.footer(std::string(kExamples));
 
   try {
-    app.parse(argc, argv);
+    const std::vector<std::string> arguments = SetWordsAside(line, {argv + 1, argv + argc});
+    // CLI11 takes them from the back.
+    app.parse(std::vector<std::string>(arguments.rbegin(), arguments.rend()));
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {

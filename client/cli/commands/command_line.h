@@ -4,11 +4,13 @@
 
 #include <CLI/CLI.hpp>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 
@@ -33,6 +35,8 @@ struct CommandLine {
   ServerArguments server;
   // The commands whose arguments may be empty. The others refuse an empty value.
   std::set<const CLI::App*> taking_empty_values;
+  // For each command that takes text, where its arguments after the model's name go, as typed.
+  std::map<const CLI::App*, std::vector<std::string>*> words;
   // The result of the command that parsing ran.
   absl::Status outcome;
 };

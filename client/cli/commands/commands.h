@@ -13,8 +13,11 @@ namespace kiln {
 struct CommandLine;
 
 // Each adds its command, with its flags and its help.
+void AddAnswerCommand(CommandLine& line);
 void AddBenchCommand(CommandLine& line);
+void AddClassifyCommand(CommandLine& line);
 void AddConvertCommand(CommandLine& line);
+void AddEmbedCommand(CommandLine& line);
 void AddExportCommand(CommandLine& line);
 void AddHealthCommand(CommandLine& line);
 void AddInferCommand(CommandLine& line);
@@ -25,6 +28,9 @@ void AddModelsCommand(CommandLine& line);
 void AddOpCommand(CommandLine& line);
 void AddPullCommand(CommandLine& line);
 void AddQuantizeBatchNormCommand(CommandLine& line);
+void AddRerankCommand(CommandLine& line);
+void AddTagCommand(CommandLine& line);
+void AddTokenizeCommand(CommandLine& line);
 void AddTrainCommand(CommandLine& line);
 void AddUnloadCommand(CommandLine& line);
 void AddUploadCommand(CommandLine& line);

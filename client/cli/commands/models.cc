@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <iostream>
+#include <map>
 #include <span>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -55,10 +57,17 @@ struct UnloadArguments {
   bool json = false;
 };
 
+std::string DescribeFallback(const v1::TensorInfo& tensor) {
+  if (!tensor.has_fallback()) return "";
+  return (tensor.fallback().zeros() ? "zeros like " : "a copy of ") +
+         Printable(tensor.fallback().like());
+}
+
 void PrintTensors(const char* heading,
                   const google::protobuf::RepeatedPtrField<v1::TensorInfo>& tensors) {
   if (tensors.empty()) return;
-  std::vector<Row> rows = {{heading, "TYPE", "SHAPE"}};
+  const bool fallbacks = std::ranges::any_of(tensors, &v1::TensorInfo::has_fallback);
+  std::vector<Row> rows = {{heading, "TYPE", "SHAPE", fallbacks ? "IF LEFT OUT" : ""}};
   for (const v1::TensorInfo& tensor : tensors) {
     std::vector<std::string> sizes;
     for (int i = 0; i < tensor.shape_size(); ++i) {
@@ -66,10 +75,34 @@ void PrintTensors(const char* heading,
       sizes.push_back(absl::StrCat(named ? Printable(tensor.axes(i)) + "=" : "", tensor.shape(i)));
     }
     rows.push_back({Printable(tensor.name()), std::string(v1::DataType_Name(tensor.dtype())),
-                    absl::StrCat("[", absl::StrJoin(sizes, ", "), "]")});
+                    absl::StrCat("[", absl::StrJoin(sizes, ", "), "]"), DescribeFallback(tensor)});
   }
   std::cout << '\n';
   PrintTable(rows);
+}
+
+// As the name of its command.
+std::string TaskName(v1::TextModel::Task task) {
+  if (task == v1::TextModel::TASK_UNSPECIFIED) return "tokenize";
+  return absl::AsciiStrToLower(v1::TextModel::Task_Name(task));
+}
+
+void PrintTextModel(const v1::TextModel& text) {
+  std::cout << "\ntask: " << TaskName(text.task()) << '\n';
+  if (text.max_tokens() > 0) {
+    std::cout << "limit: " << text.max_tokens() << " tokens; a longer text loses its "
+              << (text.cut_side() == v1::TextModel::LEFT ? "start" : "end") << '\n';
+  }
+  for (const auto& [heading, names] :
+       {std::pair("labels", &text.labels()), std::pair("pooling", &text.pooling())}) {
+    if (!names->empty())
+      std::cout << heading << ": " << Printable(absl::StrJoin(*names, ", ")) << '\n';
+  }
+  const std::map<std::string, std::string> prompts(text.prompts().begin(), text.prompts().end());
+  for (const auto& [name, prompt] : prompts) {
+    std::cout << "prompt " << Printable(name) << ": \"" << Printable(prompt) << '"'
+              << (name == text.default_prompt() ? " (the default)\n" : "\n");
+  }
 }
 
 void PrintSummaries(std::span<const v1::ModelSummary> models) {
@@ -78,6 +111,7 @@ void PrintSummaries(std::span<const v1::ModelSummary> models) {
   std::vector<Row> rows = {{"NAME", "VERSION", "STATE", "OFFERS", "MEMORY", errors ? "ERROR" : ""}};
   for (const v1::ModelSummary& model : models) {
     std::vector<std::string> offers;
+    if (model.task() != v1::TextModel::TASK_UNSPECIFIED) offers.push_back(TaskName(model.task()));
     if (model.has_graph()) offers.emplace_back("graph");
     if (model.exposes_modules()) offers.emplace_back("modules");
     rows.push_back({Printable(model.name()), absl::StrCat(model.version()),
@@ -151,6 +185,10 @@ absl::Status RunModels(const Client& client, const ModelsArguments& arguments) {
   }
   if (arguments.json) return PrintJson(model);
   PrintSummaries({&model.summary(), 1});
+  if (const v1::ModelSummary& summary = model.summary(); !summary.hub_id().empty()) {
+    std::cout << "\nfrom: " << Printable(summary.hub_id() + "@" + summary.hub_commit()) << '\n';
+  }
+  if (model.has_text()) PrintTextModel(model.text());
   PrintTensors("INPUT", model.inputs());
   PrintTensors("OUTPUT", model.outputs());
   if (arguments.plan) {

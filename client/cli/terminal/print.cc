@@ -39,9 +39,9 @@ void PrintTable(const std::vector<Row>& rows, std::ostream& out) {
   }
 }
 
-absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message) {
+absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message, bool one_line) {
   google::protobuf::json::PrintOptions options;
-  options.add_whitespace = true;
+  options.add_whitespace = !one_line;
   options.always_print_fields_with_no_presence = true;
   options.preserve_proto_field_names = true;
   options.unquote_int64_if_possible = true;

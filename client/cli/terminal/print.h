@@ -22,7 +22,8 @@ using Row = std::vector<std::string>;
 void PrintTable(const std::vector<Row>& rows, std::ostream& out = std::cout);
 
 // `message` as JSON, with the proto's own field names, and including fields at their defaults.
-absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message);
+absl::StatusOr<std::string> MessageJson(const google::protobuf::Message& message,
+                                        bool one_line = false);
 
 // The same, on standard output.
 absl::Status PrintJson(const google::protobuf::Message& message);

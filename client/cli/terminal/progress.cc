@@ -10,6 +10,11 @@
 #include "client/cli/terminal/print.h"
 
 namespace kiln {
+namespace {
+
+constexpr const char* kErase = "\r\x1b[K";
+
+}  // namespace
 
 Progress::Progress(std::string stage) : stage_(std::move(stage)) {
   if (isatty(STDERR_FILENO) != 0) painter_ = std::thread([this] { Draw(); });
@@ -27,12 +32,18 @@ void Progress::Show(std::string stage, uint64_t bytes, uint64_t total) {
   total_ = total;
 }
 
+void Progress::PrintAbove(absl::FunctionRef<void()> print) {
+  absl::MutexLock lock(mutex_);
+  if (!line_.empty()) std::fputs(kErase, stderr);
+  print();
+  std::fputs(line_.c_str(), stderr);
+}
+
 void Progress::Draw() {
-  constexpr const char* kErase = "\r\x1b[K";
   const absl::Time start = absl::Now();
   if (finished_.WaitForNotificationWithTimeout(absl::Milliseconds(500))) return;
   do {
-    absl::ReleasableMutexLock lock(mutex_);
+    absl::MutexLock lock(mutex_);
     std::string line = absl::StrCat(kErase, stage_, ": ");
     if (total_ > 0) {
       absl::StrAppend(&line, FormatBytes(bytes_), " of ", FormatBytes(total_), " (",
@@ -40,9 +51,8 @@ void Progress::Draw() {
     } else if (bytes_ > 0) {
       absl::StrAppend(&line, FormatBytes(bytes_), ", ");
     }
-    lock.Release();
-    absl::StrAppend(&line, absl::ToInt64Seconds(absl::Now() - start), " s");
-    std::fputs(line.c_str(), stderr);
+    line_ = absl::StrCat(line, absl::ToInt64Seconds(absl::Now() - start), " s");
+    std::fputs(line_.c_str(), stderr);
   } while (!finished_.WaitForNotificationWithTimeout(absl::Milliseconds(200)));
   std::fputs(kErase, stderr);
 }

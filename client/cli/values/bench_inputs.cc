@@ -130,6 +130,7 @@ absl::StatusOr<std::vector<v1::Tensor>> MakeBenchInputs(const v1::DescribeRespon
   for (const v1::TensorInfo& input : model.inputs()) {
     const auto is_it = [&](const v1::Tensor& tensor) { return tensor.name() == input.name(); };
     if (std::ranges::any_of(given, is_it)) continue;
+    if (input.has_fallback() && !chosen.inputs.contains(input.name())) continue;
     Shape shape(input.shape().begin(), input.shape().end());
     for (int axis = 0; axis < input.shape_size(); ++axis) {
       if (shape[axis] != kUnknownSize) continue;

@@ -11,7 +11,7 @@
 
 namespace kiln {
 
-// `given`, and a tensor for each other input of `model`.
+// `given`, and a tensor for each other input that `model` needs or that `sizes` names.
 //
 // A size that the model leaves open comes from `sizes`, each of which is AXIS=N or INPUT=N,N,...;
 // or from a given tensor's axis of the same name. Otherwise it is 1 for the batch, and `length` for

@@ -1,9 +1,5 @@
 #include "client/cli/values/outputs.h"
 
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdio>
 #include <optional>
 #include <set>
 #include <string>
@@ -16,7 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/terminal/print.h"
 #include "client/cli/values/elements.h"
-#include "client/cli/values/npy.h"
+#include "client/cli/values/npy_writer.h"
 #include "core/errors/quote.h"
 #include "core/record/syntax/parse.h"
 #include "core/tensor/convert.h"
@@ -92,22 +88,10 @@ std::string FileName(std::string_view output) {
   return name + ".npy";
 }
 
-// Through a rename, so that a failure leaves the old file whole and a link is never followed.
 absl::Status WriteNpy(const Tensor& tensor, const std::filesystem::path& path) {
-  const std::filesystem::path partial = path.parent_path() / absl::StrCat(".kiln-", getpid());
-  const auto failure = [&] { return absl::ErrnoToStatus(errno, "cannot write " + path.string()); };
-  FILE* file = std::fopen(partial.c_str(), "wbx");
-  if (file == nullptr) return failure();
-  const std::string header = NpyHeader(tensor.spec());
-  const std::span<const std::byte> data = tensor.bytes();
-  const bool written = std::fwrite(header.data(), header.size(), 1, file) == 1 &&
-                       (data.empty() || std::fwrite(data.data(), data.size(), 1, file) == 1);
-  if (std::fclose(file) == 0 && written && std::rename(partial.c_str(), path.c_str()) == 0) {
-    return absl::OkStatus();
-  }
-  absl::Status status = failure();
-  std::remove(partial.c_str());
-  return status;
+  ABSL_ASSIGN_OR_RETURN(const auto file, NpyWriter::Open(path, tensor.spec()));
+  ABSL_RETURN_IF_ERROR(file->Append(tensor.bytes()));
+  return file->Finish(tensor.spec());
 }
 
 }  // namespace

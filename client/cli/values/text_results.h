@@ -1,0 +1,42 @@
+// The results of the calls that take text, as the lines that the kiln command prints.
+
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kiln/v1/text.pb.h"
+
+namespace kiln {
+
+// A JSON array that reads back as the same floats.
+std::string VectorJson(const v1::EmbedResponse::Embedding& embedding);
+
+// A score as JSON.
+std::string FormatScore(float score);
+
+// The rest are fields with tabs between them. A field has no tab or line break of its own.
+// `number` is the text's, from 1.
+
+// SCORE NUMBER TEXT
+std::string RankedRow(float score, int64_t number, std::string_view text);
+
+// One row: LABEL SCORE for each label, then TEXT.
+std::vector<std::string> ResultRows(const v1::ClassifyResponse::Result& result, int64_t number,
+                                    std::string_view text);
+
+// For each entity: NUMBER LABEL SCORE START END ENTITY
+std::vector<std::string> ResultRows(const v1::TagResponse::Result& result, int64_t number,
+                                    std::string_view text);
+
+// For each answer: NUMBER SCORE START END ANSWER
+std::vector<std::string> ResultRows(const v1::AnswerResponse::Result& result, int64_t number,
+                                    std::string_view text);
+
+// One row: IDS SPELLINGS, each with spaces between its tokens.
+std::vector<std::string> ResultRows(const v1::TokenizeResponse::Result& result, int64_t number,
+                                    std::string_view text);
+
+}  // namespace kiln
