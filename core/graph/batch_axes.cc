@@ -152,7 +152,8 @@ class Course {
     if (!axis) return std::nullopt;
     if (rules.axes.looks_only_back && *axis == 1) return Mark(node.y(), 1, symbol_);
     if (TakesFirst(rules, *axis)) return true;
-    if (Reduces(rules, *axis)) return node.inputs.size() > 1 && UseMasks(node);
+    if (Reduces(rules, *axis))
+      return std::ranges::any_of(node.inputs.names(), IsPaddingMask) && UseMasks(node);
     return std::nullopt;
   }
 

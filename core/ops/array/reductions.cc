@@ -1,5 +1,5 @@
-// The ops that work along one axis: softmax, log_softmax, l2_normalize, max_dim, mean_dim and
-// first_dim.
+// The ops that work along one axis: softmax, log_softmax, l2_normalize, max_dim, mean_dim,
+// weighted_mean_dim, first_dim and last_dim.
 
 #include "core/ops/array/reductions.h"
 
@@ -170,8 +170,24 @@ void FillL2(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& co
               });
 }
 
+// What the masks make of a step along the axis, from the most wanted to the least.
+enum Standing : uint8_t { kPooled, kNotPooled, kPadding };
+
 Ports ReductionPorts(const v1::Op& /*op*/) {
-  return {{"x"}, {.name = "mask_pad", .optional = true}, {.name = "mask_keep", .optional = true}};
+  return {{"x"},
+          {.name = "mask_pad", .optional = true},
+          {.name = "mask_keep", .optional = true},
+          {.name = "mask_pool", .optional = true}};
+}
+
+template <typename Attributes>
+absl::StatusOr<TensorSpec> ReduceSpec(const Attributes& reduction, const TensorSpec& x) {
+  if (!reduction.has_dim()) return Invalid("dim is required");
+  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", reduction.dim(), x));
+  TensorSpec y = x;
+  y.shape[axis] = 1;
+  if (reduction.has_keep_dim() && !reduction.keep_dim()) y.shape.erase(y.shape.begin() + axis);
+  return y;
 }
 
 absl::StatusOr<Outline> InferReduction(const v1::Op& op, const NamedSpecs& tensors,
@@ -184,37 +200,43 @@ absl::StatusOr<Outline> InferReduction(const v1::Op& op, const NamedSpecs& tenso
   ABSL_ASSIGN_OR_RETURN(const TensorSpec y, ReducedSpec(op, x));
   const int axis = AxisAt(ReductionDim(op), x.rank());
   const Shape masked(x.shape.begin(), x.shape.begin() + axis + 1);
-  ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_pad", masked));
-  ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_keep", masked));
+  for (const std::string_view mask : {"mask_pad", "mask_keep", "mask_pool"}) {
+    ABSL_RETURN_IF_ERROR(CheckMask(tensors, mask, masked));
+  }
+  if (const auto weighting = op.weighted_mean_dim().weighting();
+      op.has_weighted_mean_dim() && weighting != v1::WeightedMean::POSITION &&
+      weighting != v1::WeightedMean::SQRT_COUNT) {
+    return Invalid("weighting is required, and must be POSITION or SQRT_COUNT");
+  }
   if (op.has_max_dim() && !has_mask && x.shape[axis] == 0) {
     return Invalid("axis ", axis, " of x ", FormatShape(x.shape), " is empty, and has no maximum");
   }
-  if (op.has_first_dim() && x.shape[axis] == 0) {
-    return Invalid("axis ", axis, " of x ", FormatShape(x.shape),
-                   " is empty, and has no first element");
+  if ((op.has_first_dim() || op.has_last_dim()) && x.shape[axis] == 0) {
+    return Invalid("axis ", axis, " of x ", FormatShape(x.shape), " is empty, and has no ",
+                   op.has_first_dim() ? "first" : "last", " element");
   }
   const size_t mask_bytes = has_mask ? std::max<int64_t>(Product(masked), 0) : 0;
   return Outline{.outputs = {{"y", y}},
                  .scratch_bytes = WideningBytes(x) + WideningBytes(y) + mask_bytes};
 }
 
-// Calls `take(start, count)` with each run of steps that `hidden`, which may be null, leaves in.
+// Calls `take(start, count)` with each run of steps that are pooled. `line` has each step's
+// Standing, or is null if there is no mask.
 template <typename Take>
-void ForEachVisible(const Band& band, const uint8_t* hidden, Take take) {
-  if (hidden == nullptr) return take(0, band.length);
-  const uint8_t* first = hidden + band.slab * band.length;
-  const uint8_t* last = first + band.length;
-  for (const uint8_t* start = std::find(first, last, 0); start != last;) {
-    const uint8_t* end = std::find(start, last, 1);
-    take(start - first, end - start);
-    start = std::find(end, last, 0);
+void ForEachVisible(const Band& band, const uint8_t* line, Take take) {
+  if (line == nullptr) return take(0, band.length);
+  const uint8_t* last = line + band.length;
+  for (const uint8_t* start = std::find(line, last, kPooled); start != last;) {
+    const uint8_t* end = std::find_if(start, last, [](uint8_t step) { return step != kPooled; });
+    take(start - line, end - start);
+    start = std::find(end, last, kPooled);
   }
 }
 
-void MaxOfBand(const Loops& loops, const Band& band, const uint8_t* hidden, const float* x,
+void MaxOfBand(const Loops& loops, const Band& band, const uint8_t* line, const float* x,
                float* y) {
   std::fill_n(y, band.width, kNoMaximum);
-  ForEachVisible(band, hidden, [&](int64_t start, int64_t count) {
+  ForEachVisible(band, line, [&](int64_t start, int64_t count) {
     if (band.stride == 1) {
       const float largest = loops.maximum(x + band.At(start), count);
       if (largest > *y || std::isnan(largest)) *y = largest;
@@ -226,12 +248,21 @@ void MaxOfBand(const Loops& loops, const Band& band, const uint8_t* hidden, cons
   });
 }
 
-void MeanOfBand(const Loops& loops, const Band& band, const uint8_t* hidden, const float* x,
+// The mean of nothing is 0 under a mask, as in sentence-transformers, and else NaN, as in PyTorch.
+void DivideSums(const BandSums& sums, double divisor, const Band& band, bool masked, float* y) {
+  const double share = divisor > 0 ? 1 / divisor
+                       : masked    ? 0
+                                   : std::numeric_limits<double>::quiet_NaN();
+  for (int64_t i = 0; i < band.width; ++i) y[i] = sums[i] * share;
+}
+
+template <bool kByRoot>
+void MeanOfBand(const Loops& loops, const Band& band, const uint8_t* line, const float* x,
                 float* y) {
   BandSums sums;
   std::fill_n(sums.data(), band.width, 0);
-  int64_t visible = 0;
-  ForEachVisible(band, hidden, [&](int64_t start, int64_t count) {
+  double visible = 0;
+  ForEachVisible(band, line, [&](int64_t start, int64_t count) {
     visible += count;
     if (band.stride == 1) {
       sums[0] += loops.sum(/*squares=*/false, x + band.At(start), count);
@@ -241,41 +272,80 @@ void MeanOfBand(const Loops& loops, const Band& band, const uint8_t* hidden, con
       loops.accumulate(/*squares=*/false, x + band.At(i), sums.data(), band.width);
     }
   });
-  // The mean of nothing is 0 under a mask, as in sentence-transformers, and else NaN, as in
-  // PyTorch.
-  const double share = visible > 0         ? 1.0 / visible
-                       : hidden != nullptr ? 0
-                                           : std::numeric_limits<double>::quiet_NaN();
-  for (int64_t i = 0; i < band.width; ++i) y[i] = sums[i] * share;
+  DivideSums(sums, kByRoot ? std::sqrt(visible) : visible, band, line != nullptr, y);
 }
 
-void FirstOfBand(const Loops& /*loops*/, const Band& band, const uint8_t* hidden, const float* x,
+void MeanByPositionOfBand(const Loops& /*loops*/, const Band& band, const uint8_t* line,
+                          const float* x, float* y) {
+  // Padding on the left takes no positions.
+  int64_t origin = 0;
+  while (line != nullptr && origin < band.length && line[origin] == kPadding) ++origin;
+  BandSums sums;
+  std::fill_n(sums.data(), band.width, 0);
+  double total = 0;
+  ForEachVisible(band, line, [&](int64_t start, int64_t count) {
+    for (int64_t i = start; i < start + count; ++i) {
+      const double weight = i - origin + 1;
+      const float* row = x + band.At(i);
+      for (int64_t j = 0; j < band.width; ++j) sums[j] += weight * row[j];
+      total += weight;
+    }
+  });
+  DivideSums(sums, total, band, line != nullptr, y);
+}
+
+void FirstOfBand(const Loops& /*loops*/, const Band& band, const uint8_t* line, const float* x,
                  float* y) {
-  // If the mask leaves nothing, this is step 0, as in sentence-transformers.
-  int64_t step = 0;
-  if (hidden != nullptr) {
-    const uint8_t* line = hidden + band.slab * band.length;
-    step = std::min_element(line, line + band.length) - line;
-  }
+  // If nothing is pooled, sentence-transformers takes step 0 of the text without its padding.
+  const int64_t step = line == nullptr ? 0 : std::min_element(line, line + band.length) - line;
   std::copy_n(x + band.At(step), band.width, y);
+}
+
+void LastOfBand(const Loops& /*loops*/, const Band& band, const uint8_t* line, const float* x,
+                float* y) {
+  int64_t step = band.length - 1;
+  while (line != nullptr && step >= 0 && line[step] != kPooled) --step;
+  if (step >= 0) {
+    std::copy_n(x + band.At(step), band.width, y);
+  } else {
+    std::fill_n(y, band.width, 0.0F);  // As in sentence-transformers.
+  }
+}
+
+// The Standing of each element of the masks. Null if there is no mask.
+Buffer ReadStandings(const NamedTensors& inputs, Context& context) {
+  if (inputs.size() == 1) return nullptr;
+  const size_t count = inputs[inputs[0].name == "x" ? 1 : 0].value.elements();
+  Buffer buffer = context.buffers.Allocate(count);
+  const std::span<uint8_t> steps(reinterpret_cast<uint8_t*>(buffer.get()), count);
+  ReadPadding(inputs, 0, steps);
+  for (uint8_t& step : steps) step *= kPadding;
+  if (const Tensor* pooled = inputs.Find("mask_pool")) {
+    HideWhere(*pooled, false, 0, steps);
+    for (uint8_t& step : steps) step = std::min<uint8_t>(step, kPadding);
+  }
+  return buffer;
 }
 
 template <auto kReduceBand>
 void FillReduction(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
   if (!IsFloat(y.dtype())) return FillIntegerMax(op, inputs, y, context);
   const Loops& loops = LoopsForThisCpu();
-  Buffer mask;
-  if (inputs.size() > 1) {
-    const size_t count =
-        inputs.at(inputs.contains("mask_pad") ? "mask_pad" : "mask_keep").elements();
-    mask = context.buffers.Allocate(count);
-    ReadPadding(inputs, 0, {reinterpret_cast<uint8_t*>(mask.get()), count});
-  }
-  const auto* hidden = reinterpret_cast<const uint8_t*>(mask.get());
+  const Buffer standings = ReadStandings(inputs, context);
+  const auto* lines = reinterpret_cast<const uint8_t*>(standings.get());
   ForEachBand(inputs.at("x"), ReductionDim(op), y, context,
               [&](const Band& band, const float* in, float* out) {
-                kReduceBand(loops, band, hidden, in, out + band.slab * band.stride + band.column);
+                kReduceBand(loops, band,
+                            lines == nullptr ? nullptr : lines + band.slab * band.length, in,
+                            out + band.slab * band.stride + band.column);
               });
+}
+
+void FillWeightedMean(const v1::Op& op, const NamedTensors& inputs, Tensor& y, Context& context) {
+  const Fill fill = op.weighted_mean_dim().weighting() == v1::WeightedMean::POSITION
+                        ? FillReduction<MeanByPositionOfBand>
+                        : FillReduction<MeanOfBand<true>>;
+  fill(op, inputs, y, context);
 }
 
 template <Fill kFill>
@@ -287,11 +357,11 @@ constexpr OpDefinition AlongDim(decltype(OpDefinition::infer) infer, decltype(Ax
           .rewrites = {.channels_last = ChannelsLast::kByDim, .per_token = PerToken::kCheap}};
 }
 
-template <auto kReduceBand>
+template <Fill kFill>
 constexpr OpDefinition Reduction() {
   return {.ports = ReductionPorts,
           .infer = InferReduction,
-          .prepare = Prepare<FillReduction<kReduceBand>>,
+          .prepare = Prepare<kFill>,
           .axes = {.follow = FollowReduced, .dim = ReductionDim, .reduces = true},
           .rewrites = {.channels_last = ChannelsLast::kByDim}};
 }
@@ -301,22 +371,22 @@ const RegisteredOp kSoftmax(v1::Op::kSoftmax,
 const RegisteredOp kLogSoftmax(v1::Op::kLogSoftmax,
                                AlongDim<FillSoftmax<true>>(InferSoftmax, SoftmaxDim));
 const RegisteredOp kL2Normalize(v1::Op::kL2Normalize, AlongDim<FillL2>(InferL2, L2Dim));
-const RegisteredOp kMaxDim(v1::Op::kMaxDim, Reduction<MaxOfBand>());
-const RegisteredOp kMeanDim(v1::Op::kMeanDim, Reduction<MeanOfBand>());
-const RegisteredOp kFirstDim(v1::Op::kFirstDim, Reduction<FirstOfBand>());
+const RegisteredOp kMaxDim(v1::Op::kMaxDim, Reduction<FillReduction<MaxOfBand>>());
+const RegisteredOp kMeanDim(v1::Op::kMeanDim, Reduction<FillReduction<MeanOfBand<false>>>());
+const RegisteredOp kWeightedMeanDim(v1::Op::kWeightedMeanDim, Reduction<FillWeightedMean>());
+const RegisteredOp kFirstDim(v1::Op::kFirstDim, Reduction<FillReduction<FirstOfBand>>());
+const RegisteredOp kLastDim(v1::Op::kLastDim, Reduction<FillReduction<LastOfBand>>());
 
 }  // namespace
 
-int64_t ReductionDim(const v1::Op& op) { return AttributesAs<v1::Reduction>(op).dim(); }
+int64_t ReductionDim(const v1::Op& op) {
+  return op.has_weighted_mean_dim() ? op.weighted_mean_dim().dim()
+                                    : AttributesAs<v1::Reduction>(op).dim();
+}
 
 absl::StatusOr<TensorSpec> ReducedSpec(const v1::Op& op, const TensorSpec& x) {
-  const auto& reduction = AttributesAs<v1::Reduction>(op);
-  if (!reduction.has_dim()) return Invalid("dim is required");
-  ABSL_ASSIGN_OR_RETURN(const int axis, FindAxis("dim", reduction.dim(), x));
-  TensorSpec y = x;
-  y.shape[axis] = 1;
-  if (reduction.has_keep_dim() && !reduction.keep_dim()) y.shape.erase(y.shape.begin() + axis);
-  return y;
+  return op.has_weighted_mean_dim() ? ReduceSpec(op.weighted_mean_dim(), x)
+                                    : ReduceSpec(AttributesAs<v1::Reduction>(op), x);
 }
 
 std::optional<int> FollowReduced(const OpNode& node, std::string_view /*port*/, int axis,

@@ -1,4 +1,5 @@
-// What the ops that reduce an axis share. Their attributes are a v1::Reduction.
+// What the ops that reduce an axis share. Their attributes are a v1::Reduction or a
+// v1::WeightedMean.
 
 #pragma once
 

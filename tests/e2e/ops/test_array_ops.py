@@ -143,6 +143,26 @@ def test_first_dim_takes_the_first_that_a_mask_leaves(run, rng, shape):
         check_same(run("first_dim { dim: 1 keep_dim: false }", x=x, **masks), first)
 
 
+@pytest.mark.parametrize("shape", [(9, 40), (9, 5, 530)])
+def test_pooling_leaves_out_padding_and_what_is_not_pooled(run, rng, shape):
+    real, pooled = rng.random((2, *shape[:2])) < 0.7
+    real[0], pooled[1] = False, False
+    both = (real & pooled).reshape(real.shape + (1,) * (len(shape) - 2))
+    values = normal(rng, shape) * both
+    inputs = {"x": np.where(both, values, np.float32(NAN)), "mask_keep": real, "mask_pool": pooled}
+    positions = np.arange(1, shape[1] + 1) - real.argmax(1, keepdims=True)
+    weights, count = positions.reshape(both.shape) * both, np.maximum(both.sum(1), 1)
+    last = shape[1] - 1 - (real & pooled)[:, ::-1].argmax(1)
+    for op, expected in {
+        "last_dim {": values[np.arange(len(values)), last],
+        "mean_dim {": values.sum(1, np.float64) / count,
+        "weighted_mean_dim { weighting: SQRT_COUNT": values.sum(1, np.float64) / np.sqrt(count),
+        "weighted_mean_dim { weighting: POSITION": (values * weights).sum(1)
+        / np.maximum(weights.sum(1), 1),
+    }.items():
+        check(run(op + " dim: 1 keep_dim: false }", **inputs), expected)
+
+
 @pytest.mark.parametrize("op", ARITHMETIC)
 def test_arithmetic_broadcasts(run, rng, op):
     for shapes in [
@@ -251,6 +271,10 @@ TALL = np.zeros((1 << 40, 1, 0), np.float32)
         ("add {}", {"other": np.float64(1)}, "other is FP64"),
         ("add {}", {"x": TALL, "other": TALL.swapaxes(0, 1)}, "overflows"),
         ("first_dim { dim: 1 }", {"x": X[:, :0], "mask_pad": X[:, :0] > 0}, "no first element"),
+        ("last_dim { dim: 1 }", {"x": X[:, :0]}, "no last element"),
+        ("weighted_mean_dim { dim: 1 }", {}, "weighting is required"),
+        ("weighted_mean_dim { weighting: POSITION }", {}, "dim is required"),
+        ("mean_dim { dim: 0 }", {"mask_pool": X > 0}, "of shape [2]"),
         ("mean_dim {}", {}, "dim is required"),
         ("mean_dim { dim: 1 }", {"mask_keep": X}, "must be BOOL or integers"),
         ("mean_dim { dim: 0 }", {"mask_pad": X > 0}, "of shape [2]"),

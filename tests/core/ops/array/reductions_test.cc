@@ -28,6 +28,7 @@ constexpr struct {
   const char* name;
   double (*summary)(const Line&);
   double (*element)(double, double);
+  const char* attributes = "";
 } kAlongAxis[] = {
     {"softmax", SumOfPowers, [](double x, double sum) { return std::exp(x) / sum; }},
     {"log_softmax", SumOfPowers, [](double x, double sum) { return x - std::log(sum); }},
@@ -38,6 +39,19 @@ constexpr struct {
      [](const Line& line) { return SumOf(line, [](double v) { return v; }) / line.size(); },
      nullptr},
     {"first_dim", [](const Line& line) { return line.front(); }, nullptr},
+    {"last_dim", [](const Line& line) { return line.back(); }, nullptr},
+    {"weighted_mean_dim",
+     [](const Line& line) {
+       double sum = 0;
+       for (size_t i = 0; i < line.size(); ++i) sum += (i + 1) * line[i];
+       return sum / (line.size() * (line.size() + 1) / 2.0);
+     },
+     nullptr, "weighting: POSITION"},
+    {"weighted_mean_dim",
+     [](const Line& line) {
+       return SumOf(line, [](double v) { return v; }) / std::sqrt(line.size());
+     },
+     nullptr, "weighting: SQRT_COUNT"},
 };
 
 void CheckAlong(const Tensor& x, int dim) {
@@ -55,7 +69,7 @@ void CheckAlong(const Tensor& x, int dim) {
       return op.element(values[OffsetAt(index, shape)], summaries[OffsetAt(index, reduced)]);
     };
     const bool reduces = op.element == nullptr;
-    ExpectOutput(absl::StrCat(op.name, " { dim: ", dim, " }"), {{"x", x}},
+    ExpectOutput(absl::StrCat(op.name, " { dim: ", dim, " ", op.attributes, " }"), {{"x", x}},
                  {x.dtype(), reduces ? reduced : shape},
                  reduces ? summaries : Tabulate(shape, element), ToleranceOf(x.dtype()));
   }
@@ -83,6 +97,21 @@ TEST(AlongAxisTest, MaskLeavesElementsOut) {
   ExpectOutput("max_dim { dim: 1 keep_dim: false }", inputs, y, {2, kLowest}, 0);
   ExpectOutput("mean_dim { dim: 1 keep_dim: false }", inputs, y, {1.5, 0}, 0);
   ExpectOutput("first_dim { dim: 1 keep_dim: false }", inputs, y, {1, 4}, 0);
+  ExpectOutput("last_dim { dim: 1 keep_dim: false }", inputs, y, {2, 0}, 0);
+}
+
+TEST(AlongAxisTest, ElementsThatAreNotPooledKeepTheirPositions) {
+  const NamedTensors inputs = {
+      {"x", MakeTensor(DType::kFp32, {2, 4}, {9, 8, 5, 10, 9, 8, 7, 6})},
+      {"mask_keep", MakeTensor(DType::kBool, {2, 4}, {0, 1, 1, 1, 0, 1, 1, 0})},
+      {"mask_pool", MakeTensor(DType::kBool, {2, 4}, {1, 0, 1, 1, 1, 0, 0, 1})}};
+  const TensorSpec y = {DType::kFp32, {2, 1}};
+  ExpectOutput("weighted_mean_dim { dim: 1 weighting: POSITION }", inputs, y,
+               {(2 * 5 + 3 * 10) / 5.0, 0}, 1e-6);
+  ExpectOutput("weighted_mean_dim { dim: 1 weighting: SQRT_COUNT }", inputs, y,
+               {15 / std::sqrt(2.0), 0}, 1e-6);
+  ExpectOutput("first_dim { dim: 1 }", inputs, y, {5, 8}, 0);
+  ExpectOutput("last_dim { dim: 1 }", inputs, y, {10, 0}, 0);
 }
 
 TEST(AlongAxisTest, NanSpoilsOnlyItsOwnLine) {
