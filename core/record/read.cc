@@ -1,6 +1,7 @@
 #include "core/record/read.h"
 
 #include <algorithm>
+#include <functional>
 #include <new>
 #include <optional>
 #include <string>
@@ -8,10 +9,13 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status_macros.h"
+#include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 #include "core/record/formats/detect.h"
 #include "core/record/formats/readers.h"
 #include "core/record/gzip.h"
+#include "core/record/join.h"
+#include "core/record/shards.h"
 
 namespace kiln {
 namespace {
@@ -80,7 +84,8 @@ absl::StatusOr<Record> ReadGzip(std::string_view zipped, const RecordLimits& lim
   return ReadUnzipped(content, StartRecord(format, true, limits));
 }
 
-absl::StatusOr<Record> StreamJson(const InputFile& file, const RecordLimits& limits) {
+absl::StatusOr<Record> StreamJson(const InputFile& file, const RecordLimits& limits,
+                                  Digest* digest) {
   std::string piece;
   size_t offset = 0;
   return ReadJson(
@@ -88,6 +93,7 @@ absl::StatusOr<Record> StreamJson(const InputFile& file, const RecordLimits& lim
         piece.resize(std::min(kPieceBytes, file.size() - offset));
         ABSL_RETURN_IF_ERROR(file.Read(offset, piece));
         offset += piece.size();
+        if (digest != nullptr) digest->Add(piece);
         return piece;
       },
       StartRecord(RecordFormat::kJson, false, limits));
@@ -99,7 +105,9 @@ absl::StatusOr<std::string> ReadHead(const InputFile& file, size_t size) {
   return head;
 }
 
-absl::StatusOr<Record> ReadFile(const std::filesystem::path& path, const RecordLimits& limits) {
+absl::StatusOr<Record> ReadFile(const std::filesystem::path& path, const RecordLimits& limits,
+                                Digests* digests) {
+  Digest* digest = digests == nullptr ? nullptr : &((*digests)[path] = {});
   ABSL_ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
   ABSL_ASSIGN_OR_RETURN(const std::string head, ReadHead(file, kHeadBytes));
   std::optional<RecordFormat> format;
@@ -107,11 +115,43 @@ absl::StatusOr<Record> ReadFile(const std::filesystem::path& path, const RecordL
     ABSL_ASSIGN_OR_RETURN(format, DetectFormat(head));
   }
   ABSL_RETURN_IF_ERROR(CheckRecordBytes(file.size(), limits));
-  if (format == RecordFormat::kJson) return StreamJson(file, limits);
+  if (format == RecordFormat::kJson) return StreamJson(file, limits, digest);
   const Bytes content = Bytes::Allocate(file.size());
   ABSL_RETURN_IF_ERROR(file.Read(0, content.room()));
+  if (digest != nullptr) digest->Add(content.view());
   if (!format.has_value()) return ReadGzip(content.view(), limits);
   return ReadUnzipped(content, StartRecord(*format, false, limits));
+}
+
+absl::Status CheckShard(const Record& shard, std::span<const std::string> tensors) {
+  if (shard.format() != RecordFormat::kSafetensors) {
+    return Invalid("it must be safetensors, but is ", Name(shard.format()));
+  }
+  for (const std::string& path : tensors) {
+    if (shard.Find(path) == nullptr) return Invalid("it lacks the tensor ", Quoted(path));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Record> ReadShards(const std::filesystem::path& file, const RecordLimits& limits,
+                                  Digests* digests) {
+  ABSL_ASSIGN_OR_RETURN(const ShardIndex index, ShardIndex::Read(file, limits));
+  if (digests != nullptr) (*digests)[file] = index.digest;
+  const std::filesystem::path folder = file.parent_path();
+  size_t bytes = 0;
+  for (const auto& shard : index.shards) {
+    const absl::StatusOr<InputFile> input = InputFile::Open(folder / shard.first);
+    ABSL_RETURN_IF_ERROR(About("shard " + Quoted(shard.first), input.status()));
+    ABSL_RETURN_IF_ERROR(CheckRecordBytes(bytes += input->size(), limits));
+  }
+  RecordJoiner joiner(limits);
+  for (const auto& [name, tensors] : index.shards) {
+    const absl::StatusOr<Record> shard = ReadFile(folder / name, limits, digests);
+    absl::Status status = shard.ok() ? CheckShard(*shard, tensors) : shard.status();
+    if (status.ok()) status = joiner.Add(*shard);
+    ABSL_RETURN_IF_ERROR(About("shard " + Quoted(name), status));
+  }
+  return std::move(joiner).Finish();
 }
 
 absl::StatusOr<Record> ReadContent(std::string_view content, const RecordLimits& limits) {
@@ -133,8 +173,10 @@ absl::StatusOr<Record> WithinMemory(absl::FunctionRef<absl::StatusOr<Record>()> 
 
 }  // namespace
 
-absl::StatusOr<Record> ReadRecord(const std::filesystem::path& file, const RecordLimits& limits) {
-  absl::StatusOr<Record> record = WithinMemory([&] { return ReadFile(file, limits); });
+absl::StatusOr<Record> ReadRecord(const std::filesystem::path& file, const RecordLimits& limits,
+                                  Digests* digests) {
+  const auto read = IsShardIndex(file) ? ReadShards : ReadFile;
+  absl::StatusOr<Record> record = WithinMemory([&] { return read(file, limits, digests); });
   if (!record.ok()) return About(Printable(file.string()), record.status());
   return record;
 }
@@ -153,7 +195,16 @@ bool LooksLikeRecord(const std::filesystem::path& file) {
 }
 
 std::vector<std::filesystem::path> RecordsAmong(std::vector<std::filesystem::path> files) {
-  std::erase_if(files, [](const std::filesystem::path& file) { return !LooksLikeRecord(file); });
+  std::vector<std::filesystem::path> indices = files;
+  std::erase_if(indices, std::not_fn(IsShardIndex));
+  std::erase_if(files, std::not_fn(LooksLikeRecord));
+  for (const std::filesystem::path& index : indices) {
+    const std::vector<std::filesystem::path> own = FilesOfRecord(index);
+    const auto is_shard = [&](const auto& file) { return std::ranges::count(own, file) > 0; };
+    if (std::ranges::count_if(files, is_shard) < 2) continue;
+    std::erase_if(files, is_shard);
+    files.push_back(index);
+  }
   return files;
 }
 

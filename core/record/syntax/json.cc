@@ -136,6 +136,19 @@ absl::StatusOr<RecordNode> ParseJson(std::string_view text, Document document) {
                    std::move(document));
 }
 
+absl::StatusOr<RecordNode> ParsePlainJson(std::string_view text, const RecordLimits& limits) {
+  struct : Schema {
+    Folded Fold(std::string_view /*path*/, size_t /*depth*/, std::span<Field> /*fields*/) override {
+      return std::nullopt;
+    }
+
+    absl::Status Locate(std::string_view /*path*/, const absl::Status& status) const override {
+      return status;
+    }
+  } schema;
+  return ParseJson(text, Document(schema, limits));
+}
+
 std::string JsonString(std::string_view text) {
   return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }

@@ -26,6 +26,9 @@ using TextSource = absl::FunctionRef<absl::StatusOr<std::string_view>()>;
 absl::StatusOr<RecordNode> ParseJson(TextSource source, Document document);
 absl::StatusOr<RecordNode> ParseJson(std::string_view text, Document document);
 
+// For JSON that holds no tensors.
+absl::StatusOr<RecordNode> ParsePlainJson(std::string_view text, const RecordLimits& limits);
+
 // `text` as a JSON string.
 std::string JsonString(std::string_view text);
 
