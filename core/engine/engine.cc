@@ -15,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "core/engine/batch_builder.h"
 #include "core/engine/batch_run.h"
+#include "core/engine/inputs.h"
 #include "core/engine/slices.h"
 #include "core/engine/supervisor.h"
 #include "core/errors/quote.h"
@@ -201,6 +202,7 @@ absl::Status Engine::Prepare(Job& job) {
     ABSL_ASSIGN_OR_RETURN(job.response.model,
                           repository_.Find(request.model.value_or(""), request.version));
   }
+  ABSL_RETURN_IF_ERROR(CompleteInputs(job, QueueOf(job)));
   size_t fingerprint = 0;
   for (const Request::Input& input : request.inputs) {
     if (const absl::Status status = CheckInput(input, limits_); !status.ok()) {

@@ -19,6 +19,7 @@
 #include "core/graph/lazy_weights.h"
 #include "core/graph/names.h"
 #include "core/graph/size_references.h"
+#include "core/graph/spare_weights.h"
 #include "core/graph/topological_order.h"
 #include "core/ops/registry.h"
 
@@ -62,7 +63,7 @@ class GraphBuilder {
                                  AddOutput(output)));
     }
     ReportUnusedNodes(outputs);
-    ReportUnusedTensors();
+    ReportUnusedTensors(outputs);
     return std::move(graph_);
   }
 
@@ -92,6 +93,7 @@ class GraphBuilder {
     const auto add = [&](const v1::TensorInfo& input) -> absl::Status {
       ABSL_ASSIGN_OR_RETURN(const TensorSpec spec, DeclaredSpec(input));
       ABSL_RETURN_IF_ERROR(CheckRank("its", spec));
+      ABSL_RETURN_IF_ERROR(CheckFallback(manifest_, input));
       specs.Add(input.name(), spec);
       Value value{spec.dtype, spec.shape};
       for (int axis = 0; axis < spec.rank(); ++axis) {
@@ -113,6 +115,7 @@ class GraphBuilder {
       ABSL_RETURN_IF_ERROR(
           About(OnLine(lines_.inputs, index++, "input " + Quoted(input.name())), add(input)));
     }
+    ABSL_RETURN_IF_ERROR(CheckIgnoredInputs(manifest_));
     // No request could fit axes of one name that are declared with different sizes.
     return MatchInputs(manifest_, specs).status();
   }
@@ -271,12 +274,23 @@ class GraphBuilder {
     }
   }
 
+  // Whether transformers' `classifier` gives one row for each text.
+  bool ClassifiesTexts(const std::vector<Wires>& outputs) const {
+    const auto found =
+        std::ranges::find(manifest_.node(), "classifier", &v1::Manifest::Node::weights);
+    return found != manifest_.node().end() &&
+           graph_.values[outputs[found - manifest_.node().begin()][0].value].rank() == 2;
+  }
+
   // Integer tensors are counters and caches, such as PyTorch's num_batches_tracked.
-  void ReportUnusedTensors() {
+  void ReportUnusedTensors(const std::vector<Wires>& outputs) {
+    if (record_ == nullptr) return;
+    const SpareWeights spare(*record_, ClassifiesTexts(outputs));
     std::vector<std::string_view> paths;
     for (size_t position = 0; position < first_user_.size(); ++position) {
       const RecordTensor& tensor = record_->tensors()[position];
-      if (first_user_[position] == nullptr && IsFloat(tensor.tensor.dtype())) {
+      if (first_user_[position] == nullptr && IsFloat(tensor.tensor.dtype()) &&
+          !spare.Contains(tensor.path)) {
         paths.push_back(tensor.path);
       }
     }

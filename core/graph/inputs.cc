@@ -90,6 +90,38 @@ absl::StatusOr<TensorSpec> DeclaredSpec(const v1::TensorInfo& input) {
   return SpecOf(input);
 }
 
+absl::Status CheckFallback(const v1::Manifest& manifest, const v1::TensorInfo& input) {
+  if (!input.has_fallback()) return absl::OkStatus();
+  const std::string& name = input.fallback().like();
+  const auto like = std::ranges::find(manifest.input(), name, &v1::TensorInfo::name);
+  if (like == manifest.input().end() || like->has_fallback()) {
+    return Invalid("its fallback is like ", Quoted(name),
+                   ", which must be an input that has no fallback");
+  }
+  if (like->dtype() == input.dtype() && std::ranges::equal(like->shape(), input.shape())) {
+    return absl::OkStatus();
+  }
+  return Invalid("its fallback is like ", Quoted(name), ", which must have its type and shape");
+}
+
+absl::Status CheckIgnoredInputs(const v1::Manifest& manifest) {
+  for (const std::string& name : manifest.ignored_input()) {
+    if (name.empty() || std::ranges::count(manifest.input(), name, &v1::TensorInfo::name) > 0 ||
+        std::ranges::count(manifest.output(), name, &v1::Manifest::Output::name) > 0) {
+      return Invalid("ignored_input ", Quoted(name), " must be a name that no input or output has");
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool IsIgnoredInput(const v1::Manifest& manifest, std::string_view name) {
+  return std::ranges::count(manifest.ignored_input(), name) > 0;
+}
+
+bool NeedsWidening(const v1::TensorInfo& input, DType sent) {
+  return input.dtype() == v1::INT64 && sent == DType::kInt32;
+}
+
 absl::StatusOr<std::vector<int>> MatchInputs(const v1::Manifest& manifest, const NamedSpecs& sent) {
   const auto& inputs = manifest.input();
   std::vector<int> positions(inputs.size(), -1);

@@ -4,12 +4,15 @@
 #include <google/protobuf/reflection.h>
 #include <google/protobuf/text_format.h>
 
+#include <algorithm>
 #include <string>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 
 namespace kiln {
@@ -41,13 +44,45 @@ std::vector<int> LinesOf(const Locations& locations, int field_number, int count
   return lines;
 }
 
-absl::Status CheckBeside(std::string_view field, std::string_view name) {
-  if (!absl::StrContains(name, '/') && !absl::StrContains(name, '\0') && name != "." &&
-      name != "..") {
-    return absl::OkStatus();
+bool StaysInFolder(std::string_view path) {
+  const std::vector<std::string_view> names = absl::StrSplit(path, '/');
+  return std::ranges::none_of(names, [](std::string_view name) {
+    return name.empty() || name == "." || name == ".." || absl::StrContains(name, '\0');
+  });
+}
+
+absl::Status CheckWeightsFile(std::string_view field, std::string_view path) {
+  if (StaysInFolder(path)) return absl::OkStatus();
+  return Invalid(field, " must name a file beside the manifest or in a subfolder, but is ",
+                 Quoted(path));
+}
+
+absl::Status CheckFileNames(const v1::Manifest& manifest) {
+  if (!manifest.record().empty()) {
+    ABSL_RETURN_IF_ERROR(CheckWeightsFile("record", manifest.record()));
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat(field, " must name a file beside the manifest, but is ", Quoted(name)));
+  for (const v1::Manifest::Part& part : manifest.part()) {
+    ABSL_RETURN_IF_ERROR(CheckWeightsFile("a part's record", part.record()));
+    if (part.record() == manifest.record() || part.record() == manifest.example()) {
+      return Invalid("a part must be another file than the record and the example");
+    }
+    if (part.path().empty() || part.path().starts_with('.') || part.path().ends_with('.')) {
+      return Invalid("part ", Quoted(part.record()), " needs a path, such as \"head\", but has ",
+                     Quoted(part.path()));
+    }
+  }
+  if (const std::string& folder = manifest.text().tokenizer();
+      !folder.empty() && !StaysInFolder(folder)) {
+    return Invalid("text: tokenizer must name a subfolder of the manifest's, but is ",
+                   Quoted(folder));
+  }
+  const std::string& example = manifest.example();
+  if (example.empty()) return absl::OkStatus();
+  if (!StaysInFolder(example) || absl::StrContains(example, '/')) {
+    return Invalid("example must name a file beside the manifest, but is ", Quoted(example));
+  }
+  if (example == manifest.record()) return Invalid("example must be another file than the record");
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -69,11 +104,7 @@ absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines*
   if (manifest.format() == 0) {
     return absl::InvalidArgumentError(absl::StrCat("the line `format: ", kFormat, "` is missing"));
   }
-  ABSL_RETURN_IF_ERROR(CheckBeside("record", manifest.record()));
-  ABSL_RETURN_IF_ERROR(CheckBeside("example", manifest.example()));
-  if (!manifest.example().empty() && manifest.example() == manifest.record()) {
-    return absl::InvalidArgumentError("example must be another file than the record");
-  }
+  ABSL_RETURN_IF_ERROR(CheckFileNames(manifest));
   if (lines != nullptr) {
     *lines = {LinesOf(locations, v1::Manifest::kInputFieldNumber, manifest.input_size()),
               LinesOf(locations, v1::Manifest::kNodeFieldNumber, manifest.node_size()),

@@ -1,7 +1,9 @@
 #include "core/importer/json_config.h"
 
 #include <algorithm>
+#include <fstream>
 #include <nlohmann/json.hpp>
+#include <system_error>
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
@@ -74,6 +76,41 @@ absl::StatusOr<Config> Config::Read(const std::filesystem::path& file) {
 
 absl::StatusOr<Config> Config::ReadIfThere(const std::filesystem::path& file) {
   return IsThere(file) ? Read(file) : Config();
+}
+
+absl::StatusOr<Config> Config::ReadMember(const std::filesystem::path& file, std::string_view key) {
+  using Event = nlohmann::json::parse_event_t;
+  Config config;
+  config.file_->name = Printable(file.native());
+  nlohmann::json& root = config.file_->root = nlohmann::json::object();
+  // This also refuses a pipe, which opening would wait for.
+  if (std::error_code error; std::filesystem::file_size(file, error) == 0 || error) {
+    return error ? FileError(error.value(), file)
+                 : absl::InvalidArgumentError(config.file_->name + ": it is empty");
+  }
+  std::ifstream stream(file, std::ios::binary);
+  bool wanted = false;
+  const auto keep = [&](int depth, Event event, const nlohmann::json& parsed) {
+    if (depth == 1 && event == Event::key) return wanted = parsed == key;
+    const bool opens = event == Event::object_start || event == Event::array_start;
+    if (depth == 1 && wanted && !opens) {
+      root[key] = parsed;
+      stream.seekg(0, std::ios::end);
+    }
+    return depth == 0 || (wanted && (depth == 1 || !opens));
+  };
+  if (nlohmann::json::parse(stream, keep, /*allow_exceptions=*/false).is_discarded() &&
+      root.empty()) {
+    return absl::InvalidArgumentError(config.file_->name + ": it cannot be read as JSON");
+  }
+  return config.Part(&root);
+}
+
+Config Config::Detached() const {
+  Config copy;
+  copy.file_->name = file_->name;
+  if (value_ != nullptr) copy.value_ = &(copy.file_->root = *value_);
+  return overrides_ == nullptr ? copy : copy.OverriddenBy(overrides_->Detached());
 }
 
 Config Config::Part(const nlohmann::json* value) const {

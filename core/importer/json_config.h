@@ -29,8 +29,15 @@ class Config {
   // Empty if there is no such file. A link that leads nowhere is an error.
   static absl::StatusOr<Config> ReadIfThere(const std::filesystem::path& file);
 
+  // An object with only the member `key` of the file's, if it has that. The file may have any size,
+  // and is read no further than that member. What nests in the member's own members is left out.
+  static absl::StatusOr<Config> ReadMember(const std::filesystem::path& file, std::string_view key);
+
   // Empty.
   Config();
+
+  // A copy whose mistakes do not show in this one's status().
+  Config Detached() const;
 
   // This object, but with the value in `overrides` for each key that `overrides` has.
   Config OverriddenBy(const Config& overrides) const;

@@ -13,10 +13,6 @@ namespace {
 
 constexpr size_t kColumns = 100;
 
-std::string Literal(std::string_view text) {
-  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
-}
-
 // `text` may come from a file, so it must not be able to end the comment.
 std::string CommentLines(std::string_view text) {
   std::string lines;
@@ -76,6 +72,10 @@ std::string NodeLines(const ManifestWriter::Node& node) {
 
 }  // namespace
 
+std::string Literal(std::string_view text) {
+  return absl::StrCat("\"", absl::Utf8SafeCEscape(text), "\"");
+}
+
 std::string OpText(std::string_view name, const std::vector<std::string>& attributes) {
   std::string inside;
   for (const std::string& attribute : attributes) {
@@ -93,6 +93,16 @@ void ManifestWriter::Introduce(std::string_view text) {
   absl::StrAppend(&introduction_, introduction_.empty() ? "" : "#\n", CommentLines(text));
 }
 
+void ManifestWriter::SetText(const std::vector<std::string>& fields) {
+  text_ = absl::StrCat("\ntext {\n  ", absl::StrJoin(fields, "\n  "), "\n}\n");
+}
+
+void ManifestWriter::SetNoText(absl::Status why, const std::vector<std::string>& notes) {
+  no_text_ = std::move(why);
+  text_ = notes.empty() ? "" : "\n";
+  for (const std::string& note : notes) text_ += CommentLines(note);
+}
+
 void ManifestWriter::Comment(std::string_view text) { pending_ += CommentLines(text); }
 
 void ManifestWriter::Assume(std::string_view text) {
@@ -105,17 +115,28 @@ void ManifestWriter::Section(std::string_view text) {
   if (!text.empty()) Comment(text);
 }
 
-void ManifestWriter::Input(std::string_view name, DType dtype, const std::vector<Axis>& axes) {
+void ManifestWriter::Input(std::string_view name, DType dtype, const std::vector<Axis>& axes,
+                           std::string_view fallback) {
   std::vector<int64_t> sizes;
   std::vector<std::string> names;
   for (const Axis& axis : axes) {
     sizes.push_back(axis.size);
     names.push_back(Literal(axis.name));
   }
-  absl::StrAppend(&inputs_, std::exchange(pending_, {}), "input { name: ", Literal(name),
-                  " dtype: ", Name(dtype), " shape: [", absl::StrJoin(sizes, ", "), "] axes: [",
-                  absl::StrJoin(names, ", "), "] }\n");
+  const std::string fields =
+      absl::StrCat("name: ", Literal(name), " dtype: ", Name(dtype), " shape: [",
+                   absl::StrJoin(sizes, ", "), "] axes: [", absl::StrJoin(names, ", "), "]");
+  inputs_ += std::exchange(pending_, {});
+  if (fallback.empty()) {
+    absl::StrAppend(&inputs_, "input { ", fields, " }\n");
+  } else {
+    absl::StrAppend(&inputs_, "input {\n  ", fields, "\n  fallback { ", fallback, " }\n}\n");
+  }
   if (first_input_.empty()) first_input_ = name;
+}
+
+void ManifestWriter::IgnoreInput(std::string_view name) {
+  absl::StrAppend(&inputs_, "ignored_input: ", Literal(name), "\n");
 }
 
 void ManifestWriter::Add(Node node) {
@@ -148,18 +169,24 @@ std::string ManifestWriter::Latest(std::string_view name) {
 std::vector<std::string_view> ManifestWriter::paths() const {
   std::vector<std::string_view> paths;
   for (const Entry& entry : entries_) {
-    if (!entry.node.weights.empty()) paths.push_back(entry.node.weights);
+    const std::string& path = entry.node.weights;
+    const auto holds = [&](const auto& part) { return path.starts_with(part.second + "."); };
+    if (!path.empty() && std::ranges::none_of(parts_, holds)) paths.push_back(path);
   }
   return paths;
 }
 
 std::string ManifestWriter::Text(std::string_view record, DType precision) const {
   std::string text = absl::StrCat(introduction_, "format: 1\nrecord: ", Literal(record), "\n");
+  for (const auto& [file, path] : parts_) {
+    absl::StrAppend(&text, "part { record: ", Literal(file), " path: ", Literal(path), " }\n");
+  }
+  if (exposes_modules_) text += "expose_modules: true\n";
   if (assumed_ + left_out_ > 0) text += "draft: true\n";
   if (!example_.empty()) absl::StrAppend(&text, "example: ", Literal(example_), "\n");
   if (!layout_.empty()) absl::StrAppend(&text, "layout: ", layout_, "\n");
   absl::StrAppend(&text, "precision: ", Name(precision), "  # FP32, BF16 or INT8\n\n", inputs_,
-                  outputs_);
+                  outputs_, text_);
   for (const Entry& entry : entries_) {
     if (&entry == &entries_.front() && !entry.comments.starts_with('\n')) text += '\n';
     absl::StrAppend(&text, entry.comments, NodeLines(entry.node));

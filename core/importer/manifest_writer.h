@@ -8,9 +8,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "core/tensor/dtype.h"
 
 namespace kiln {
+
+// `text` as a string of protobuf's text format.
+std::string Literal(std::string_view text);
 
 // "linear { bias: false }". Empty attributes are passed over.
 std::string OpText(std::string_view name, const std::vector<std::string>& attributes = {});
@@ -37,6 +41,14 @@ class ManifestWriter {
   void Introduce(std::string_view text);
   void SetLayout(std::string_view layout) { layout_ = layout; }
   void SetExample(std::string_view file) { example_ = file; }
+  void ExposeModules() { exposes_modules_ = true; }
+  // Makes the tensors of `file`, which is relative to the manifest, appear under `path`.
+  void AddPart(std::string_view file, std::string_view path) { parts_.emplace_back(file, path); }
+
+  // The manifest's `text`, a line for each field.
+  void SetText(const std::vector<std::string>& fields);
+  // In its place: why there is none, and comments on what a caller must do to a text.
+  void SetNoText(absl::Status why, const std::vector<std::string>& notes);
 
   // A comment goes before the input, output or node that is added next.
   void Comment(std::string_view text);
@@ -45,7 +57,10 @@ class ManifestWriter {
   // A comment after an empty line.
   void Section(std::string_view text);
 
-  void Input(std::string_view name, DType dtype, const std::vector<Axis>& axes);
+  // `fallback` is the fields of the input's fallback, if it has one.
+  void Input(std::string_view name, DType dtype, const std::vector<Axis>& axes,
+             std::string_view fallback = "");
+  void IgnoreInput(std::string_view name);
   void Add(Node node);
   // Adds `node`, if it has an op, as a comment.
   void LeaveOut(std::string_view reason, const Node& node);
@@ -56,8 +71,11 @@ class ManifestWriter {
   // node, returns the name of the first input.
   std::string Latest(std::string_view name);
 
-  // The weights of every node.
+  // The weights that nodes take from the record, and not from a part.
   std::vector<std::string_view> paths() const;
+  // Pairs of a file and its path.
+  const std::vector<std::pair<std::string, std::string>>& parts() const { return parts_; }
+  const absl::Status& no_text() const { return no_text_; }
   int assumed() const { return assumed_; }
   int left_out() const { return left_out_; }
 
@@ -72,6 +90,10 @@ class ManifestWriter {
   std::string introduction_;
   std::string layout_;
   std::string example_;
+  bool exposes_modules_ = false;
+  std::vector<std::pair<std::string, std::string>> parts_;
+  std::string text_;
+  absl::Status no_text_;
   std::string inputs_;
   std::string first_input_;
   std::string outputs_;

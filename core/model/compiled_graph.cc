@@ -41,7 +41,7 @@ absl::Status CheckSizes(const v1::Manifest& manifest, const Graph& graph, const 
 }  // namespace
 
 struct CompiledGraph::Parts {
-  const v1::Manifest manifest;
+  v1::Manifest manifest;
   NamedSpecs inputs = {};
   NamedSpecs outputs = {};
   std::optional<Batching> batching = std::nullopt;
@@ -95,6 +95,12 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
   ABSL_ASSIGN_OR_RETURN(parts.steps, Steps::Compile(graph, options.op_limits, budget, context));
   parts.profile = std::make_unique<Profile>(graph.nodes.size());
   return compiled;
+}
+
+std::unique_ptr<const CompiledGraph> CompiledGraph::WithoutText(
+    std::unique_ptr<const CompiledGraph> graph) {
+  graph->parts_->manifest.clear_text();
+  return graph;
 }
 
 absl::StatusOr<Plan> CompiledGraph::MakePlan(const NamedSpecs& inputs,

@@ -34,6 +34,10 @@ class CompiledGraph {
       const ManifestLines& lines = {});
   ~CompiledGraph();
 
+  // The same graph, with no `text` in its manifest.
+  static std::unique_ptr<const CompiledGraph> WithoutText(
+      std::unique_ptr<const CompiledGraph> graph);
+
   const v1::Manifest& manifest() const;
   // With kUnknownSize where a size depends on the request.
   const NamedSpecs& inputs() const;

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "core/errors/quote.h"
 #include "core/graph/attributes.h"
+#include "core/graph/inputs.h"
 #include "core/ops/registry.h"
 #include "core/tensor/convert.h"
 
@@ -24,7 +25,7 @@ bool HasNamed(const List& list, std::string_view name) {
 
 // A name that is both an input's and an output's means the input.
 bool IsExpected(const RecordTensor& tensor, const v1::Manifest& manifest) {
-  return !HasNamed(manifest.input(), tensor.path);
+  return !HasNamed(manifest.input(), tensor.path) && !IsIgnoredInput(manifest, tensor.path);
 }
 
 // The largest error that rounding in this type explains, as a fraction of the largest expected
@@ -110,14 +111,16 @@ absl::Status CheckExampleNames(const Record& example, const v1::Manifest& manife
   for (const v1::TensorInfo& input : manifest.input()) names.push_back(input.name());
   for (const v1::Manifest::Output& output : manifest.output()) names.push_back(output.name());
   for (const RecordTensor& tensor : example.tensors()) {
-    if (std::ranges::count(names, tensor.path) > 0) continue;
+    if (std::ranges::count(names, tensor.path) > 0 || IsIgnoredInput(manifest, tensor.path))
+      continue;
     return absl::InvalidArgumentError(absl::StrCat("it has ", Quoted(tensor.path),
                                                    ", but the model's inputs and outputs are ",
                                                    ListNames(names)));
   }
   // A draft needs every output, since an output that is not compared could hide a wrong guess.
   for (size_t i = 0; i < (manifest.draft() ? names.size() : manifest.input_size()); ++i) {
-    if (example.Find(names[i]) != nullptr) continue;
+    const bool optional = i < manifest.input_size() && manifest.input(i).has_fallback();
+    if (optional || example.Find(names[i]) != nullptr) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         "it lacks the ", i < manifest.input_size() ? "input " : "output ", Quoted(names[i])));
   }
@@ -131,6 +134,24 @@ absl::Status CheckExampleNames(const Record& example, const v1::Manifest& manife
                        : "it has no output with any elements, so it proves nothing");
 }
 
+// The example's tensor for `input`, completed as a request's would be.
+Tensor ExampleInput(const Record& example, const v1::TensorInfo& input) {
+  const RecordTensor* own = example.Find(input.name());
+  const Tensor& given = (own != nullptr ? own : example.Find(input.fallback().like()))->tensor;
+  const bool zeros = own == nullptr && input.fallback().zeros();
+  const bool widens = NeedsWidening(input, given.dtype());
+  if (!zeros && !widens) return given;
+  Tensor tensor = Tensor::Allocate({widens ? DType::kInt64 : given.dtype(), given.shape()});
+  if (zeros) {
+    std::ranges::fill(tensor.mutable_bytes(), std::byte{0});
+  } else {
+    for (int64_t i = 0; int64_t& value : tensor.mutable_values<int64_t>()) {
+      value = static_cast<int64_t>(ElementAt(given, i++));
+    }
+  }
+  return tensor;
+}
+
 }  // namespace
 
 absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Manifest& manifest) {
@@ -141,7 +162,7 @@ absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Mani
   ABSL_RETURN_IF_ERROR(CheckExampleNames(example, manifest));
   NamedTensors inputs;
   for (const v1::TensorInfo& input : manifest.input()) {
-    inputs.Add(input.name(), example.Find(input.name())->tensor);
+    inputs.Add(input.name(), ExampleInput(example, input));
   }
   return inputs;
 }

@@ -9,8 +9,9 @@
 
 namespace kiln {
 
-// The example's inputs, under the manifest's names. Fails unless `example` has every input, at
-// least one output (all of them, for a draft) and nothing else.
+// The example's inputs, under the manifest's names. Fails unless `example` has every input that
+// has no fallback, at least one output (all of them, for a draft), and no name that the manifest
+// lacks. A graph must have been built from `manifest`.
 absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Manifest& manifest);
 
 // Compares `outputs`, which the manifest's graph gave for those inputs, with the ones in `example`.

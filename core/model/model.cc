@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <algorithm>
+#include <new>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -13,8 +14,12 @@
 #include "core/errors/quote.h"
 #include "core/graph/attributes.h"
 #include "core/graph/manifest.h"
+#include "core/importer/importer.h"
 #include "core/model/example.h"
+#include "core/model/exposed_record.h"
 #include "core/model/guesses.h"
+#include "core/model/text_check.h"
+#include "core/record/join.h"
 #include "core/record/read.h"
 #include "core/record/write.h"
 #include "core/store/directory.h"
@@ -26,10 +31,20 @@ namespace fs = std::filesystem;
 
 constexpr size_t kIdleWhileLoading = 16 << 20;
 
-absl::Status LoadRecord(const fs::path& file, const LoadOptions& options, Model& model) {
-  ABSL_ASSIGN_OR_RETURN(model.record, ReadRecord(file, options.record_limits));
-  ABSL_ASSIGN_OR_RETURN(model.files[file.filename()], Digest::Of(file));
-  return absl::OkStatus();
+// Reads `file`, which is under `folder`, and adds what it read to the model's files.
+absl::StatusOr<Record> ReadOwnRecord(const fs::path& folder, const fs::path& file,
+                                     const RecordLimits& limits, Model& model) {
+  Digests digests;
+  ABSL_ASSIGN_OR_RETURN(Record record, ReadRecord(file, limits, &digests));
+  for (const auto& [path, digest] : digests) model.files[path.lexically_relative(folder)] = digest;
+  return record;
+}
+
+size_t BytesOf(const std::optional<Record>& record) { return record ? record->bytes() : 0; }
+
+RecordLimits LeftOf(RecordLimits limits, size_t held) {
+  limits.bytes -= std::min(limits.bytes, held);
+  return limits;
 }
 
 // `manifest` with its precision set to FP32, or nothing if it multiplies in FP32 already.
@@ -45,7 +60,7 @@ std::optional<v1::Manifest> InFp32(v1::Manifest manifest) {
   return changed ? std::optional(std::move(manifest)) : std::nullopt;
 }
 
-// Reads a folder that has a manifest.
+// Reads a folder that has a manifest, or imports one.
 class FolderReader {
  public:
   FolderReader(const fs::path& folder, const LoadOptions& options, const Context& context,
@@ -55,35 +70,46 @@ class FolderReader {
         options_(options),
         context_{buffers_, context.primitives, context.threads, {}, context.proceed},
         runner_([this, &runner](size_t bytes, Context& trial, auto run) {
-          const auto size = [](const std::optional<Record>& record) {
-            return record ? record->bytes() : 0;
-          };
-          return runner(bytes + size(model_.record) + size(example_), trial, run);
+          const size_t tokenizer = model_.tokenizer == nullptr ? 0 : model_.tokenizer->bytes();
+          return runner(bytes + RecordBytes() + BytesOf(example_) + tokenizer, trial, run);
         }) {}
 
   absl::StatusOr<Model> Load() && {
+    model_.has_manifest = true;
     ABSL_RETURN_IF_ERROR(ReadFiles());
     // Such a manifest only says which file is the record.
     if (manifest_.expose_modules() && model_.record && manifest_.input().empty() &&
-        manifest_.node().empty() && manifest_.output().empty() && !example_) {
+        manifest_.node().empty() && manifest_.output().empty() && manifest_.part().empty() &&
+        !manifest_.has_text() && !example_ && !options_.import_only) {
       return std::move(model_);
     }
-    // Rounding in BF16 or INT8 could hide a wrong guess, so a draft is checked in FP32.
-    const bool narrow_draft = manifest_.draft() && wide_;
-    if (narrow_draft) {
-      ABSL_RETURN_IF_ERROR(ProveInFp32());
-    }
-    ABSL_ASSIGN_OR_RETURN(model_.graph, Build(manifest_));
-    if (example_ && !narrow_draft) {
-      ABSL_RETURN_IF_ERROR(ProveAsItRuns());
-    }
-    if (!manifest_.expose_modules()) model_.record.reset();
-    if (!example_ || narrow_draft) {
-      ABSL_RETURN_IF_ERROR(
-          About(subject_, WarmUp(*model_.graph, options_.op_limits, runner_, context_)));
-    }
-    model_.warnings = std::move(context_.warnings);
+    ABSL_RETURN_IF_ERROR(Compile());
     return std::move(model_);
+  }
+
+  absl::StatusOr<Model> Import() && {
+    subject_ = "its imported graph";
+    ABSL_ASSIGN_OR_RETURN(const fs::path file, options_.import_only ? FindHuggingFaceRecord(folder_)
+                                                                    : FindExposedRecord(folder_));
+    ABSL_ASSIGN_OR_RETURN(model_.record,
+                          ReadOwnRecord(folder_, file, options_.record_limits, model_));
+    if (!options_.import_only && !MayBeHuggingFaceRecord(*model_.record)) return std::move(model_);
+    Model bare{.files = model_.files};
+    absl::Status status;
+    try {
+      status = ImportManifest(file);
+      if (status.ok()) status = Compile();
+    } catch (const std::bad_alloc&) {
+      status = absl::ResourceExhaustedError("out of memory");
+    }
+    if (status.ok()) return std::move(model_);
+    if (options_.import_only || WouldFitOnRetry(status)) return status;
+    ABSL_RETURN_IF_ERROR(context_.proceed());
+    bare.record = std::move(model_.record);
+    bare.import_error = AsImportError(status);
+    bare.warnings.push_back(
+        {"not_imported", absl::StrCat("it has no graph: ", bare.import_error.message())});
+    return bare;
   }
 
   absl::Status RecomputeExample(Disk& disk) && {
@@ -92,6 +118,7 @@ class FolderReader {
     ABSL_ASSIGN_OR_RETURN(const std::unique_ptr<const CompiledGraph> graph,
                           Build(manifest_.draft() && wide_ ? *wide_ : manifest_));
     model_.record.reset();
+    weights_.reset();
     ABSL_ASSIGN_OR_RETURN(const NamedTensors outputs, RunExample(*graph, *example_));
     ABSL_ASSIGN_OR_RETURN(const Record remade, WithExampleOutputs(*example_, manifest_, outputs));
     return WriteRecord(remade, folder_ / manifest_.example(), {.force = true}, disk);
@@ -118,18 +145,147 @@ class FolderReader {
     }
     if (!manifest_.example().empty()) {
       wide_ = InFp32(manifest_);
-      const fs::path example = folder_ / manifest_.example();
-      ABSL_ASSIGN_OR_RETURN(example_, ReadRecord(example, options_.record_limits));
-      ABSL_ASSIGN_OR_RETURN(model_.files[manifest_.example()], Digest::Of(example));
-      options_.record_limits.bytes -= std::min(options_.record_limits.bytes, example_->bytes());
+      ABSL_ASSIGN_OR_RETURN(example_, ReadOwnRecord(folder_, folder_ / manifest_.example(),
+                                                    options_.record_limits, model_));
+      options_.record_limits = LeftOf(options_.record_limits, example_->bytes());
     }
-    if (manifest_.record().empty()) return absl::OkStatus();
-    return LoadRecord(folder_ / manifest_.record(), options_, model_);
+    if (!manifest_.record().empty()) {
+      ABSL_ASSIGN_OR_RETURN(model_.record, ReadOwnRecord(folder_, folder_ / manifest_.record(),
+                                                         options_.record_limits, model_));
+    }
+    return ReadParts();
+  }
+
+  // `file` is where the model's record was read from.
+  absl::Status ImportManifest(const fs::path& file) {
+    ABSL_ASSIGN_OR_RETURN(const fs::path own, FindHuggingFaceRecord(folder_));
+    if (!IsWholeRecord(file, own)) {
+      apart_bytes_ = model_.record->bytes();
+      ABSL_ASSIGN_OR_RETURN(weights_, ReadOwnRecord(folder_, own, Room(apart_bytes_), model_));
+    }
+    const ImportOptions options = {options_.import_precision, /*expose_modules=*/true,
+                                   Room(RecordBytes())};
+    ABSL_ASSIGN_OR_RETURN(const Draft draft, ImportHuggingFace(folder_, own, *Weights(), options));
+    ABSL_ASSIGN_OR_RETURN(manifest_, ParseManifest(draft.manifest));
+    // A folder with no tokenizer is meant for tensors, and needs no warning.
+    if (absl::IsNotFound(draft.no_text)) {
+      model_.import_error = AsImportError(draft.no_text);
+    } else if (!draft.no_text.ok()) {
+      NoteNoText(draft.no_text);
+    }
+    return ReadParts();
+  }
+
+  absl::Status ReadParts() {
+    if (manifest_.part().empty()) return absl::OkStatus();
+    RecordJoiner joiner(Room(apart_bytes_));
+    if (Weights() != nullptr) {
+      ABSL_RETURN_IF_ERROR(About(subject_ + ": its record", joiner.Add(*Weights())));
+    }
+    size_t held = RecordBytes();
+    for (const v1::Manifest::Part& part : manifest_.part()) {
+      const fs::path file = folder_ / part.record();
+      ABSL_ASSIGN_OR_RETURN(const Record record, ReadOwnRecord(folder_, file, Room(held), model_));
+      ABSL_RETURN_IF_ERROR(About(Printable(file.native()), joiner.Add(record, part.path())));
+      held += record.bytes();
+    }
+    absl::StatusOr<Record> joined = std::move(joiner).Finish();
+    ABSL_RETURN_IF_ERROR(About(subject_ + ": its record and its parts", joined.status()));
+    weights_ = *std::move(joined);
+    return absl::OkStatus();
+  }
+
+  // What the nodes bind to. Null if the manifest names no file of weights.
+  const Record* Weights() const {
+    return weights_ ? &*weights_ : model_.record ? &*model_.record : nullptr;
+  }
+
+  size_t RecordBytes() const {
+    return weights_ ? weights_->bytes() + apart_bytes_ : BytesOf(model_.record);
+  }
+
+  RecordLimits Room(size_t held) const { return LeftOf(options_.record_limits, held); }
+
+  // Whether the load should fail, so that it is repeated with more memory.
+  bool WouldFitOnRetry(const absl::Status& status) const {
+    return absl::IsResourceExhausted(status) && options_.spare_bytes > 0;
+  }
+
+  // Any caller may be shown it, and an upload's folder is renamed, so it leaves out the folder.
+  absl::Status AsImportError(const absl::Status& status) const {
+    const std::string folder = Printable((folder_ / "").native());
+    std::string_view message = status.message();
+    if (absl::ConsumePrefix(&message, absl::StripSuffix(folder, "/"))) {
+      absl::ConsumePrefix(&message, "/");
+      absl::ConsumePrefix(&message, ": ");
+    }
+    return absl::FailedPreconditionError(message);
+  }
+
+  void NoteNoText(const absl::Status& why) {
+    model_.import_error = AsImportError(why);
+    context_.warnings.push_back(
+        {"no_text", absl::StrCat("it takes no text: ", model_.import_error.message())});
+  }
+
+  void ReleaseWeights() {
+    weights_.reset();
+    if (!manifest_.expose_modules() || options_.import_only) model_.record.reset();
+  }
+
+  absl::Status Compile() {
+    // Rounding in BF16 or INT8 could hide a wrong guess, so a draft is checked in FP32.
+    const bool narrow_draft = manifest_.draft() && wide_;
+    if (narrow_draft) {
+      ABSL_RETURN_IF_ERROR(ProveInFp32());
+    }
+    ABSL_ASSIGN_OR_RETURN(model_.graph, Build(manifest_));
+    const bool runs_example = example_ && !narrow_draft;
+    if (!runs_example) ReleaseWeights();
+    // Before any run, which gives back the memory that the load was granted and does not hold.
+    if (manifest_.has_text()) {
+      ABSL_RETURN_IF_ERROR(PrepareText());
+    }
+    ABSL_RETURN_IF_ERROR(runs_example ? ProveAsItRuns()
+                                      : About(subject_, WarmUp(*model_.graph, options_.op_limits,
+                                                               runner_, context_)));
+    ReleaseWeights();
+    model_.warnings = std::move(context_.warnings);
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadTokenizer() {
+    const v1::TextModel& text = manifest_.text();
+    const fs::path folder = text.tokenizer().empty() ? folder_ : folder_ / text.tokenizer();
+    const size_t room = Room(RecordBytes() + model_.graph->bytes()).bytes;
+    ABSL_ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(folder, {text.lower_case(), room}));
+    for (const fs::path& file : Tokenizer::FilesIn(folder)) {
+      ABSL_ASSIGN_OR_RETURN(model_.files[file.lexically_relative(folder_)], Digest::Of(file));
+    }
+    model_.tokenizer = std::move(tokenizer);
+    return absl::OkStatus();
+  }
+
+  // Only a mistake in a manifest fails the load. Otherwise the graph still serves tensors.
+  absl::Status PrepareText() {
+    absl::Status mistake = CheckTextModel(*model_.graph, options_.op_limits);
+    absl::Status status = mistake.ok() ? LoadTokenizer() : absl::OkStatus();
+    if (WouldFitOnRetry(status)) return status;
+    if (model_.tokenizer != nullptr) mistake = CheckTextLimit(manifest_.text(), *model_.tokenizer);
+    mistake = About(subject_ + ": text", mistake);
+    if (model_.has_manifest && !mistake.ok()) return mistake;
+    status.Update(mistake);
+    if (status.ok()) return status;
+    NoteNoText(status);
+    model_.tokenizer = nullptr;
+    model_.graph = CompiledGraph::WithoutText(std::move(model_.graph));
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::unique_ptr<const CompiledGraph>> Build(v1::Manifest manifest) {
-    auto graph = CompiledGraph::Build(
-        std::move(manifest), model_.record ? &*model_.record : nullptr, options_, context_, lines_);
+    LoadOptions options = options_;
+    options.record_limits = Room(apart_bytes_);
+    auto graph = CompiledGraph::Build(std::move(manifest), Weights(), options, context_, lines_);
     if (!graph.ok()) return About(subject_, graph.status());
     return graph;
   }
@@ -176,7 +332,7 @@ class FolderReader {
   }
 
   const fs::path folder_;
-  const std::string subject_;
+  std::string subject_;
   LoadOptions options_;
   // A separate pool, since the buffers for packing and warm-up would lie idle in the requests'
   // pool.
@@ -190,26 +346,35 @@ class FolderReader {
   // The manifest in FP32, if it has an example and asks for BF16 or INT8.
   std::optional<v1::Manifest> wide_;
   std::optional<Record> example_;
-  Model model_{.has_manifest = true};
+  // What the nodes bind to, if that is not just the model's record.
+  std::optional<Record> weights_;
+  // The size of the model's record, if `weights_` do not include it.
+  size_t apart_bytes_ = 0;
+  Model model_;
 };
 
 }  // namespace
 
 absl::StatusOr<Model> Model::Load(const fs::path& path, const LoadOptions& options,
                                   Context& context, const TrialRunner& runner) {
-  if (HasManifest(path)) {
-    absl::StatusOr<Model> model = FolderReader(path, options, context, runner).Load();
+  std::error_code unreadable;
+  const bool is_folder = fs::is_directory(path, unreadable);
+  if (HasManifest(path) || options.import_only || (is_folder && IsHuggingFaceFolder(path))) {
+    absl::StatusOr<Model> model = HasManifest(path)
+                                      ? FolderReader(path, options, context, runner).Load()
+                                      : FolderReader(path, options, context, runner).Import();
     // Freeing the record and the unpacked copies has left holes in the heap between the weights
     // that stay.
     malloc_trim(0);
     return model;
   }
   fs::path file = path;
-  if (std::error_code unreadable; fs::is_directory(path, unreadable)) {
+  if (is_folder) {
     ABSL_ASSIGN_OR_RETURN(file, FindRecord(path));
   }
   Model model;
-  ABSL_RETURN_IF_ERROR(LoadRecord(file, options, model));
+  ABSL_ASSIGN_OR_RETURN(model.record,
+                        ReadOwnRecord(file.parent_path(), file, options.record_limits, model));
   return model;
 }
 
@@ -219,7 +384,8 @@ absl::Status RecomputeExample(const fs::path& folder, const LoadOptions& options
 }
 
 size_t Model::bytes() const {
-  return (graph == nullptr ? 0 : graph->bytes()) + (record ? record->bytes() : 0);
+  return (graph == nullptr ? 0 : graph->bytes()) + BytesOf(record) +
+         (tokenizer == nullptr ? 0 : tokenizer->bytes());
 }
 
 }  // namespace kiln

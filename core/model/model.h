@@ -15,26 +15,34 @@
 #include "core/model/warm_up.h"
 #include "core/os/files.h"
 #include "core/record/record.h"
+#include "core/text/tokenizer.h"
 
 namespace kiln {
 
 // Shared only as const. It needs none of its files to run.
 struct Model {
   // `path` is a version's folder, or a record. It fails for a draft, for a graph that no input can
-  // run, and for one that does not give its example's outputs.
+  // run, and for one that does not give its example's outputs. A Hugging Face folder that has no
+  // manifest is imported, and nothing is written to it.
   static absl::StatusOr<Model> Load(const std::filesystem::path& path, const LoadOptions& options,
                                     Context& context, const TrialRunner& runner = RunTrialHere);
 
   // An estimate of the memory that it holds.
   size_t bytes() const;
 
-  // Null without a manifest.
+  // Null unless it has a manifest or was imported.
   std::unique_ptr<const CompiledGraph> graph;
+  // Set if and only if the graph's manifest has `text`.
+  std::unique_ptr<const Tokenizer> tokenizer;
+  // FAILED_PRECONDITION, with the reason, if a Hugging Face folder has no graph or takes no text,
+  // or if a manifest's tokenizer did not load.
+  absl::Status import_error;
   // Kept only if its modules are exposed.
   std::optional<Record> record;
   std::vector<Warning> warnings;
+  // Whether its folder has one.
   bool has_manifest = false;
-  // The files that it was read from, by name.
+  // The files that it was read from, by their paths within its folder.
   std::map<std::string, Digest> files;
 };
 

@@ -1,26 +1,57 @@
 #include "core/repository/load_estimate.h"
 
 #include <algorithm>
+#include <set>
 #include <system_error>
 #include <vector>
 
+#include "core/importer/importer.h"
 #include "core/os/files.h"
+#include "core/record/shards.h"
 #include "core/store/directory.h"
+#include "core/store/subfolders.h"
+#include "core/text/tokenizer.h"
 
 namespace kiln {
+namespace {
 
-namespace fs = std::filesystem;
-
-// A load holds its record and the weights that it packs from it, which may be twice as wide.
-size_t EstimateLoad(const fs::path& version) {
-  const absl::StatusOr<FolderListing> listing = ListFolder(version);
-  size_t bytes = 0;
-  for (const fs::path& file : listing.ok() ? listing->files : std::vector{version}) {
-    std::error_code unreadable;
-    const size_t size = fs::file_size(file, unreadable);
-    if (!unreadable) bytes = std::max(bytes, size);
+// The size of the largest of `files`, where an index counts with its shards.
+size_t LargestOf(const std::vector<std::filesystem::path>& files) {
+  size_t largest = 0;
+  for (const std::filesystem::path& file : files) {
+    size_t bytes = 0;
+    for (const std::filesystem::path& piece : FilesOfRecord(file)) {
+      std::error_code unreadable;
+      const size_t size = std::filesystem::file_size(piece, unreadable);
+      if (!unreadable) bytes += size;
+    }
+    largest = std::max(largest, bytes);
   }
-  return (HasManifest(version) ? 3 * bytes : bytes) + bytes / 4 + (4 << 20);
+  return largest;
+}
+
+}  // namespace
+
+size_t EstimateLoad(const std::filesystem::path& version) {
+  // XLM-R's tokenizer takes about 30 times its file.
+  constexpr size_t kTokenizerGrowth = 40;
+  constexpr size_t kOverhead = 4 << 20;
+  if (std::error_code absent; !std::filesystem::is_directory(version, absent)) {
+    const size_t bytes = LargestOf({version});
+    return bytes + bytes / 4 + kOverhead;
+  }
+  std::set<std::filesystem::path> folders = SubfoldersInUse(version);
+  folders.insert(version);
+  size_t weights = 0;
+  size_t tokenizer = 0;
+  for (const std::filesystem::path& folder : folders) {
+    weights += LargestOf(ListFolder(folder).value_or(FolderListing()).files);
+    tokenizer = std::max(tokenizer, LargestOf(Tokenizer::FilesIn(folder)));
+  }
+  const size_t record = weights + weights / 4 + kOverhead;
+  if (!HasManifest(version) && !IsHuggingFaceFolder(version)) return record;
+  // The weights that are packed from a record may be twice as wide.
+  return record + 2 * weights + kTokenizerGrowth * tokenizer;
 }
 
 }  // namespace kiln

@@ -125,7 +125,9 @@ absl::Status Loader::WithinBudget(
                         .import_precision = options_.precision,
                         .import_only = source == Source::kFolderId || source == Source::kHubId};
     options.record_limits.bytes = granted;
-    options.spare_bytes = limits_.record.bytes - std::min(held + granted, limits_.record.bytes);
+    // What other loads hold is spare too, since a load that does not fit waits for them.
+    const size_t settled = std::min<size_t>(held, repository_.model_bytes().held);
+    options.spare_bytes = limits_.record.bytes - std::min(settled + granted, limits_.record.bytes);
     Context context{caches_.buffers, caches_.primitives, 1, {}, [&] { return change.Proceed(); }};
     absl::Status status;
     try {

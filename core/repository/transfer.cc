@@ -86,7 +86,9 @@ absl::StatusOr<Export> Export::Of(const ModelVersion& model, bool subfolders) {
   }
   Export files;
   files.folder_ = model.folder;
-  for (const auto& [name, digest] : model.files) files.files_[name] = {digest.size, digest.crc};
+  for (const auto& [name, digest] : model.files) {
+    if (subfolders || !absl::StrContains(name, '/')) files.files_[name] = {digest.size, digest.crc};
+  }
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                         ListVersionFiles(model.place, model.folder, subfolders));
   for (const std::string& name : names) {

@@ -6,6 +6,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "core/importer/importer.h"
 #include "core/store/directory.h"
 
 namespace kiln {
@@ -26,9 +27,12 @@ absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
     const bool stays_ahead = other > version && scan.pin.ok() &&
                              (all || std::ranges::count(scan.pin->versions(), other) > 0);
     if (entry.model == nullptr || !entry.model->has_manifest || stays_ahead) continue;
-    // Rolling back from a manifest that has no graph, such as one that training publishes, loses no
-    // graph and exposes no more weights.
-    if (other <= version || entry.model->graph != nullptr) return refuse(other);
+    // Rolling back from a manifest such as training publishes exposes no more weights. It loses no
+    // graph if there is none, or if the older version is imported.
+    const bool loses_nothing =
+        entry.model->graph == nullptr || (entry.model->record && scan.versions.contains(version) &&
+                                          IsHuggingFaceFolder(scan.versions.at(version).path));
+    if (other <= version || !loses_nothing) return refuse(other);
   }
   return absl::OkStatus();
 }

@@ -16,7 +16,9 @@
 #include "absl/strings/str_cat.h"
 #include "core/os/files.h"
 #include "core/record/read.h"
+#include "core/record/shards.h"
 #include "core/store/pin.h"
+#include "core/store/subfolders.h"
 
 namespace kiln {
 namespace {
@@ -50,11 +52,13 @@ std::vector<fs::path> Records(const FolderListing& listing) {
 }
 
 // Whether a folder is itself a version. If it has subfolders, a file must have a record's content,
-// and not only a record's name.
+// and not only a record's name. sentence-transformers may keep all the weights in subfolders.
 bool IsVersion(const fs::path& folder, const FolderListing& listing) {
-  if (HasManifest(folder)) return true;
+  if (HasManifest(folder) || !SubfoldersInUse(folder).empty()) return true;
   const std::vector<fs::path> records = Records(listing);
-  return !records.empty() && (listing.folders.empty() || LooksLikeRecord(records.front()));
+  if (records.empty()) return false;
+  return listing.folders.empty() || LooksLikeRecord(records.front()) ||
+         FilesOfRecord(records.front()).size() > 1;
 }
 
 std::optional<int64_t> VersionOf(const fs::path& folder) {
@@ -77,6 +81,12 @@ size_t StampFile(const fs::path& file) {
   stat(file.c_str(), &info);  // A file that is missing hashes as zeros.
   return absl::HashOf(file.filename().native(), info.st_ino, info.st_size, info.st_ctim.tv_sec,
                       info.st_ctim.tv_nsec);
+}
+
+size_t StampFiles(const std::vector<fs::path>& files) {
+  size_t stamp = 0;
+  for (const fs::path& file : files) stamp = absl::HashOf(stamp, StampFile(file));
+  return stamp;
 }
 
 }  // namespace
@@ -195,9 +205,12 @@ absl::StatusOr<fs::path> FindRecord(const fs::path& folder) {
 
 size_t Stamp(const fs::path& version) {
   const absl::StatusOr<FolderListing> listing = List(version);
-  if (!listing.ok()) return StampFile(version);
-  size_t stamp = 0;
-  for (const fs::path& file : listing->files) stamp = absl::HashOf(stamp, StampFile(file));
+  if (!listing.ok()) return StampFiles(FilesOfRecord(version));
+  size_t stamp = StampFiles(listing->files);
+  if (listing->folders.empty()) return stamp;
+  for (const fs::path& folder : SubfoldersInUse(version)) {
+    stamp = absl::HashOf(stamp, StampFiles(ListFolder(folder).value_or(FolderListing()).files));
+  }
   return stamp;
 }
 

@@ -66,7 +66,7 @@ bool HasManifest(const std::filesystem::path& version);
 absl::StatusOr<std::filesystem::path> FindRecord(const std::filesystem::path& folder);
 
 // A number that changes when any file of a version is written, replaced, added or removed, but not
-// when its folder is moved.
+// when its folder is moved. Of its subfolders, only those that loading reads count.
 size_t Stamp(const std::filesystem::path& version);
 
 }  // namespace kiln

@@ -78,8 +78,7 @@ absl::StatusOr<std::vector<std::string>> ListVersionFiles(const fs::path& place,
   return files;
 }
 
-absl::Status WriteVersionFile(const fs::path& folder, const std::string& path, ByteSource content,
-                              Disk& disk) {
+absl::Status MakeSubfolders(const fs::path& folder, const std::string& path, Disk& disk) {
   fs::path parent = folder;
   for (const fs::path& part : fs::path(path).parent_path()) {
     std::error_code error;
@@ -89,6 +88,12 @@ absl::Status WriteVersionFile(const fs::path& folder, const std::string& path, B
     if (error) return FileError(error.value(), path);
     parent /= part;
   }
+  return absl::OkStatus();
+}
+
+absl::Status WriteVersionFile(const fs::path& folder, const std::string& path, ByteSource content,
+                              Disk& disk) {
+  ABSL_RETURN_IF_ERROR(MakeSubfolders(folder, path, disk));
   return About(Printable(path), WriteAtomically(folder / path, /*force=*/false, content, disk));
 }
 

@@ -26,6 +26,10 @@ absl::StatusOr<std::vector<std::string>> ListVersionFiles(const std::filesystem:
                                                           const std::filesystem::path& folder,
                                                           bool subfolders = true);
 
+// Makes the subfolders that lead to the file at the relative `path`, durably.
+absl::Status MakeSubfolders(const std::filesystem::path& folder, const std::string& path,
+                            Disk& disk);
+
 // Writes the file at the relative `path` durably, and makes the subfolders that lead to it. Errors
 // name the file.
 absl::Status WriteVersionFile(const std::filesystem::path& folder, const std::string& path,

@@ -11,10 +11,13 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
 #include "core/graph/manifest.h"
+#include "core/importer/importer.h"
+#include "core/model/exposed_record.h"
 #include "core/optimizer/config.h"
 #include "core/record/builder.h"
 #include "core/record/formats/burn_types.h"
 #include "core/record/read.h"
+#include "core/record/shards.h"
 #include "core/record/write.h"
 #include "core/store/directory.h"
 #include "core/store/version_files.h"
@@ -57,7 +60,7 @@ bool IsTrainingFile(std::string_view name) {
 // Returns the record's path, and fills in what the manifest, if there is one, tells of `lineage`.
 absl::StatusOr<fs::path> LocateRecord(const fs::path& version, Lineage& lineage) {
   if (std::error_code unreadable; !fs::is_directory(version, unreadable)) return version;
-  if (!HasManifest(version)) return FindRecord(version);
+  if (!HasManifest(version)) return FindExposedRecord(version);
   ABSL_ASSIGN_OR_RETURN(lineage.manifest, ReadText(version / kManifestName, kMaxManifestBytes));
   const absl::StatusOr<v1::Manifest> parsed = ParseManifest(lineage.manifest);
   ABSL_RETURN_IF_ERROR(About(kManifestName, parsed.status()));
@@ -71,6 +74,24 @@ absl::StatusOr<fs::path> LocateRecord(const fs::path& version, Lineage& lineage)
                                                       ", which publishing needs for another file"));
   }
   return version / name;
+}
+
+// A published folder also holds the optimizer's record, so it needs a manifest to name the model's.
+// That manifest keeps the graph that a Hugging Face folder is served with.
+void MakeManifest(const fs::path& version, std::optional<DType> import_precision,
+                  const RecordLimits& limits, Base& base) {
+  const fs::path file = version / base.record_name;
+  if (import_precision && IsWholeRecord(file, FindHuggingFaceRecord(version).value_or(""))) {
+    const absl::StatusOr<Draft> draft = ImportHuggingFace(
+        version, file, base.origin.record, {*import_precision, /*expose_modules=*/true, limits});
+    if (draft.ok()) {
+      base.lineage.manifest = draft->manifest;
+      return;
+    }
+  }
+  base.lineage.record_name = "model" + ExtensionOf(base.origin.record);
+  base.lineage.manifest =
+      absl::StrCat("format: 1\nrecord: \"", base.lineage.record_name, "\"\nexpose_modules: true\n");
 }
 
 absl::Status ReadOwnState(const fs::path& version, const RecordLimits& limits, Base& base) {
@@ -117,11 +138,11 @@ absl::Status WriteText(const fs::path& file, std::string_view text, Disk& disk) 
 }  // namespace
 
 absl::StatusOr<Base> ReadBase(const fs::path& version, const v1::StartRequest& request,
-                              RecordLimits limits) {
+                              RecordLimits limits, std::optional<DType> import_precision) {
   Lineage lineage;
   ABSL_ASSIGN_OR_RETURN(const fs::path file, LocateRecord(version, lineage));
   const bool has_manifest = !lineage.manifest.empty();
-  lineage.record_name = file.filename();
+  lineage.record_name = file == version ? file.filename() : file.lexically_relative(version);
   if (!lineage.example_name.empty()) {
     ABSL_RETURN_IF_ERROR(ReadPieces(version / lineage.example_name, [&](std::string_view piece) {
       lineage.example += piece;
@@ -129,16 +150,13 @@ absl::StatusOr<Base> ReadBase(const fs::path& version, const v1::StartRequest& r
       return absl::ResourceExhaustedError("its example does not fit in --max-model-bytes");
     }));
   }
-  ABSL_ASSIGN_OR_RETURN(Record record, ReadRecord(file, limits));
+  Digests files;
+  ABSL_ASSIGN_OR_RETURN(Record record, ReadRecord(file, limits, &files));
   limits.bytes -= std::min(limits.bytes, record.bytes());
-  Base base{std::move(lineage), {std::move(record)}, file.filename()};
-  ABSL_ASSIGN_OR_RETURN(base.files[file], Digest::Of(file));
+  std::string record_name = lineage.record_name;
+  Base base{std::move(lineage), {std::move(record)}, std::move(record_name), std::move(files)};
   if (!has_manifest) {
-    // A published folder also holds the optimizer's record, so it needs a manifest to name the
-    // model's.
-    base.lineage.record_name = "model" + ExtensionOf(base.origin.record);
-    base.lineage.manifest = absl::StrCat("format: 1\nrecord: \"", base.lineage.record_name,
-                                         "\"\nexpose_modules: true\n");
+    MakeManifest(version, import_precision, limits, base);
   } else {
     ABSL_ASSIGN_OR_RETURN(base.files[version / kManifestName], Digest::Of(version / kManifestName));
   }
@@ -172,13 +190,16 @@ absl::Status WriteCheckpoint(const train::Run& run, const Lineage& lineage, Prec
                              const fs::path& folder, Disk& disk) {
   const Record& record = run.record();
   WriteOptions options{record.format(), record.encoding().gzipped};
+  const fs::path file = folder / lineage.record_name;
+  ABSL_RETURN_IF_ERROR(MakeSubfolders(folder, lineage.record_name, disk));
   if (HasTree(record)) {
     options.precision = precision;
-    ABSL_RETURN_IF_ERROR(WriteRecord(record, folder / lineage.record_name, options, disk));
+    ABSL_RETURN_IF_ERROR(WriteRecord(record, file, options, disk));
   } else {
     const absl::StatusOr<Record> converted = WithFloatsAt(record, precision);
     ABSL_RETURN_IF_ERROR(About(Printable(lineage.record_name), converted.status()));
-    ABSL_RETURN_IF_ERROR(WriteRecord(*converted, folder / lineage.record_name, options, disk));
+    ABSL_RETURN_IF_ERROR(IsShardIndex(file) ? WriteWithIndex(*converted, file, disk)
+                                            : WriteRecord(*converted, file, options, disk));
   }
   ABSL_ASSIGN_OR_RETURN(const Record optimizer, run.OptimizerRecord());
   ABSL_RETURN_IF_ERROR(WriteRecord(optimizer, folder / ("optimizer" + ExtensionOf(optimizer)),
@@ -195,8 +216,10 @@ absl::Status WriteCheckpoint(const train::Run& run, const Lineage& lineage, Prec
 absl::Status CopyOtherFiles(const fs::path& place, const fs::path& base, std::string_view record,
                             const fs::path& folder, Disk& disk) {
   ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListVersionFiles(place, base));
+  const std::vector<fs::path> replaced = FilesOfRecord(base / record);
   for (const std::string& file : files) {
-    if (file == record || IsTrainingFile(file) || IsThere(folder / file)) continue;
+    if (file == record || std::ranges::count(replaced, base / file) > 0) continue;
+    if (IsTrainingFile(file) || IsThere(folder / file)) continue;
     const auto content = [&](ByteSink sink) { return ReadPieces(base / file, sink); };
     ABSL_RETURN_IF_ERROR(WriteVersionFile(folder, file, content, disk));
   }

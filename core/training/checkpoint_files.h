@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -36,10 +37,10 @@ struct Lineage {
 struct Base {
   Lineage lineage;
   train::Run::Origin origin;
-  // The name of this version's record. Without a manifest, it may differ from
+  // The path of this version's record within it. Without a manifest, it may differ from
   // `lineage.record_name`.
   std::string record_name;
-  // The record and the manifest, by their paths.
+  // The record's files and the manifest, by their paths.
   std::map<std::filesystem::path, Digest> files = {};
   // Whether the version has every file that publishing writes, and `origin` has its optimizer
   // state.
@@ -47,8 +48,9 @@ struct Base {
 };
 
 // `version` is a folder or a lone record. A file is not read if `request` supplies what it holds.
+// With `import_precision`, the lineage of a Hugging Face folder has the graph imported from it.
 absl::StatusOr<Base> ReadBase(const std::filesystem::path& version, const v1::StartRequest& request,
-                              RecordLimits limits);
+                              RecordLimits limits, std::optional<DType> import_precision);
 
 // The memory that WriteCheckpoint() takes.
 size_t WritingBytes(const train::Run& run, Precision precision);

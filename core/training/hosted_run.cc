@@ -17,6 +17,7 @@
 #include "core/graph/binding.h"
 #include "core/graph/burn_versions.h"
 #include "core/graph/manifest.h"
+#include "core/record/shards.h"
 #include "core/repository/version_policy.h"
 #include "core/store/directory.h"
 #include "core/store/version_files.h"
@@ -66,6 +67,13 @@ absl::StatusOr<NamedTensors> BindWeights(const v1::Manifest& manifest, v1::Op& o
   return absl::InvalidArgumentError(weights.status().message());
 }
 
+// Nothing if the version serves with no graph, as one does whose graph failed to compile or to fit.
+std::optional<DType> ImportPrecision(const absl::StatusOr<ModelHandle>& served) {
+  if (!served.ok()) return DType::kFp32;
+  if ((*served)->graph == nullptr) return std::nullopt;
+  return DTypeFromNumber((*served)->graph->manifest().precision());
+}
+
 }  // namespace
 
 HostedRun::HostedRun(Loader& loader, Repository& repository, ModelName name, size_t limit)
@@ -105,12 +113,12 @@ absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& r
     ABSL_RETURN_IF_ERROR(CheckMayLackManifest(base_version_, scan, private_versions));
   }
   limits.bytes -= std::min(limits.bytes, repository_.SettledBytes());
-  absl::StatusOr<Base> base = ReadBase(files.path, request, limits);
+  const absl::StatusOr<ModelHandle> served = repository_.Find(name_.text(), base_version_);
+  absl::StatusOr<Base> base = ReadBase(files.path, request, limits, ImportPrecision(served));
   if (Stamp(files.path) != files.stamp) {
     return absl::AbortedError("its files changed while they were being read");
   }
   ABSL_RETURN_IF_ERROR(base.status());
-  const absl::StatusOr<ModelHandle> served = repository_.Find(name_.text(), base_version_);
   base_path_ = files.path;
   base_record_ = base->record_name;
   if (!served.ok()) {
@@ -123,7 +131,7 @@ absl::StatusOr<Base> HostedRun::Read(const Scan& scan, const v1::StartRequest& r
     return base;
   }
   for (const auto& [path, digest] : base->files) {
-    const auto loaded = (*served)->files.find(path.filename());
+    const auto loaded = (*served)->files.find(path.lexically_relative((*served)->folder));
     if (loaded != (*served)->files.end() && loaded->second == digest) continue;
     return absl::FailedPreconditionError(absl::StrCat(
         Printable(path.native()), " has changed since it was loaded; load the model again"));
@@ -237,8 +245,11 @@ absl::Status HostedRun::Store(Precision precision, const train::Budget& budget) 
   base_is_published_ = true;
   base_is_half_ = precision == Precision::kHalf;
   newest_files_.clear();
-  for (const std::string& file : {lineage_.record_name, std::string(kManifestName)}) {
-    newest_files_[stored->folder / file] = stored->files.at(file);
+  std::vector<fs::path> files = FilesOfRecord(stored->folder / lineage_.record_name);
+  files.push_back(stored->folder / kManifestName);
+  for (const auto& [name, digest] : stored->files) {
+    const fs::path file = stored->folder / name;
+    if (std::ranges::count(files, file) > 0) newest_files_[file] = digest;
   }
   return absl::OkStatus();
 }

@@ -44,6 +44,7 @@ _generate()
 
 inference_pb2 = importlib.import_module("kiln.v1.inference_pb2")
 inference_pb2_grpc = importlib.import_module("kiln.v1.inference_pb2_grpc")
+manifest_pb2 = importlib.import_module("kiln.v1.manifest_pb2")
 models_pb2 = importlib.import_module("kiln.v1.models_pb2")
 models_pb2_grpc = importlib.import_module("kiln.v1.models_pb2_grpc")
 op_pb2 = importlib.import_module("kiln.v1.op_pb2")

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from kiln_testing.models import hub, hub_variants, tiny_hub, tiny_text
+from kiln_testing.models import hub, hub_layouts, hub_settings, hub_variants, tiny_hub, tiny_text
 from kiln_testing.models.burn_models import BurnModel, as_json, program
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -115,23 +115,20 @@ def write_hub_variants() -> None:
         save_case(folder, *hub_variants.make(name, DATA / "hub", folder))
 
 
-def write_guide_case() -> None:
-    """The texts of docs/from-hugging-face.md. The last is longer than the model's limit."""
-    from sentence_transformers import SentenceTransformer
-
-    texts = [
-        "A kiln fires clay.",
-        "Pottery is baked in an oven.",
-        "It rains. " * 50 + "Snow! " * 90,
-    ]
-    (folder := DATA / "minilm").mkdir()
-    embeddings = SentenceTransformer(str(hub.download(hub.MINILM))).encode(texts)
-    save_case(folder, {"texts": texts}, {"sentence_embedding": embeddings})
+def write_hub_layouts() -> None:
+    for name, make in hub_layouts.MODELS.items():
+        folder = DATA / "hub_layouts" / name
+        save_case(folder, *make(folder))
 
 
 def write_text_models() -> None:
     for name, make in tiny_text.MODELS.items():
         make(DATA / "text" / name)
+
+
+def write_hub_settings() -> None:
+    observed = {name: hub_settings.observe(name, DATA / "text") for name in hub_settings.SETTINGS}
+    (DATA / "hub_settings.json").write_text(json.dumps(observed, indent=1) + "\n")
 
 
 def main() -> None:
@@ -140,8 +137,9 @@ def main() -> None:
     train_digits()
     write_hub_models()
     write_hub_variants()
-    write_guide_case()
+    write_hub_layouts()
     write_text_models()
+    write_hub_settings()
 
 
 if __name__ == "__main__":

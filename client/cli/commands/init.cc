@@ -31,16 +31,15 @@ constexpr std::string_view kInitHelp = R"(
 It writes model.pbtxt beside the record. From a Burn record that is a draft, in
 which every guess is marked ASSUMED, and which loads only once an example proves
 it or you delete `draft: true`. From a Hugging Face folder of BERT, DistilBERT,
-RoBERTa or ResNet it is complete.
+RoBERTa or ResNet it is complete, and is what the server makes of that folder.
 
 Examples:
   kiln init artifacts/model.mpk --example example.safetensors
   kiln init all-MiniLM-L6-v2 --precision int8 --out models/embedder/1
   kiln init model.bpk --print)";
 
-void ReportFilesLeft(const std::filesystem::path& record, const Copies& copies,
+void ReportFilesLeft(const std::filesystem::path& source, const Copies& copies,
                      const std::filesystem::path& out) {
-  const std::filesystem::path source = record.has_parent_path() ? record.parent_path() : ".";
   std::vector<std::string> names;
   for (const auto& file : ListFolder(source).value_or(FolderListing()).files) {
     if (!copies.contains(file.filename()) && !IsThere(out / file.filename())) {
@@ -59,11 +58,11 @@ absl::Status RunInit(const InitArguments& arguments) {
     std::cout << draft.manifest;
     return absl::OkStatus();
   }
-  const std::filesystem::path folder =
-      arguments.out.empty() ? draft.record.parent_path() : std::filesystem::path(arguments.out);
+  std::filesystem::path folder = arguments.out;
+  if (folder.empty() && draft.folder != ".") folder = draft.folder;
   Copies copies;
   if (!arguments.out.empty()) {
-    ABSL_ASSIGN_OR_RETURN(copies, FilesOfModel(draft.record));
+    ABSL_ASSIGN_OR_RETURN(copies, FilesOfModel(draft));
   }
   if (!arguments.example.empty()) {
     copies[std::filesystem::path(arguments.example).filename()] = arguments.example;
@@ -71,7 +70,10 @@ absl::Status RunInit(const InitArguments& arguments) {
   ABSL_RETURN_IF_ERROR(WriteModelFolder(folder, copies, draft.manifest, arguments.force));
   const std::filesystem::path manifest = folder / "model.pbtxt";
   std::cout << Printable(absl::StrCat("wrote ", manifest.native(), ": ", draft.summary)) << '\n';
-  if (!arguments.out.empty()) ReportFilesLeft(draft.record, copies, folder);
+  if (!arguments.out.empty()) ReportFilesLeft(draft.folder, copies, folder);
+  if (!draft.no_text.ok()) {
+    std::cout << "It takes tensors but no text: " << Printable(draft.no_text.message()) << '\n';
+  }
   if (draft.assumed > 0) {
     std::cout << "It is a draft. Check the " << draft.assumed << " marked ASSUMED";
     if (draft.left_out > 0) std::cout << ", and wire in the " << draft.left_out << " LEFT OUT";

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <fstream>
 #include <iterator>
+#include <set>
 #include <string>
 #include <system_error>
 
@@ -81,10 +82,16 @@ absl::Status WriteInFolder(const fs::path& file, bool force, ByteSource content)
 
 }  // namespace
 
-absl::StatusOr<Copies> FilesOfModel(const fs::path& record) {
-  Copies copies = {{record.filename(), record}};
-  ABSL_RETURN_IF_ERROR(
-      AddDescriptions(record.has_parent_path() ? record.parent_path() : ".", "", copies));
+absl::StatusOr<Copies> FilesOfModel(const Draft& draft) {
+  Copies copies;
+  std::set<fs::path> subfolders = {""};
+  for (const fs::path& file : draft.files) {
+    copies[file] = draft.folder / file;
+    subfolders.insert(file.parent_path());
+  }
+  for (const fs::path& within : subfolders) {
+    ABSL_RETURN_IF_ERROR(AddDescriptions(draft.folder / within, within, copies));
+  }
   return copies;
 }
 

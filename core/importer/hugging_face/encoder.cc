@@ -6,7 +6,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
+#include "core/importer/hugging_face/pooling.h"
 #include "core/importer/hugging_face/sentence_transformers.h"
+#include "core/importer/hugging_face/text.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {
@@ -30,15 +32,28 @@ class EncoderWriter {
         writer_(writer),
         norm_(OpText("layer_norm", {absl::StrCat("epsilon: ", encoder.norm_epsilon)})) {}
 
-  void WriteEmbeddings() {
+  // Complete once the head is written.
+  const TextGraph& graph() const { return graph_; }
+
+  void WriteInputs(const SentenceModel& sentence) {
     const Encoder::Embeddings& tables = encoder_.embeddings;
-    const int64_t first_position = tables.pad_token.value_or(-1) + 1;
-    writer_.Comment(absl::StrCat("What the model's tokenizer gives, for up to ",
-                                 checkpoint_.Rows(tables.positions) - first_position, " tokens."));
+    graph_.positions = checkpoint_.Rows(tables.positions) - FirstPosition();
+    writer_.Comment(
+        absl::StrCat("What the model's tokenizer gives, for up to ", graph_.positions, " tokens."));
     TokenInput("input_ids");
     TokenInput("attention_mask");
-    if (!tables.types.empty() && !tables.one_type) TokenInput("token_type_ids");
+    if (tables.types.empty() || tables.one_type) {
+      writer_.IgnoreInput("token_type_ids");
+    } else {
+      TokenInput("token_type_ids", R"(like: "input_ids" zeros: true)");
+    }
+    if (!sentence.pooling || !LeavesOutPrompt(*sentence.pooling)) return;
+    writer_.Comment("attention_mask, with 0 for the tokens of the prompt and those before it.");
+    TokenInput("pooling_mask", R"(like: "attention_mask")");
+  }
 
+  void WriteEmbeddings() {
+    const Encoder::Embeddings& tables = encoder_.embeddings;
     writer_.Section("Embeddings");
     writer_.Add({"words", tables.words, "embedding {}"});
     if (tables.one_type) {
@@ -48,7 +63,7 @@ class EncoderWriter {
       writer_.Add({"", "", "add {}", {{"other", "words"}}});
     }
     const std::string tokens = writer_.Latest("typed");
-    const std::string counting = tables.pad_token ? absl::StrCat("start: ", first_position,
+    const std::string counting = tables.pad_token ? absl::StrCat("start: ", FirstPosition(),
                                                                  " pad_token: ", *tables.pad_token)
                                                   : "";
     writer_.Add({"", "", OpText("positions", {counting}), {{"x", "input_ids"}}});
@@ -68,14 +83,13 @@ class EncoderWriter {
     }
   }
 
-  // The head of the class that the config names. Returns a few words for it, as the next two do.
+  // The head of the class that the config names. Returns a few words for it, as the next three do.
   absl::StatusOr<std::string> WriteHead() {
     const std::string name = ClassName(checkpoint_.config);
     if (name.ends_with("ForSequenceClassification")) return WriteSequenceClassifier();
     if (name.ends_with("ForTokenClassification")) {
       writer_.Section("The classifier of each token");
-      writer_.Add({"", "classifier", "linear {}"});
-      WriteLogits(checkpoint_.config, writer_);
+      WriteClassifier("classifier", TextGraph::Head::kTokenClasses);
       return "a classifier of tokens";
     }
     if (name.ends_with("ForQuestionAnswering")) {
@@ -95,9 +109,13 @@ class EncoderWriter {
   std::string WriteSequenceClassifier() {
     writer_.Section("The classifier, which reads the first token");
     WritePooler(encoder_.classifier_pooler);
-    writer_.Add({"", std::string(encoder_.classifier), "linear {}"});
-    WriteLogits(checkpoint_.config, writer_);
+    WriteClassifier(encoder_.classifier, TextGraph::Head::kSequenceClasses);
     return "a classifier";
+  }
+
+  absl::StatusOr<std::string> WriteEmbedding(const SentenceModel& sentence) {
+    graph_.head = TextGraph::Head::kEmbedding;
+    return WriteSentenceEmbedding(checkpoint_, sentence, writer_);
   }
 
   std::string WriteNoHead() {
@@ -111,8 +129,17 @@ class EncoderWriter {
   }
 
  private:
-  void TokenInput(std::string_view name) {
-    writer_.Input(name, DType::kInt64, {{-1, "batch"}, {-1, "length"}});
+  int64_t FirstPosition() const { return encoder_.embeddings.pad_token.value_or(-1) + 1; }
+
+  void TokenInput(std::string_view name, std::string_view fallback = "") {
+    writer_.Input(name, DType::kInt64, {{-1, "batch"}, {-1, "length"}}, fallback);
+  }
+
+  void WriteClassifier(std::string_view path, TextGraph::Head head) {
+    graph_.head = head;
+    graph_.classes = checkpoint_.Rows(path);
+    writer_.Add({"", std::string(path), "linear {}"});
+    WriteLogits(checkpoint_.config, writer_);
   }
 
   void WriteAttention(const std::string& layer, std::string_view path, std::string_view min_float) {
@@ -154,6 +181,7 @@ class EncoderWriter {
   }
 
   void WriteAnswerSpan() {
+    graph_.head = TextGraph::Head::kAnswerSpan;
     writer_.Section("Each token's scores as the start and as the end of the answer");
     writer_.Add({"span", "qa_outputs", "linear {}"});
     for (const auto& [range, name] :
@@ -168,17 +196,17 @@ class EncoderWriter {
   const Checkpoint& checkpoint_;
   ManifestWriter& writer_;
   const std::string norm_;
+  TextGraph graph_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::string> WriteEncoder(DescribeEncoder describe, const Checkpoint& saved,
                                          ManifestWriter& writer) {
-  ABSL_ASSIGN_OR_RETURN(const std::optional<SentenceModel> modules,
-                        ReadSentenceModel(saved.folder));
+  ABSL_ASSIGN_OR_RETURN(const std::optional<SentenceModel> modules, ReadSentenceModel(saved));
   const SentenceModel sentence = modules.value_or(SentenceModel());
-  const Checkpoint checkpoint = {saved.folder, saved.config.OverriddenBy(sentence.overrides),
-                                 saved.record};
+  Checkpoint checkpoint = saved;
+  checkpoint.config = saved.config.OverriddenBy(sentence.overrides);
   const Config& config = checkpoint.config;
   ABSL_RETURN_IF_ERROR(CheckTransformersKeys(config));
   ABSL_ASSIGN_OR_RETURN(const Encoder encoder, describe(checkpoint));
@@ -195,15 +223,16 @@ absl::StatusOr<std::string> WriteEncoder(DescribeEncoder describe, const Checkpo
   }
 
   EncoderWriter parts(encoder, checkpoint, writer);
-  for (const std::string& note : sentence.text_notes) writer.Comment(note);
+  parts.WriteInputs(sentence);
   parts.WriteEmbeddings();
   parts.WriteLayers(layers, min_float);
   // sentence-transformers chooses the head itself, whatever class the config names.
-  ABSL_ASSIGN_OR_RETURN(const std::string head,
-                        !modules              ? parts.WriteHead()
-                        : sentence.pooling    ? WriteSentenceEmbedding(sentence, writer)
-                        : sentence.classifies ? parts.WriteSequenceClassifier()
-                                              : parts.WriteNoHead());
+  ABSL_ASSIGN_OR_RETURN(const std::string head, !modules           ? parts.WriteHead()
+                                                : sentence.pooling ? parts.WriteEmbedding(sentence)
+                                                : sentence.classifies
+                                                    ? parts.WriteSequenceClassifier()
+                                                    : parts.WriteNoHead());
+  WriteTextModel(checkpoint, sentence, parts.graph(), writer);
   return absl::StrCat(config.Text("model_type"), " with ", layers,
                       layers == 1 ? " layer" : " layers", " and ", head);
 }

@@ -7,12 +7,12 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
 #include "core/os/files.h"
+#include "core/record/shards.h"
 
 namespace kiln {
 namespace {
 
 constexpr std::string_view kAdapterFile = "adapter_config.json";
-constexpr std::string_view kUsualRecord = "model.safetensors";
 
 absl::Status RefuseAdapter(const std::filesystem::path& folder) {
   if (!IsThere(folder / kAdapterFile)) return absl::OkStatus();
@@ -27,16 +27,17 @@ absl::StatusOr<std::string> NamedRecord(const Config& config) {
   if (!config.Has("transformers_weights")) return "";
   std::string name = config.Text("transformers_weights");
   ABSL_RETURN_IF_ERROR(config.status());
-  if (name.ends_with(".safetensors") && name.find('/') == std::string::npos) return name;
-  return config.Refuse(absl::StrCat("the transformers_weights ", Quoted(name),
-                                    "; it must name one safetensors file beside config.json"));
+  const bool safetensors = name.ends_with(".safetensors") || IsShardIndex(name);
+  if (safetensors && name.find_first_of(std::string_view("/\0", 2)) == std::string::npos)
+    return name;
+  return config.Refuse(
+      absl::StrCat("the transformers_weights ", Quoted(name),
+                   "; it must name a safetensors file or index beside config.json"));
 }
 
 absl::Status NoHuggingFaceRecord(const std::filesystem::path& folder) {
   std::string_view cause = "it has no model.safetensors";
-  if (IsThere(folder / "model.safetensors.index.json")) {
-    cause = "its weights are in shards; save them as one file, with a larger max_shard_size";
-  } else if (IsThere(folder / "pytorch_model.bin")) {
+  if (IsThere(folder / "pytorch_model.bin") || IsThere(folder / "pytorch_model.bin.index.json")) {
     cause = "its weights are a pickle, pytorch_model.bin; save them as model.safetensors";
   }
   return absl::InvalidArgumentError(absl::StrCat(Printable(folder.native()), ": ", cause));
@@ -49,13 +50,20 @@ bool IsHuggingFaceFolder(const std::filesystem::path& folder, const Config& conf
          config.Has("architectures") || IsTimmConfig(config) || IsThere(folder / kAdapterFile);
 }
 
+std::optional<std::filesystem::path> FindUsualRecord(const std::filesystem::path& folder) {
+  for (const std::string_view name : {"model.safetensors", "model.safetensors.index.json"}) {
+    if (IsThere(folder / name)) return folder / name;
+  }
+  return std::nullopt;
+}
+
 absl::StatusOr<std::optional<std::filesystem::path>> ChooseHuggingFaceRecord(
     const std::filesystem::path& folder, const Config& config,
     std::span<const std::filesystem::path> records) {
   ABSL_RETURN_IF_ERROR(RefuseAdapter(folder));
   ABSL_ASSIGN_OR_RETURN(const std::string named, NamedRecord(config));
   if (!named.empty()) return folder / named;
-  if (IsThere(folder / kUsualRecord)) return folder / kUsualRecord;
+  if (std::optional<std::filesystem::path> usual = FindUsualRecord(folder)) return usual;
   const auto is_safetensors = [](const auto& file) { return file.extension() == ".safetensors"; };
   if (records.size() == 1 || !std::ranges::all_of(records, is_safetensors)) return std::nullopt;
   ABSL_RETURN_IF_ERROR(FindArchitecture(config).status());
@@ -67,6 +75,7 @@ absl::StatusOr<std::string> WriteHuggingFace(const Checkpoint& checkpoint,
                                              ManifestWriter& writer) {
   const Config& config = checkpoint.config;
   ABSL_RETURN_IF_ERROR(RefuseAdapter(checkpoint.folder));
+  ABSL_RETURN_IF_ERROR(RefuseAdapter(checkpoint.encoder_folder()));
   ABSL_ASSIGN_OR_RETURN(const Architecture architecture, FindArchitecture(config));
   ABSL_ASSIGN_OR_RETURN(const std::string named, NamedRecord(config));
   if (!named.empty() && named != file.filename()) {

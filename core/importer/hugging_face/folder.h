@@ -19,8 +19,11 @@ namespace kiln {
 // user chose.
 bool IsHuggingFaceFolder(const std::filesystem::path& folder, const Config& config);
 
-// The file that the library would load. Nothing if that file is missing but `records`, the folder's
-// records, include another that the user may mean.
+// model.safetensors, or else the index of its shards, if `folder` has either.
+std::optional<std::filesystem::path> FindUsualRecord(const std::filesystem::path& folder);
+
+// `folder` has config.json. Returns the file that the library would load. Nothing if that file is
+// missing but `records`, the folder's records, include another that the user may mean.
 absl::StatusOr<std::optional<std::filesystem::path>> ChooseHuggingFaceRecord(
     const std::filesystem::path& folder, const Config& config,
     std::span<const std::filesystem::path> records);

@@ -14,7 +14,24 @@
 namespace kiln {
 namespace {
 
-// In the order in which their results are joined.
+absl::StatusOr<std::string> PoolingOp(const Config& config, std::string_view mode) {
+  constexpr struct {
+    std::string_view mode, op, weighting;
+  } kOps[] = {{"cls", "first_dim"},
+              {"lasttoken", "last_dim"},
+              {"max", "max_dim"},
+              {"mean", "mean_dim"},
+              {"mean_sqrt_len_tokens", "weighted_mean_dim", "weighting: SQRT_COUNT"},
+              {"weightedmean", "weighted_mean_dim", "weighting: POSITION"}};
+  for (const auto& known : kOps) {
+    if (known.mode != mode) continue;
+    return OpText(known.op, {"dim: 1 keep_dim: false", std::string(known.weighting)});
+  }
+  return config.Refuse("the pooling mode " + Quoted(mode));
+}
+
+}  // namespace
+
 std::vector<std::string> PoolingModes(const Config& config) {
   // Older versions have a flag for each, which pooling_mode overrides.
   constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
@@ -33,11 +50,11 @@ std::vector<std::string> PoolingModes(const Config& config) {
   return modes;
 }
 
-}  // namespace
+bool LeavesOutPrompt(const Config& config) { return !config.Flag("include_prompt", true); }
 
 absl::StatusOr<std::string> WritePooling(const Config& config, ManifestWriter& writer) {
   const std::vector<std::string> modes = PoolingModes(config);
-  if (!config.Flag("include_prompt", true)) return config.Refuse("include_prompt: false");
+  const bool leaves_out_prompt = LeavesOutPrompt(config);
   config.Ignore({"embedding_dimension", "word_embedding_dimension"});
   ABSL_RETURN_IF_ERROR(config.RefuseUnknown());
   if (modes.empty()) return config.Refuse("an empty pooling_mode");
@@ -46,12 +63,10 @@ absl::StatusOr<std::string> WritePooling(const Config& config, ManifestWriter& w
   writer.Section("Pooling");
   for (const std::string& mode : modes) {
     if (std::ranges::count(modes, mode) > 1) return config.Refuse("a repeated pooling mode");
-    if (mode != "cls" && mode != "max" && mode != "mean") {
-      return config.Refuse("the pooling mode " + Quoted(mode));
-    }
-    writer.Add(
-        {.op = OpText(mode == "cls" ? "first_dim" : mode + "_dim", {"dim: 1 keep_dim: false"}),
-         .inputs = {{"x", tokens}, {"mask_keep", "attention_mask"}}});
+    ManifestWriter::Node pool = {.inputs = {{"x", tokens}, {"mask_keep", "attention_mask"}}};
+    ABSL_ASSIGN_OR_RETURN(pool.op, PoolingOp(config, mode));
+    if (leaves_out_prompt) pool.inputs.emplace_back("mask_pool", "pooling_mask");
+    writer.Add(std::move(pool));
     if (modes.size() == 1) break;
     join.inputs.emplace_back(join.inputs.empty() ? "x" : absl::StrCat("x", join.inputs.size()),
                              writer.Latest(mode));

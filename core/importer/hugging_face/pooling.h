@@ -1,9 +1,10 @@
-// The modules that sentence-transformers puts after an encoder. Each takes its own config.json, and
+// sentence-transformers' modules Pooling and Normalize. Each takes its own config.json, and
 // continues from the latest node. Thread-safe.
 
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/importer/json_config.h"
@@ -11,7 +12,13 @@
 
 namespace kiln {
 
-// Pools the tokens that the input `attention_mask` keeps. Returns a few words for how.
+// The library's names for the modes, in the order in which their results are joined.
+std::vector<std::string> PoolingModes(const Config& config);
+
+// Whether the graph needs the input `pooling_mask`.
+bool LeavesOutPrompt(const Config& config);
+
+// Pools the tokens that the inputs' masks keep. Returns a few words for how.
 absl::StatusOr<std::string> WritePooling(const Config& config, ManifestWriter& writer);
 
 absl::Status WriteNormalize(const Config& config, ManifestWriter& writer);

@@ -25,7 +25,9 @@ bool Checkpoint::Holds(std::string_view path) const {
 
 int64_t Checkpoint::Rows(std::string_view path) const {
   const RecordTensor* table = record.Find(JoinPath(path, "weight"));
-  return table == nullptr || table->tensor.shape().empty() ? 0 : table->tensor.shape()[0];
+  return table == nullptr || table->tensor.shape().empty() || table->tensor.elements() == 0
+             ? 0
+             : table->tensor.shape()[0];
 }
 
 std::string Checkpoint::Prefix(std::string_view name) const {

@@ -25,9 +25,18 @@ struct Checkpoint {
   // under such a prefix.
   std::string Prefix(std::string_view name) const;
 
+  // The folder of config.json, the weights and the tokenizer.
+  std::filesystem::path encoder_folder() const {
+    return subfolder.empty() ? folder : folder / subfolder;
+  }
+
   std::filesystem::path folder;
+  // Empty, unless sentence-transformers keeps the encoder apart, as in 0_Transformer.
+  std::filesystem::path subfolder;
   Config config;
   const Record& record;
+  // For reading further files of weights.
+  RecordLimits limits;
 };
 
 struct Architecture {

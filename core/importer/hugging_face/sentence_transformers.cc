@@ -5,24 +5,44 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/errors/quote.h"
+#include "core/importer/hugging_face/dense.h"
 #include "core/importer/hugging_face/pooling.h"
-#include "core/importer/hugging_face/registry.h"
 #include "core/os/files.h"
 
 namespace kiln {
 namespace {
 
-// modules.json must list the encoder, then perhaps a pooling and normalizations.
-absl::Status ReadModules(const std::filesystem::path& folder, SentenceModel& model) {
+// The class of one of the library's own modules, such as "Pooling". Empty for any other.
+std::string KindOfModule(const Config& module) {
+  const std::string type = module.Text("type");
+  return type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
+}
+
+// Without "." or a slash at its end. Nothing if it leaves the model's folder.
+std::optional<std::filesystem::path> PathOfModule(const Config& module) {
+  const std::filesystem::path given = module.Text("path");
+  if (given.is_absolute() || absl::StrContains(given.native(), '\0')) return std::nullopt;
+  std::filesystem::path path;
+  for (const std::filesystem::path& name : given) {
+    if (name == "..") return std::nullopt;
+    if (!name.empty() && name != ".") path /= name;
+  }
+  return path;
+}
+
+// modules.json must list the encoder, then perhaps a pooling, and dense layers and normalizations.
+absl::Status ReadModules(const Checkpoint& checkpoint, SentenceModel& model) {
+  const std::filesystem::path& folder = checkpoint.folder;
   ABSL_ASSIGN_OR_RETURN(const Config list, Config::Read(folder / "modules.json"));
   absl::flat_hash_set<std::string> names;
   for (const Config& module : list.Children()) {
-    const std::string type = module.Text("type");
-    const std::filesystem::path path = module.Text("path");
+    const std::string kind = KindOfModule(module);
+    const std::optional<std::filesystem::path> path = PathOfModule(module);
     // `kwargs` only names arguments of encode() that the module may be given.
     module.Ignore({"idx", "kwargs", "name"});
     ABSL_RETURN_IF_ERROR(module.RefuseUnknown());
@@ -30,20 +50,23 @@ absl::Status ReadModules(const std::filesystem::path& folder, SentenceModel& mod
     if (!names.insert(module.Json("name")).second && module.Has("name")) {
       return list.Refuse("two modules with the name " + Printable(module.Json("name")));
     }
-    if (path.is_absolute() || std::ranges::count(path, "..") > 0) {
-      return list.Refuse("a module outside the folder, at " + Quoted(path.native()));
-    }
-    const std::string kind =
-        type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
+    if (!path) return list.Refuse("a module outside the folder, at " + Quoted(module.Text("path")));
+    const std::filesystem::path config = folder / *path / "config.json";
     if (first && kind == "Transformer") {
-      ABSL_RETURN_IF_ERROR(module.RefuseUnless("path", {"", ".", "./"}));
-    } else if (!first && kind == "Pooling" && !model.pooling) {
-      ABSL_ASSIGN_OR_RETURN(model.pooling, Config::Read(folder / path / "config.json"));
-    } else if (kind == "Normalize" && model.pooling) {
-      ABSL_ASSIGN_OR_RETURN(model.normalizations.emplace_back(),
-                            Config::ReadIfThere(folder / path / "config.json"));
+      if (*path == checkpoint.subfolder) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat(Printable(folder.native()), ": by its modules.json the encoder is in ",
+                       Quoted(path->native()), "; give the folder, and not a record beside it"));
+    }
+    if (!first && kind == "Pooling" && !model.pooling) {
+      ABSL_ASSIGN_OR_RETURN(model.pooling, Config::Read(config));
+    } else if ((kind == "Dense" || kind == "Normalize") && model.pooling) {
+      SentenceModel::Module& later = model.later_modules.emplace_back();
+      later = {.dense = kind == "Dense", .path = *path};
+      ABSL_ASSIGN_OR_RETURN(later.config,
+                            later.dense ? Config::Read(config) : Config::ReadIfThere(config));
     } else {
-      return list.Refuse("the module " + Quoted(type));
+      return list.Refuse("the module " + Quoted(module.Text("type")));
     }
   }
   return names.empty() ? list.Refuse("a model with no modules") : absl::OkStatus();
@@ -137,6 +160,7 @@ absl::Status NoteTokenization(const std::filesystem::path& folder, const Config&
 
 absl::Status ReadEncoderSettings(const std::filesystem::path& folder, SentenceModel& model) {
   ABSL_ASSIGN_OR_RETURN(const Config settings, FindEncoderSettings(folder));
+  model.encoder_settings = settings;
   ABSL_RETURN_IF_ERROR(ReadEncoderOutput(settings, model));
   ABSL_RETURN_IF_ERROR(ReadLoadingArguments(settings, model));
   ABSL_RETURN_IF_ERROR(NoteTokenization(folder, settings, model));
@@ -148,6 +172,7 @@ absl::Status ReadEncoderSettings(const std::filesystem::path& folder, SentenceMo
 absl::Status ReadModelSettings(const std::filesystem::path& folder, SentenceModel& model) {
   ABSL_ASSIGN_OR_RETURN(const Config settings,
                         Config::ReadIfThere(folder / "config_sentence_transformers.json"));
+  model.model_settings = settings;
   ABSL_RETURN_IF_ERROR(settings.RefuseUnless(
       "model_type", {model.classifies ? "CrossEncoder" : "SentenceTransformer"}));
   if (settings.Has("truncate_dim")) model.truncate_dim = settings.Count("truncate_dim");
@@ -158,7 +183,7 @@ absl::Status ReadModelSettings(const std::filesystem::path& folder, SentenceMode
           absl::StrCat("sentence-transformers puts ", prompts.Json(name), " before a text."));
     }
   }
-  // How the library runs the model, and what a caller does before and after it.
+  // How the library runs the model, and what is done before and after the graph.
   settings.Ignore({"__version__", "activation_fn", "keep_in_fp32_modules", "prompts",
                    "requirements", "similarity_fn_name"});
   ABSL_RETURN_IF_ERROR(settings.RefuseUnknown());
@@ -167,21 +192,29 @@ absl::Status ReadModelSettings(const std::filesystem::path& folder, SentenceMode
 
 }  // namespace
 
-absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(
-    const std::filesystem::path& folder) {
-  if (!IsThere(folder / "modules.json")) return std::nullopt;
+std::filesystem::path FindEncoderSubfolder(const std::filesystem::path& folder) {
+  const std::vector<Config> modules =
+      Config::Read(folder / "modules.json").value_or(Config()).Children();
+  if (modules.empty() || KindOfModule(modules.front()).empty()) return {};
+  return PathOfModule(modules.front()).value_or("");
+}
+
+absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const Checkpoint& checkpoint) {
+  if (!IsThere(checkpoint.folder / "modules.json")) return std::nullopt;
   SentenceModel model;
-  ABSL_RETURN_IF_ERROR(ReadModules(folder, model));
-  ABSL_RETURN_IF_ERROR(ReadEncoderSettings(folder, model));
-  ABSL_RETURN_IF_ERROR(ReadModelSettings(folder, model));
+  ABSL_RETURN_IF_ERROR(ReadModules(checkpoint, model));
+  ABSL_RETURN_IF_ERROR(ReadEncoderSettings(checkpoint.encoder_folder(), model));
+  ABSL_RETURN_IF_ERROR(ReadModelSettings(checkpoint.folder, model));
   return model;
 }
 
-absl::StatusOr<std::string> WriteSentenceEmbedding(const SentenceModel& model,
+absl::StatusOr<std::string> WriteSentenceEmbedding(const Checkpoint& checkpoint,
+                                                   const SentenceModel& model,
                                                    ManifestWriter& writer) {
   ABSL_ASSIGN_OR_RETURN(std::string summary, WritePooling(*model.pooling, writer));
-  for (const Config& config : model.normalizations) {
-    ABSL_RETURN_IF_ERROR(WriteNormalize(config, writer));
+  for (const auto& [dense, path, config] : model.later_modules) {
+    ABSL_RETURN_IF_ERROR(dense ? WriteDense(checkpoint, path, config, writer)
+                               : WriteNormalize(config, writer));
   }
   if (model.truncate_dim) {
     writer.Add({.op = OpText("slice", {absl::StrCat("dim: 1 end: ", *model.truncate_dim)})});

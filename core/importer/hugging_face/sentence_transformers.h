@@ -10,12 +10,24 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "core/importer/hugging_face/registry.h"
 #include "core/importer/json_config.h"
 #include "core/importer/manifest_writer.h"
 
 namespace kiln {
 
 struct SentenceModel {
+  // A Dense or a Normalize module.
+  struct Module {
+    bool dense = false;
+    // Its folder, within the model's.
+    std::filesystem::path path;
+    Config config;
+  };
+
+  // sentence_bert_config.json, under any of its names, and config_sentence_transformers.json.
+  Config encoder_settings;
+  Config model_settings;
   // Whether the encoder runs with its classifier, as a reranker does, and not bare.
   bool classifies = false;
   // Values that take the place of those in config.json.
@@ -24,21 +36,25 @@ struct SentenceModel {
   std::string attention;
   // The index in transformers' `hidden_states` of the tokens to pool. It may count from the end.
   int64_t hidden_state = -1;
-  // The config of the Pooling module, and of each Normalize module after it.
+  // The config of the Pooling module, and the modules after it.
   std::optional<Config> pooling;
-  std::vector<Config> normalizations;
+  std::vector<Module> later_modules;
   // How many of the embedding's numbers are kept.
   std::optional<int64_t> truncate_dim;
-  // What the library does to a text before the encoder, which is for the caller to do.
+  // What the library does to a text before the encoder, for a caller who sends tensors.
   std::vector<std::string> text_notes;
 };
 
+// The subfolder in which modules.json puts the encoder. Empty if it names none or cannot be read.
+std::filesystem::path FindEncoderSubfolder(const std::filesystem::path& folder);
+
 // Nothing if the folder has no modules.json.
-absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const std::filesystem::path& folder);
+absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const Checkpoint& checkpoint);
 
 // Writes the nodes that pool the latest node's tokens into the output `sentence_embedding`, and
 // returns a short description of them. `model` must have a pooling.
-absl::StatusOr<std::string> WriteSentenceEmbedding(const SentenceModel& model,
+absl::StatusOr<std::string> WriteSentenceEmbedding(const Checkpoint& checkpoint,
+                                                   const SentenceModel& model,
                                                    ManifestWriter& writer);
 
 }  // namespace kiln

@@ -61,7 +61,7 @@ absl::Status CheckTransformersKeys(const Config& config) {
                  "top_k",
                  "top_p",
                  "typical_p"});
-  // For other runtimes, and for the function that a caller applies to a reranker's logits.
+  // For other runtimes, and for the function that is applied to a reranker's logits.
   config.Ignore(
       {"sbert_ce_default_activation_function", "sentence_transformers", "transformers.js_config"});
   // auto_map names code of the model's own, which may do anything.
@@ -97,6 +97,12 @@ absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view 
     if (name == known) return std::string(op);
   }
   return config.Refuse(absl::StrCat("the ", key, " ", Quoted(name)));
+}
+
+bool IsTorchModule(std::string_view path, std::string_view name) {
+  const std::string_view file = name == "Identity" ? "linear" : "activation";
+  return path == absl::StrCat("torch.nn.", name) ||
+         path == absl::StrCat("torch.nn.modules.", file, ".", name);
 }
 
 void WriteLogits(const Config& config, ManifestWriter& writer) {

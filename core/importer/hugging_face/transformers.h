@@ -21,6 +21,9 @@ std::string ClassName(const Config& config);
 absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view key,
                                          std::string_view fallback);
 
+// Whether `path`, as sentence-transformers saves it, names the class `name` of torch.nn.
+bool IsTorchModule(std::string_view path, std::string_view name);
+
 // Makes the latest node's value the output `logits`, with the config's labels in a comment.
 void WriteLogits(const Config& config, ManifestWriter& writer);
 

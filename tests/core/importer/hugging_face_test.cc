@@ -62,6 +62,61 @@ TEST_F(HuggingFaceTest, SettingDoesWhatItDoesInItsOwnLibrary) {
   EXPECT_GE(variants, 20);
 }
 
+TEST_F(HuggingFaceTest, WeightsInSeveralFilesLoadWithOrWithoutAManifest) {
+  for (const char* name : {"shards", "dense", "encoder_apart"}) {
+    SCOPED_TRACE(name);
+    const fs::path source = ModelData("hub_layouts") / name;
+    ExpectOutputs(Must(DraftManifest(source)), ReadCase(source));
+    for (const bool import_only : {false, true}) {
+      const Model model = Must(Model::Load(source, {.import_only = import_only}, context));
+      ASSERT_NE(model.tokenizer, nullptr) << model.import_error;
+      ExpectOutputs(model, ReadCase(source));
+      EXPECT_EQ(model.record.has_value(), !import_only);
+      EXPECT_EQ(model.bytes(), model.graph->bytes() + model.tokenizer->bytes() +
+                                   (import_only ? 0 : model.record->bytes()));
+      for (const fs::path& file : Must(DraftManifest(source)).files) {
+        EXPECT_EQ(model.files.at(file), Must(Digest::Of(source / file))) << file;
+      }
+    }
+  }
+}
+
+TEST_F(HuggingFaceTest, WithLessMemoryAFolderLosesItsTextAndThenItsGraph) {
+  const fs::path source = ModelData("hub_layouts/dense");
+  std::vector<std::string> offers;
+  for (size_t bytes = 64 << 20; bytes > 1000; bytes = bytes * 3 / 4) {
+    LoadOptions options{.record_limits = {.bytes = bytes}};
+    const absl::StatusOr<Model> model = Model::Load(source, options, context);
+    if (!model.ok()) break;
+    const std::string offer = model->tokenizer ? "text" : model->graph ? "graph" : "record";
+    if (!offers.empty() && offers.back() == offer) continue;
+    offers.push_back(offer);
+    EXPECT_TRUE(model->record.has_value());
+    if (offer == "text") continue;
+    EXPECT_THAT(model->import_error, Fails(kFailedPrecondition, "--max-model-bytes"));
+    EXPECT_TRUE(model->graph == nullptr || !model->graph->manifest().has_text());
+    // It settles for less only if no more memory is to be had.
+    options.spare_bytes = 1;
+    EXPECT_THAT(Model::Load(source, options, context), Fails(kResourceExhausted));
+  }
+  EXPECT_THAT(offers, testing::ElementsAre("text", "graph", "record"));
+}
+
+TEST_F(HuggingFaceTest, ImportOnlyExposesNothingAndHasNoFallback) {
+  const LoadOptions options{.import_precision = DType::kInt8, .import_only = true};
+  Copy("distilbert");
+  EXPECT_EQ(Must(Model::Load(copy, options, context)).graph->manifest().precision(), v1::INT8);
+  Replace(kManifestName, Must(DraftManifest(copy)).manifest + "expose_modules: true");
+  EXPECT_FALSE(Must(Model::Load(copy, options, context)).record.has_value());
+  Replace(kManifestName, "format: 1 record: 'model.safetensors' expose_modules: true");
+  EXPECT_THAT(Model::Load(copy, options, context), IsInvalid("at least one input"));
+  fs::remove(copy / kManifestName);
+  Set("config.json", R"("activation": "mish")");
+  EXPECT_THAT(Model::Load(copy, options, context), Fails(kUnimplemented, "mish"));
+  fs::remove(copy / "config.json");
+  EXPECT_THAT(Model::Load(copy, options, context), IsInvalid("no config.json"));
+}
+
 TEST_F(HuggingFaceTest, WhatKilnWouldComputeWronglyIsRefusedByName) {
   struct Change {
     const char* model;
@@ -87,7 +142,7 @@ TEST_F(HuggingFaceTest, WhatKilnWouldComputeWronglyIsRefusedByName) {
       {"distilbert", R"("is_causal": true)", "is_causal"},
       {"bert_sentences", R"("config_args": {"hidden_act": 1})", "hidden_act", kEncoder},
       {"bert_sentences", R"("transformer_task": "fill-mask")", "fill-mask", kEncoder},
-      {"bert_sentences", R"("pooling_mode": "lasttoken")", "lasttoken", "1_Pooling/config.json"},
+      {"bert_sentences", R"("pooling_mode": "median")", "median", "1_Pooling/config.json"},
       {"resnet_basic", R"("layer_type": "preactivation")", "preactivation"},
       {"resnet_basic", R"("depths": [1e300])", "stages.0.layers.2"},
       {"resnet_bottleneck", R"("num_labels": 0)", "num_labels"},

@@ -44,13 +44,14 @@ class ImporterFixture : public testing::Test {
     return folder.Write(name, Must(SerializeRecord(Must(MakeRecord(tensors)), options)));
   }
 
-  // From a folder that has only the manifest, its record and `example`.
+  // From a folder that has only the manifest, the files that it needs and `example`.
   absl::StatusOr<Model> Load(const Draft& draft, const std::filesystem::path& example = {}) {
     const TemporaryFolder version;
     version.Write(kManifestName, draft.manifest);
-    for (const std::filesystem::path& file : {draft.record, example}) {
-      if (!file.empty()) version.Write(file.filename().native(), ReadBytes(file));
+    for (const std::filesystem::path& file : draft.files) {
+      version.Write(file.native(), ReadBytes(draft.folder / file));
     }
+    if (!example.empty()) version.Write(example.filename().native(), ReadBytes(example));
     return Model::Load(version.path(), {.strict = true}, context);
   }
 
@@ -71,7 +72,11 @@ class ImporterFixture : public testing::Test {
 
   // Every output is within 1e-4 of its largest value, and there is no other.
   void ExpectOutputs(const Draft& draft, const Case& wanted) {
-    const Arrays outputs = Infer(Must(Load(draft)), wanted.inputs);
+    ExpectOutputs(Must(Load(draft)), wanted);
+  }
+
+  void ExpectOutputs(const Model& model, const Case& wanted) {
+    const Arrays outputs = Infer(model, wanted.inputs);
     ASSERT_EQ(outputs.size(), wanted.expected.size());
     for (const auto& [name, expected] : wanted.expected) {
       ASSERT_TRUE(outputs.contains(name)) << name;

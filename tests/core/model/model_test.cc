@@ -29,9 +29,14 @@ TEST(ManifestTest, FormatIsRequiredAndANewerOneExplainsWhatFollows) {
 }
 
 TEST(ManifestTest, RecordCannotLieOutsideTheFolder) {
-  for (const char* name : {"../model.mpk", "/model.mpk", "a/b", "..", ".", R"(a\000b)"}) {
+  for (const char* name :
+       {"../model.mpk", "/model.mpk", "a/../../b", "a/", "a//b", "..", ".", R"(a\000b)"}) {
     EXPECT_THAT(ParseManifest(absl::StrCat("format: 1 record: '", name, "'")),
                 IsInvalid("beside the manifest"));
+    EXPECT_THAT(ParseManifest(absl::StrCat("format: 1 part { path: 'p' record: '", name, "' }")),
+                IsInvalid("part", "beside the manifest"));
+    EXPECT_THAT(ParseManifest(absl::StrCat("format: 1 text { tokenizer: '", name, "' }")),
+                IsInvalid("tokenizer must name a subfolder"));
   }
 }
 

@@ -5,7 +5,6 @@ give. Without it these tests cannot run, so this file's name keeps it out of the
 """
 
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +12,6 @@ import pytest
 from kiln_testing.cases import MNIST, assert_matches, place_mnist, read_case
 from kiln_testing.programs import kiln, succeeded
 from kiln_testing.protocol import ROOT, models_pb2, tensor_pb2
-from test_hugging_face import assert_the_guides_program_is_right
 
 REFERENCES = Path(os.environ.get("MODEL_CACHE", ROOT / "build/models"), "references")
 MINILM = REFERENCES / "all-MiniLM-L6-v2"
@@ -78,10 +76,3 @@ def test_burns_mnist_records_give_what_pytorch_gives(serve, external_data, tmp_p
     inputs, expected = read_case(REFERENCES / name)
     logits = server.infer("model", inputs)["logits"]
     np.testing.assert_allclose(logits, expected["logits"], rtol=0, atol=1e-4)
-
-
-def test_the_guides_program_is_right_with_the_tokenizers_that_transformers_uses(serve, tmp_path):
-    shutil.copytree(MINILM / "model", tmp_path / "minilm")
-    succeeded(kiln("init", "minilm", cwd=tmp_path))
-    server = serve("--models", "minilm", cwd=tmp_path)
-    assert_the_guides_program_is_right(ROOT / ".deps/peers/bin/python", server, tmp_path)

@@ -1,22 +1,18 @@
 """kiln init on Hugging Face folders. test_whole_models.py checks each architecture's numbers."""
 
 import json
-import os
 import re
-import shlex
 import shutil
 
 import numpy as np
 import pytest
 from kiln_testing.callers import worker_held
 from kiln_testing.cases import MODELS, assert_matches, read_case
-from kiln_testing.pages import blocks
-from kiln_testing.programs import PATIENCE, Server, assert_failed, eventually, kiln, run, succeeded
-from kiln_testing.protocol import ROOT, infer_request, outputs_of
+from kiln_testing.folders import edit
+from kiln_testing.programs import PATIENCE, Server, assert_failed, eventually, kiln, succeeded
+from kiln_testing.protocol import infer_request, outputs_of
 from kiln_testing.reference import assert_close, read_safetensors, write_safetensors
-from kiln_testing.sdk import PROJECT
 
-GUIDE = "docs/from-hugging-face.md"
 VARIANTS = {
     f"{path.parent.name}.{path.name}": path for path in sorted(MODELS.glob("hub_variants/*/*"))
 }
@@ -33,10 +29,6 @@ def comments(manifest):
 
 def copy(name, tmp_path):
     return shutil.copytree(MODELS / "hub" / name, tmp_path / name)
-
-
-def edit(file, **changes):
-    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
 
 def copy_variant(name, parent):
@@ -67,8 +59,12 @@ def test_a_setting_does_what_it_does_in_its_own_library(variants, name):
     assert_matches(variants, name, VARIANTS[name])
 
 
-def test_cls_pooling_shares_a_batch_and_skips_padding(serve, tmp_path):
-    folder = copy_variant("bert_sentences.cls", tmp_path)
+@pytest.mark.parametrize(
+    "name",
+    ["bert_sentences.cls", "bert_three_poolings.other_modes", "bert_three_poolings.only_a_prompt"],
+)
+def test_pooling_shares_a_batch_and_skips_padding(serve, tmp_path, name):
+    folder = copy_variant(name, tmp_path)
     server = serve("--models", tmp_path, "--threads", 1, "--max-batch-time", "1m")
     assert "no padding" in succeeded(server.kiln("models", folder.name, "--plan"))
     inputs, expected = read_case(folder)
@@ -119,7 +115,7 @@ def test_harmless_and_null_keys_change_nothing(tmp_path):
     assert draft(folder) == before
 
 
-def test_the_manifest_says_what_sentence_transformers_does_to_a_text(tmp_path):
+def test_with_no_tokenizer_the_manifest_says_what_sentence_transformers_does_to_a_text(tmp_path):
     folder = copy("bert_sentences", tmp_path)
     (folder / "tokenizer_config.json").write_text('{"model_max_length": 14}')
     assert "at most 14 tokens" in comments(draft(folder))
@@ -205,8 +201,7 @@ def test_truncated_embeddings_are_cut(serve, tmp_path):
         ("bert_tagger", "config.json", {"auto_map": {"AutoModel": "own.Bert"}}, "auto_map"),
         ("bert_tagger", "config.json", {"num_hidden_layers": 2**31}, "encoder.layer.2"),
         ("bert_tagger", "config.json", {"num_attention_heads": "3"}, "num_attention_heads must"),
-        ("bert_sentences", "1_Pooling/config.json", {"pooling_mode": "lasttoken"}, "lasttoken"),
-        ("bert_sentences", "1_Pooling/config.json", {"include_prompt": False}, "include_prompt"),
+        ("bert_sentences", "1_Pooling/config.json", {"pooling_mode": "median"}, "median"),
         ("bert_sentences", "2_Normalize/config.json", {"module_input_name": "x"}, "module_input"),
         ("resnet_basic", "config.json", {"layer_type": "preactivation"}, "preactivation"),
         ("resnet_basic", "config.json", {"depths": [1e300]}, "stages.0.layers.2"),
@@ -237,6 +232,7 @@ def test_a_key_that_kiln_does_not_know_is_refused_in_every_file(tmp_path, name):
     ("index", "changes", "named"),
     [
         (0, {"path": "0_Transformer"}, "0_Transformer"),
+        (0, {"path": "/"}, "outside the folder"),
         (1, {"path": "../1_Pooling"}, "outside the folder"),
         (2, {"name": "1"}, "two modules"),
     ],
@@ -274,9 +270,9 @@ def test_a_config_that_nests_without_end_is_refused(tmp_path):
 def test_a_hub_folder_that_is_not_whole_says_what_is_wrong(tmp_path):
     folder = copy("bert_sentences", tmp_path)
     modules = json.loads((folder / "modules.json").read_text())
-    dense = {"path": "3_Dense", "type": "sentence_transformers.models.Dense"}
-    (folder / "modules.json").write_text(json.dumps([*modules, dense]))
-    assert_failed(kiln("init", folder), "models.Dense")
+    other = {"path": "3_LSTM", "type": "sentence_transformers.models.LSTM"}
+    (folder / "modules.json").write_text(json.dumps([*modules, other]))
+    assert_failed(kiln("init", folder), "models.LSTM")
     (folder / "model.safetensors").write_text("version https://git-lfs.github.com/spec/v1\n")
     assert_failed(kiln("init", folder), "LFS")
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
@@ -285,28 +281,3 @@ def test_a_hub_folder_that_is_not_whole_says_what_is_wrong(tmp_path):
     assert_failed(kiln("init", folder), "shards")
     (folder / "config.json").write_text("{")
     assert_failed(kiln("init", folder), "config.json", "line 1")
-
-
-def assert_the_guides_program_is_right(python, server, folder):
-    """It gives the embeddings that sentence-transformers gives."""
-    (code,) = blocks(GUIDE, "python")
-    code += "import numpy; numpy.savez('got.npz', texts=texts, embeddings=embeddings)"
-    env = {"KILN_ADDRESS": server.address, "PYTHONPATH": PROJECT}
-    succeeded(run(python, "-c", code, env=env, cwd=folder))
-    inputs, expected = read_case(MODELS / "minilm")
-    with np.load(folder / "got.npz") as got:
-        assert got["texts"].tolist() == inputs["texts"].tolist()
-        assert_close(got["embeddings"], expected["sentence_embedding"], 1e-4)
-
-
-def test_the_guide_runs_as_it_is_written(serve, tmp_path):
-    """tests/envs/clients.yml plays the part of its `pip install`."""
-    programs = ROOT / ".deps/clients/bin"
-    (script,) = blocks(GUIDE, "sh")
-    _, download, init, start = map(shlex.split, script.replace("\\\n", "").splitlines())
-    assert [download[0], init[0], start[0]] == ["hf", "kiln", "kiln-server"]
-    # The download needs the developer's proxies, which run() otherwise leaves out.
-    succeeded(run(programs / "hf", *download[1:], env=os.environ, cwd=tmp_path, timeout=600))
-    succeeded(kiln(*init[1:], cwd=tmp_path))
-    server = serve(*start[1:], cwd=tmp_path)
-    assert_the_guides_program_is_right(programs / "python", server, tmp_path)

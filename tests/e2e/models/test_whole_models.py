@@ -61,12 +61,11 @@ def test_a_bad_token_or_too_long_a_text_is_invalid(tiny, name, most):
             infer(length, token)
 
 
-def test_only_the_heads_that_a_model_leaves_out_go_unused(tiny):
+def test_no_model_loads_with_a_warning(tiny):
     def warnings(folder):
         return tiny.models.Describe(models_pb2.DescribeRequest(model=folder.name)).warnings
 
-    warned = {folder.name for folder in BURN + HUB if warnings(folder)}
-    assert warned == {"bert_old_names", "bert_sentences", "bert_three_poolings"}
+    assert not [folder.name for folder in BURN + HUB if warnings(folder)]
 
 
 @pytest.mark.parametrize("extension", ["mpk", "bin", "safetensors"])

@@ -25,6 +25,9 @@ ABSENT = object()
 # No padding, then padding on the right, on the left, and all over.
 MASK = [[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 0, 0, 0, 0], [0, 0, 0, 1, 1, 1, 1], [0, 1, 0, 1, 1, 0, 0]]
 EMPTY_ROW = [*MASK, [0] * 7]
+MODES = ["max", "cls", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+# In tokens. The longer one is all of the second row of MASK.
+PROMPT_LENGTHS = {"no_prompt": 2, "only_a_prompt": 3}
 LONE_ENCODER = [
     {"idx": 0, "name": "0", "path": "", "type": "sentence_transformers.models.Transformer"}
 ]
@@ -53,6 +56,12 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "bert_sentences/normalize_nothing": {NORMALIZE: {"module_input_name": None}},
     "bert_sentences/causal": {CONFIG: {"is_decoder": True}},
     "bert_three_poolings/any_padding": {},
+    "bert_three_poolings/other_modes": {POOLING: {"pooling_mode": MODES[3:]}},
+    "bert_three_poolings/other_modes_of_empty_row": {POOLING: {"pooling_mode": MODES[3:]}},
+    "bert_three_poolings/no_prompt": {POOLING: {"pooling_mode": MODES, "include_prompt": False}},
+    "bert_three_poolings/only_a_prompt": {
+        POOLING: {"pooling_mode": MODES[1:], "include_prompt": False}
+    },
     "bert_classifier/any_padding": {},
     "bert_classifier/cross_encoder": {
         MODULES: LONE_ENCODER,
@@ -99,7 +108,7 @@ def tokens(model_type: str, mask: Any) -> tiny_hub.Arrays:
     return inputs
 
 
-def run(folder: Path, mask: Any) -> tiny_hub.Case:
+def run(folder: Path, mask: Any, prompt_length: int = 0) -> tiny_hub.Case:
     config = json.loads((folder / CONFIG).read_text())
     if "pretrained_cfg" in config:
         hub.with_timm("case", folder)
@@ -112,7 +121,12 @@ def run(folder: Path, mask: Any) -> tiny_hub.Case:
         return inputs, {name: value.numpy() for name, value in outputs.items()}
     tiny_hub.save_tokenizer(folder)
     kind = json.loads((folder / WHOLE).read_text())["model_type"]
-    outputs = getattr(sentence_transformers, kind)(str(folder)).eval()(tiny_hub.tensors(inputs))
+    model = getattr(sentence_transformers, kind)(str(folder)).eval()
+    features = tiny_hub.tensors(inputs)
+    if prompt_length:
+        pooled = model[1]._exclude_prompt_from_mask(features["attention_mask"], prompt_length)
+        inputs["pooling_mask"], features["prompt_length"] = pooled.numpy(), prompt_length
+    outputs = model(features)
     if kind == "CrossEncoder":
         return inputs, {"logits": outputs["scores"].numpy()}
     return inputs, {"sentence_embedding": outputs["sentence_embedding"].numpy()}
@@ -127,4 +141,5 @@ def make(name: str, models: Path, target: Path) -> tiny_hub.Case:
             change(folder / file, changes)
             (target / file).parent.mkdir(exist_ok=True)
             shutil.copy(folder / file, target / file)
-        return run(folder, EMPTY_ROW if name.endswith("empty_row") else MASK)
+        mask = EMPTY_ROW if name.endswith("empty_row") else MASK
+        return run(folder, mask, PROMPT_LENGTHS.get(Path(name).name, 0))

@@ -1,0 +1,18 @@
+// Turns the inputs that a caller may send into those that a graph takes.
+
+#pragma once
+
+#include <cstddef>
+
+#include "absl/status/status.h"
+#include "core/engine/job.h"
+
+namespace kiln {
+
+// Drops the inputs that the manifest ignores, widens INT32 where it declares INT64, and adds each
+// missing input that has a fallback. It does nothing unless the job runs a graph, and leaves an
+// input that is wrong for the later checks to refuse. Fails only if the job's ticket cannot reserve
+// the memory in `queue`.
+absl::Status CompleteInputs(Job& job, size_t queue);
+
+}  // namespace kiln
