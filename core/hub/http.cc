@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <exception>
@@ -98,14 +99,13 @@ class Exchange {
     if (!proxy_) return;
     client.set_proxy(proxy_->host, proxy_->port);
     if (proxy_->credentials.empty()) return;
-    // The password goes with what the proxy reads, and not through a tunnel.
-    client.set_header_writer(
-        [this, first = true](httplib::Stream& stream, httplib::Headers& headers) mutable {
-          if (std::exchange(first, false)) {
-            headers.emplace("Proxy-Authorization", ProxyAuthorization(*proxy_));
-          }
-          return httplib::detail::write_headers(stream, headers);
-        });
+    // The password goes only with the first request, since a second is through a tunnel.
+    client.set_header_writer([this](httplib::Stream& stream, httplib::Headers& headers) {
+      if (!std::exchange(greeted_proxy_, true)) {
+        headers.emplace("Proxy-Authorization", ProxyAuthorization(*proxy_));
+      }
+      return httplib::detail::write_headers(stream, headers);
+    });
   }
 
   absl::Status Failure(httplib::Error error) const {
@@ -167,6 +167,7 @@ class Exchange {
   const Url url_;
   const std::optional<Url> proxy_;
   const httplib::Headers headers_;
+  bool greeted_proxy_ = false;
 
   absl::Mutex mutex_;
   // It dangles once the exchange is abandoned.

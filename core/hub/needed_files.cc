@@ -116,7 +116,9 @@ class Chooser {
     Expect(folder, {"tokenizer.json", "tokenizer_config.json"});
     Accept(folder, {"special_tokens_map.json", "added_tokens.json"});
     if (Has(folder / "tokenizer.json")) return;
-    Expect(folder, {"added_tokens.json"});
+    Expect(folder, {"special_tokens_map.json", "added_tokens.json"});
+    // SentencePiece's files let the load say why it takes no text.
+    Accept(folder, {"vocab.txt", "sentencepiece.bpe.model", "spiece.model", "tokenizer.model"});
     if (Has(folder / "vocab.json") || Has(folder / "merges.txt")) {
       Expect(folder, {"vocab.json", "merges.txt"});
     } else {

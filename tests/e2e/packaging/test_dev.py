@@ -227,3 +227,17 @@ def test_another_way_to_the_same_checkout_changes_nothing(machine):
     machine.checkout = link
     succeeded(machine.dev("build"))
     assert machine.programs_called() == ["micromamba", "cmake"]
+
+
+def test_serve_adds_http_and_the_examples_unless_it_is_given_an_id(machine):
+    machine.trust(INSTALLER)
+    server = machine.path / "kiln-server"
+    server.write_text('#!/bin/sh\necho "[$KILN_MODELS] [$KILN_HTTP_ADDRESS]"\n')
+    server.chmod(0o755)
+
+    def serve(*flags):
+        return succeeded(machine.dev("serve", "--admin-token-file=x", *flags))
+
+    assert serve().endswith(f"[{machine.checkout}/deploy/models] [127.0.0.1:8080]\n")
+    printed = serve("--model-id", "pottery/glaze")
+    assert "kiln embed" in printed and printed.endswith("[] [127.0.0.1:8080]\n")
