@@ -46,13 +46,6 @@ absl::Status CheckInput(const Request::Input& input, const Limits& limits) {
       absl::StrCat(input.spec, " takes ", bytes, " bytes, but its data has ", input.data.size()));
 }
 
-// Each model has a queue, and so has each kind of op whose weights come in the request. An op's
-// queue is keyed by its number, since a model may have an op's name.
-size_t QueueOf(const Job& job) {
-  if (job.response.model != nullptr) return absl::HashOf(job.response.model->name);
-  return absl::HashOf(job.request.op->kind_case());
-}
-
 Tensor CopyOf(const Request::Input& input, BufferPool& buffers) {
   Tensor tensor = buffers.Allocate(input.spec);
   const std::span<std::byte> bytes = tensor.mutable_bytes();
@@ -93,23 +86,6 @@ absl::Status Blame(const Job& job, const absl::Status& status, BufferPool& buffe
   return WithInputs(status, InputSpecs(job));
 }
 
-// Completes the response, and frees the memory that the job no longer needs.
-void Conclude(Job& job) {
-  Response& response = job.response;
-  if (!response.status.ok() && response.model != nullptr) {
-    response.status = About(absl::StrCat("model ", Quoted(response.model->name)), response.status);
-  }
-  size_t reply_bytes = 0;
-  for (const auto& output : response.outputs) reply_bytes += output.value.spec().bytes();
-  job.ticket.Settle(reply_bytes);
-}
-
-// The job may be gone afterwards.
-void Finish(Job& job) {
-  Conclude(job);
-  std::exchange(job.done, nullptr)();
-}
-
 // Rethrows what `work` throws.
 void RunAndWait(Scheduler& scheduler, size_t queue,
                 absl::FunctionRef<void(Scheduler::Running&)> work) {
@@ -117,13 +93,6 @@ void RunAndWait(Scheduler& scheduler, size_t queue,
   std::future<void> done = task.get_future();
   scheduler.Submit(queue, std::move(task));
   done.get();
-}
-
-// The time for which a job was paused counts as time in the queue.
-void NoteTimes(Job& job, std::chrono::nanoseconds compute_time) {
-  job.response.compute_time = compute_time;
-  job.response.queue_time = std::max<std::chrono::nanoseconds>(
-      std::chrono::steady_clock::now() - job.submitted - compute_time, {});
 }
 
 void NotePace(const ModelVersion& model, std::chrono::duration<double> time, int64_t elements) {
@@ -187,6 +156,10 @@ absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
 
 absl::StatusOr<size_t> Engine::PlanGraph(Job& job, const NamedSpecs& inputs) {
   const ModelVersion& model = *job.response.model;
+  if (model.graph == nullptr && !model.import_error.ok()) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "it has no graph, since it could not be imported: ", model.import_error.message()));
+  }
   if (model.graph == nullptr) {
     return absl::FailedPreconditionError(
         "it has no graph, since it has no manifest with nodes; its modules serve as the weights of "
@@ -327,6 +300,14 @@ bool Engine::Begin(Job& job, Clock::time_point now) const {
   return job.response.status.ok();
 }
 
+void Engine::DropUnwanted(std::vector<Job*>& jobs) const {
+  std::erase_if(jobs, [&, now = Clock::now()](Job* job) {
+    if (Begin(*job, now)) return false;
+    Finish(*job);
+    return true;
+  });
+}
+
 void Engine::Run(Job& job, Running& running, int threads) {
   Response& response = job.response;
   if (!Begin(job, Clock::now())) return;
@@ -371,11 +352,7 @@ void Engine::RunWithOthersWaiting(Job& job, Running& running) {
 }
 
 void Engine::RunTogether(std::vector<Job*> jobs, Running& running) {
-  std::erase_if(jobs, [&, now = Clock::now()](Job* job) {
-    if (Begin(*job, now)) return false;
-    Finish(*job);
-    return true;
-  });
+  DropUnwanted(jobs);
   switch (jobs.size() > 1 ? TryAsOne(jobs, running) : Outcome::kRunSingly) {
     case Outcome::kAnswered:
       for (Job* job : jobs) Finish(*job);
@@ -402,10 +379,7 @@ void Engine::RunTogether(std::vector<Job*> jobs, Running& running) {
 
 Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs, Running& running) {
   Supervisor supervisor(running, limits_.run_time);
-  const auto proceed = [&] {
-    const bool wanted = std::ranges::any_of(jobs, [](Job* job) { return CheckWanted(*job).ok(); });
-    return wanted ? supervisor.Proceed() : absl::CancelledError("every caller left");
-  };
+  const auto proceed = [&] { return ProceedTogether(jobs, supervisor); };
   Context context{caches_.buffers, caches_.primitives, threads_per_request_, {}, proceed};
   absl::StatusOr<std::vector<NamedTensors>> answers;
   try {

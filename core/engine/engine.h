@@ -31,11 +31,27 @@ struct Threads {
 // Thread-safe. It must outlive its jobs, and the repository and caches must outlive it.
 class Engine {
  public:
+  // What a job that has a text task needs. Its response has its model.
+  struct TaskWork {
+    // Fills in the responses of jobs that have one model and one `kind`. If it fails, all do.
+    using Run = absl::Status(std::span<Job* const> jobs, const Limits& limits, Context& context);
+
+    Run* run;
+    int kind = 0;
+    // About how many tokens it puts through the model. With 0, it runs with no other job.
+    int64_t tokens = 0;
+    size_t held_bytes = 0;
+    size_t scratch_bytes = 0;
+  };
+
   Engine(const Repository& repository, Caches& caches, const Limits& limits, Threads threads);
 
   // Fills in the job's response and calls `done`, on this thread or on a worker. The job must hold
   // a ticket from admission().
   void Submit(Job& job, absl::AnyInvocable<void() &&> done);
+
+  // Likewise, for a job that has a text task. If `work` is an error, that is the job's answer.
+  void Submit(Job& job, const absl::StatusOr<TaskWork>& work, absl::AnyInvocable<void() &&> done);
 
   // Runs `work`, which is not a Plan, as a task of the scheduler's `queue`, and waits for it. Adds
   // its queue and compute times to `response`, and rethrows its exceptions. Must not be called on a
@@ -77,6 +93,8 @@ class Engine {
   absl::Status CheckTimely(const Job& job) const;
   // Records the job's queue time. Returns false, with the job's status set, if it should not run.
   bool Begin(Job& job, Clock::time_point now) const;
+  // Begins each job, and finishes and removes those that should not run.
+  void DropUnwanted(std::vector<Job*>& jobs) const;
   void Run(Job& job, Running& running, int threads);
   // These two also finish the jobs that they run.
   void RunWithOthersWaiting(Job& job, Running& running);
@@ -85,6 +103,10 @@ class Engine {
   // or a warning, or if the padding that it added may have affected a result, since none of these
   // can be traced to one job.
   Outcome TryAsOne(std::span<Job* const> jobs, Running& running);
+  // `first`, and the waiting jobs that should share its batches.
+  std::vector<Job*> WithOtherTasks(Job& first, Running& running);
+  // Also finishes the jobs.
+  void RunTasks(std::vector<Job*> jobs, TaskWork::Run* run, Running& running);
 
   const Repository& repository_;
   Caches& caches_;

@@ -22,6 +22,8 @@
 
 namespace kiln {
 
+class Task;
+
 // A request as it arrived, not yet validated.
 struct Request {
   struct Input {
@@ -43,10 +45,19 @@ struct Request {
 };
 
 struct Response {
+  struct TextCounts {
+    int64_t texts = 0;
+    int64_t tokens = 0;
+    int64_t truncated = 0;
+  };
+
   absl::Status status;
   // The model that was found for the request, if any.
   ModelHandle model;
   NamedTensors outputs;
+  // A text task gives these two in place of `outputs`.
+  absl::Cord encoded;
+  TextCounts text;
   std::vector<Warning> warnings;
   // The first is set if the request reached a worker, and the second if it then ran.
   std::optional<std::chrono::nanoseconds> queue_time;
@@ -77,13 +88,15 @@ struct Job {
   const std::atomic<bool>* cancelled = nullptr;
   Request request;
   Response response;
+  // Set if the request has text. The engine only passes it on.
+  Task* task = nullptr;
 
   // Only the engine sets the fields below.
   std::shared_ptr<const Module> module;
   Plan plan;
   // The memory that packing the module's weights will take, if this job is the first to run it.
   size_t unpacked_bytes = 0;
-  // The number of input elements, as a measure of the job's work.
+  // The number of input elements, or of tokens, as a measure of the job's work.
   int64_t elements = 0;
   // The memory that running it takes, besides its request.
   size_t run_bytes = 0;
@@ -104,5 +117,18 @@ absl::Status CheckWanted(const Job& job);
 const Request::Input& InputOf(const Job& job, std::string_view name);
 
 size_t InputBytes(const Job& job);
+
+// Each model has a queue, and so has each kind of op whose weights come in the request. An op's
+// queue is keyed by its number, since a model may have an op's name.
+size_t QueueOf(const Job& job);
+
+// The time for which a job was paused counts as time in the queue.
+void NoteTimes(Job& job, std::chrono::nanoseconds compute_time);
+
+// Completes the response, and frees the memory that the job no longer needs.
+void Conclude(Job& job);
+
+// Conclude(), and then the job's `done`. The job may be gone afterwards.
+void Finish(Job& job);
 
 }  // namespace kiln

@@ -2,12 +2,15 @@
 
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <span>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "core/engine/job.h"
 #include "core/engine/scheduler.h"
 #include "core/errors/refusal.h"
 
@@ -40,5 +43,11 @@ class Supervisor {
   // An op relies on a failure being repeated, and time() may step back around a pause.
   std::atomic<bool> overran_ = false;
 };
+
+// For Context::proceed in a run that `jobs` share, which goes on while any of them is wanted.
+inline absl::Status ProceedTogether(std::span<Job* const> jobs, Supervisor& supervisor) {
+  const bool wanted = std::ranges::any_of(jobs, [](Job* job) { return CheckWanted(*job).ok(); });
+  return wanted ? supervisor.Proceed() : absl::CancelledError("every caller left");
+}
 
 }  // namespace kiln

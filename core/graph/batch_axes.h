@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
@@ -30,6 +31,11 @@ struct Batching {
     // might see no key, and would spread its attention over all keys, including the added ones.
     std::optional<int> padding = std::nullopt;
   };
+
+  // Whether requests of different lengths can run together.
+  bool pads() const {
+    return std::ranges::all_of(inputs, [](const Axes& axes) { return axes.length.has_value(); });
+  }
 
   // In the manifest's order.
   std::vector<Axes> inputs;

@@ -91,7 +91,8 @@ absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
   parts.batching = FindBatching(parts.manifest, graph, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.precision,
                         ApplyPrecision(parts.manifest.precision(), graph, context.warnings));
-  if (options.passes) RunPasses(graph);
+  const bool pads = parts.batching && parts.batching->pads();
+  if (options.passes) RunPasses(graph, pads && parts.manifest.has_text());
   ABSL_ASSIGN_OR_RETURN(parts.steps, Steps::Compile(graph, options.op_limits, budget, context));
   parts.profile = std::make_unique<Profile>(graph.nodes.size());
   return compiled;

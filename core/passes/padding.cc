@@ -1,7 +1,7 @@
 // Burn and PyTorch compute a batch's padded positions like any others, and a caller may read them.
 // So the work is skipped only where no output depends on it but through the weight that attention
 // gives to hidden keys. A plan runs again with every position if it finds that there is such
-// weight.
+// weight. Where an output shows the padding, a caller that will not read it can have it skipped.
 
 #include "core/ops/attention/padding.h"
 
@@ -39,17 +39,24 @@ class TokenPacker {
  public:
   TokenPacker(Graph& graph, Mask mask) : graph_(graph), mask_(std::move(mask)) {}
 
-  void Run() {
+  void Run(bool may_be_unread) {
     FindGrids();
-    const std::vector<bool> region = Trim(Unobserved());
+    std::vector<bool> region = Packable(/*unobserved=*/true);
+    if (may_be_unread && !HasAttention(region)) {
+      const std::vector<bool> all = Packable(/*unobserved=*/false);
+      only_if_unread_ = HasAttention(all);
+      if (only_if_unread_) region = all;
+    }
+    region = Trim(std::move(region));
     for (size_t index = 0; Node& node : std::exchange(graph_.nodes, {})) {
       if (region[index++]) {
         Pack(node);
       } else {
-        Unpack(node);
+        Unpack(node.inputs, node.label);
       }
       graph_.nodes.push_back(std::move(node));
     }
+    if (only_if_unread_) Unpack(graph_.outputs, std::string(graph_.nodes.back().label));
   }
 
  private:
@@ -103,8 +110,16 @@ class TokenPacker {
     return TakesFirst(rules, 1) || (Reduces(rules, 1) && MaskOf(node) == mask_);
   }
 
-  // By node: whether it can be packed, and nothing depends on its padded positions.
-  std::vector<bool> Unobserved() const {
+  bool HasAttention(const std::vector<bool>& region) const {
+    for (size_t index = 0; index < region.size(); ++index) {
+      if (region[index] && AttendsUnderMask(graph_.nodes[index])) return true;
+    }
+    return false;
+  }
+
+  // By node: whether it can be packed and, if `unobserved`, nothing depends on its padded
+  // positions.
+  std::vector<bool> Packable(bool unobserved) const {
     std::vector<bool> observed(graph_.values.size());
     for (const auto& output : graph_.outputs) observed[output.value] = true;
     std::vector<bool> region(graph_.nodes.size());
@@ -112,7 +127,7 @@ class TokenPacker {
       const Node& node = graph_.nodes[index];
       // No node before the mask is made can know its tokens.
       if (std::ranges::count(node.outputs, mask_.first, &Wires::Entry::value) > 0) break;
-      region[index] = !observed[node.y()] && IsPackable(node);
+      region[index] = !(unobserved && observed[node.y()]) && IsPackable(node);
       if (region[index] || PoolsTokens(node)) continue;
       for (const auto& input : node.inputs) observed[input.value] = true;
     }
@@ -148,8 +163,10 @@ class TokenPacker {
     found_ = {{"rows", graph_.AddValue({DType::kInt64, {tokens_}})},
               {"lengths", graph_.AddValue({DType::kInt64, {GridOf(mask_.first).first}})},
               {"mask_pad", graph_.AddValue({DType::kBool, {tokens_}})}};
-    AddInternal(reads_first_ ? kFindTokensAndFirst : kFindTokens, {{mask_.second, mask_.first}},
-                found_, label);
+    const InternalOp& finder = only_if_unread_ ? kFindTokensIfUnread
+                               : reads_first_  ? kFindTokensAndFirst
+                                               : kFindTokens;
+    AddInternal(finder, {{mask_.second, mask_.first}}, found_, label);
   }
 
   void AddMove(const InternalOp& op, int from, int to, const std::string& label) {
@@ -180,13 +197,12 @@ class TokenPacker {
     }
     node.inputs = std::move(inputs);
     node.outputs[0].value = AddPacked(node.y());
-    node.notes.emplace_back("no padding");
+    node.notes.emplace_back(only_if_unread_ ? "texts unpadded" : "no padding");
   }
 
-  void Unpack(const Node& node) {
-    for (const auto& [port, value] : node.inputs) {
-      if (only_packed_.erase(value) > 0)
-        AddMove(kUnpackTokens, packed_.at(value), value, node.label);
+  void Unpack(const Wires& wires, const std::string& label) {
+    for (const auto& [port, value] : wires) {
+      if (only_packed_.erase(value) > 0) AddMove(kUnpackTokens, packed_.at(value), value, label);
     }
   }
 
@@ -196,6 +212,7 @@ class TokenPacker {
   // The region's values, until they are unpacked.
   absl::flat_hash_set<int> only_packed_;
   bool reads_first_ = false;
+  bool only_if_unread_ = false;
   // The outputs of find_tokens, and the symbol for their number.
   Wires found_;
   int64_t tokens_ = 0;
@@ -205,7 +222,7 @@ class TokenPacker {
 
 }  // namespace
 
-void SkipPadding(Graph& graph) {
+void SkipPadding(Graph& graph, bool may_be_unread) {
   // Each costs a walk through the graph.
   constexpr size_t kMostMasks = 8;
   std::vector<Mask> masks;
@@ -216,7 +233,7 @@ void SkipPadding(Graph& graph) {
       masks.push_back(*mask);
     }
   }
-  for (const Mask& mask : masks) TokenPacker(graph, mask).Run();
+  for (const Mask& mask : masks) TokenPacker(graph, mask).Run(may_be_unread);
 }
 
 }  // namespace kiln

@@ -23,7 +23,7 @@ size_t RaisePrimitives(Graph& graph, const OpLimits& limits, size_t max_bytes, C
   return folded;
 }
 
-void RunPasses(Graph& graph) {
+void RunPasses(Graph& graph, bool padding_may_be_unread) {
   RemoveDeadNodes(graph);
   PutChannelsLast(graph);
   CancelTransposes(graph);
@@ -32,7 +32,7 @@ void RunPasses(Graph& graph) {
   MergeProjections(graph);
   FuseResiduals(graph);
   FuseActivations(graph);
-  SkipPadding(graph);
+  SkipPadding(graph, padding_may_be_unread);
   BindConstants(graph);
 }
 

@@ -80,6 +80,8 @@ struct ModelVersion : Model {
   mutable Statistics statistics;
   // The latest run's time for each element of its inputs, if it has a graph; at first 0.
   mutable std::atomic<double> seconds_per_element = 0;
+  // Likewise, for each token that a request with text was expected to have.
+  mutable std::atomic<double> seconds_per_token = 0;
 };
 
 // Keeps its model usable after the model is replaced or unloaded.

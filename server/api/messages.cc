@@ -15,19 +15,19 @@ using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
 using google::protobuf::internal::WireFormatLite;
 
-// Walks a message, adding the sizes of its `bytes` fields to `data`, and returns false once the
-// other bytes exceed `limit`. Malformed input is left for the parser to report.
+// Walks a message, adding the sizes of its fields of `data_type` to `data`, and returns false once
+// the other bytes exceed `limit`. Malformed input is left for the parser to report.
 bool DescriptionFits(google::protobuf::io::CodedInputStream& input, const Descriptor& type,
-                     int limit, int& data) {
+                     FieldDescriptor::Type data_type, int limit, int& data) {
   while (const uint32_t tag = input.ReadTag()) {
     const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
     const bool delimited = field != nullptr && WireFormatLite::GetTagWireType(tag) ==
                                                    WireFormatLite::WIRETYPE_LENGTH_DELIMITED;
     if (delimited && field->message_type() != nullptr) {
       const auto outer = input.ReadLengthAndPushLimit();
-      if (!DescriptionFits(input, *field->message_type(), limit, data)) return false;
+      if (!DescriptionFits(input, *field->message_type(), data_type, limit, data)) return false;
       input.PopLimit(outer);
-    } else if (delimited && field->type() == FieldDescriptor::TYPE_BYTES) {
+    } else if (delimited && field->type() == data_type) {
       int size = 0;
       if (!input.ReadVarintSizeAsInt(&size) || !input.Skip(size)) break;
       data += size;
@@ -39,19 +39,33 @@ bool DescriptionFits(google::protobuf::io::CodedInputStream& input, const Descri
   return input.CurrentPosition() - data <= limit;
 }
 
+bool DescriptionFits(const absl::Cord& body, const google::protobuf::Message& message,
+                     FieldDescriptor::Type data_type, int limit) {
+  if (body.size() <= limit) return true;
+  google::protobuf::io::CordInputStream stream(&body);
+  google::protobuf::io::CodedInputStream input(&stream);
+  int data = 0;
+  return DescriptionFits(input, *message.GetDescriptor(), data_type, limit, data);
+}
+
 }  // namespace
 
 absl::Status Parse(const absl::Cord& body, google::protobuf::Message& message,
                    int max_description_bytes) {
-  if (body.size() > max_description_bytes) {
-    google::protobuf::io::CordInputStream stream(&body);
-    google::protobuf::io::CodedInputStream input(&stream);
-    int data = 0;
-    if (!DescriptionFits(input, *message.GetDescriptor(), max_description_bytes, data)) {
-      return DescriptionTooLarge(max_description_bytes);
-    }
+  if (!DescriptionFits(body, message, FieldDescriptor::TYPE_BYTES, max_description_bytes)) {
+    return DescriptionTooLarge(max_description_bytes);
   }
   return message.ParseFromString(body) ? absl::OkStatus() : NotA(message);
+}
+
+absl::Status ParseTexts(const absl::Cord& body, google::protobuf::Message& message) {
+  if (!DescriptionFits(body, message, FieldDescriptor::TYPE_STRING, kMaxDescriptionBytes)) {
+    return absl::InvalidArgumentError(
+        "the request has far more texts or other fields than --max-request-texts allows");
+  }
+  if (message.ParseFromString(body)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(NotA(message).message(), ", or has a text that is not UTF-8"));
 }
 
 absl::Status DescriptionTooLarge(int limit) {

@@ -27,6 +27,9 @@ absl::Status DescriptionTooLarge(int limit = kMaxDescriptionBytes);
 absl::Status Parse(const absl::Cord& body, google::protobuf::Message& message,
                    int max_description_bytes = kMaxDescriptionBytes);
 
+// Like Parse(), for a message whose strings are its data.
+absl::Status ParseTexts(const absl::Cord& body, google::protobuf::Message& message);
+
 absl::Status NotA(const google::protobuf::Message& message);
 
 // Shares the tensor's buffer.

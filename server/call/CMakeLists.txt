@@ -1,2 +1,2 @@
-kiln_library(kiln_server_call PUBLIC kiln_server_access kiln_server_telemetry kiln_training)
+kiln_library(kiln_server_call PUBLIC kiln_server_access kiln_server_telemetry kiln_tasks kiln_training)
 target_compile_definitions(kiln_server_call PRIVATE KILN_VERSION="${PROJECT_VERSION}")

@@ -11,8 +11,12 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/refusal.h"
+#include "core/tasks/runner.h"
 
 namespace kiln {
+
+Call::Call(const Route& route, ServerState& state, const Call* stream)
+    : route_(route), state_(state), ids_(stream == nullptr ? CallerIds() : stream->ids_) {}
 
 Call::~Call() {
   if (!large_) return;
@@ -21,6 +25,8 @@ Call::~Call() {
 }
 
 bool Call::Open(const Caller& caller) {
+  ids_.traceparent = caller.traceparent;
+  ids_.request_id = caller.request_id;
   absl::Status status = state_.policy.Check(route_.role, caller.authorization);
   if (status.ok()) status = Admit(caller);
   if (!status.ok()) Refuse(status);
@@ -58,7 +64,7 @@ absl::Status Call::ReadRequest(const absl::Cord& body) {
   // Decode an engine request even if it is too large: its tensors are not copied, and an error
   // reply on a stream needs the request's id.
   if (!too_large || route_.runs == Route::Runs::kOnEngine) {
-    status = route_.decode(body, limits, {job.request, action_});
+    status = route_.decode(body, limits, {job.request, action_, task_, state_});
   }
   if (too_large) {
     return Refusal("request_bytes",
@@ -81,6 +87,9 @@ void Call::Run(absl::AnyInvocable<void() &&> done, MessageStream* stream) {
   switch (route_.runs) {
     case Route::Runs::kOnEngine:
       return state_.engine.Submit(job, std::move(answer));
+    case Route::Runs::kOnTasks:
+      return SubmitTask(state_.engine, state_.repository, job, *task_, received_bytes_,
+                        std::move(answer));
     case Route::Runs::kOnTrainer:
       return state_.trainer.Submit(
           job, received_bytes_, [this](const train::Budget& budget) { return Act(&budget); },
@@ -146,11 +155,14 @@ void Call::Answer() {
   const bool on_stream = route_.messages == Route::Messages::kStream && decoded_;
   if (route_.encode != nullptr && (status().ok() || on_stream)) {
     reply = route_.encode(job.request, job.response);
+  } else if (task_ != nullptr && status().ok()) {
+    reply = std::move(job.response.encoded);
   }
   const auto now = std::chrono::steady_clock::now();
   if (route_.records_success || !status().ok()) {
     state_.recorder.Record(
-        {route_.name(), now - arrived_, received_bytes_, streamed_bytes_ + reply.size()}, job);
+        {route_.name(), now - arrived_, received_bytes_, streamed_bytes_ + reply.size()}, job,
+        ids_);
   }
   const Limits& limits = state_.settings.limits;
   large_ = guess_.need || std::max(received_bytes_, reply.size()) > limits.look_ahead_bytes;
@@ -163,6 +175,7 @@ void Call::Answer() {
   // Free the request now: the reply owns its data, and may be slow to send. Release the model's
   // handle last, so that its weights are never freed on this thread.
   if (route_.messages != Route::Messages::kWatch) action_ = nullptr;
+  task_ = nullptr;
   allowance_ = nullptr;
   job.module = nullptr;
   job.request = {};

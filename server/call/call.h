@@ -25,6 +25,9 @@ struct Caller {
   size_t connection = 0;
   // Ends the call at once, from any thread. It is not called once the call has been answered.
   std::function<void()> cancel;
+  // The headers `traceparent` and `x-request-id`, for the log.
+  std::string_view traceparent;
+  std::string_view request_id;
 };
 
 // Not thread-safe. A Call holds the admission ticket of a request with tensors, so keep it alive
@@ -35,7 +38,8 @@ struct Caller {
 class Call final : private MessageStream {
  public:
   // The request's total time is measured from here.
-  Call(const Route& route, ServerState& state) : route_(route), state_(state) {}
+  // For a request on a stream, `stream` is the stream's own Call.
+  Call(const Route& route, ServerState& state, const Call* stream = nullptr);
   ~Call();
 
   // Open() and Decode() return false if they refused the call. status() and `reply` are then final.
@@ -85,7 +89,9 @@ class Call final : private MessageStream {
   Senders::Guess guess_;
   // Whether it takes so much memory that a held call may be waiting for it.
   bool large_ = false;
+  CallerIds ids_;
   Action action_;
+  std::unique_ptr<Task> task_;
   MessageStream* stream_ = nullptr;
   bool decoded_ = false;
   size_t received_bytes_ = 0;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <string_view>
 
 #include "absl/functional/any_invocable.h"
@@ -45,8 +46,10 @@ using Action = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const ActionContext
 
 struct Route {
   enum class Runs : uint8_t {
-    // These two carry tensors, and count against --max-admitted-requests and --max-admitted-bytes.
+    // These three carry tensors or texts, and count against --max-admitted-requests and
+    // --max-admitted-bytes.
     kOnEngine,
+    kOnTasks,
     kOnTrainer,
     // These two count against their role's Allowance.
     kAtOnce,    // On the transport's thread, so it must not block.
@@ -67,10 +70,13 @@ struct Route {
     kDownload,
   };
 
-  // What `decode` fills in. For Runs::kOnEngine that is `request`, and otherwise `action`.
+  // What `decode` fills in: `request` for Runs::kOnEngine, `task` for Runs::kOnTasks, and otherwise
+  // `action`.
   struct Decoded {
     Request& request;
     Action& action;
+    std::unique_ptr<Task>& task;
+    const ServerState& state;
   };
 
   // As on the wire: "/kiln.v1.Inference/Execute".
@@ -89,7 +95,7 @@ struct Route {
   std::string_view service() const { return path.substr(1, path.rfind('/') - 1); }
   // As in the metrics: "Execute".
   std::string_view name() const { return path.substr(path.rfind('/') + 1); }
-  bool carries_tensors() const { return runs == Runs::kOnEngine || runs == Runs::kOnTrainer; }
+  bool carries_tensors() const { return runs != Runs::kAtOnce && runs != Runs::kOnThread; }
 };
 
 }  // namespace kiln

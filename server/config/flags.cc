@@ -244,7 +244,7 @@ void AddLimits(CLI::App& app, Settings& settings) {
   tuning.Count("--max-batch-tokens", limits.batch_tokens,
                "The most tokens in a batch of texts; a longer text runs alone", 1 << 20);
   tuning.Count("--max-request-texts", limits.request_texts, "The most texts in one request",
-               1 << 20);
+               1 << 14);
   tuning.Time("--max-batch-time", limits.batch_time, "The longest estimated run time of a batch");
   tuning.Bytes("--idle-buffer-bytes", limits.idle_buffer_bytes, "Buffers kept for reuse", 0);
   tuning.Bytes("--primitive-cache-bytes", limits.primitive_cache_bytes,

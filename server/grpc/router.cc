@@ -36,9 +36,11 @@ grpc::ServerGenericBidiReactor* Router::CreateReactor(grpc::GenericCallbackServe
   const Route* route = Find(context->method());
   // CheckMethods() has already refused methods that have no route.
   if (route == nullptr) return CallbackGenericService::CreateReactor(context);
-  const Caller caller{Header(context->client_metadata(), "authorization"),
+  const auto& headers = context->client_metadata();
+  const Caller caller{Header(headers, "authorization"),
                       route->carries_tensors() ? ConnectionOf(*context) : 0,
-                      [context] { context->TryCancel(); }};
+                      [context] { context->TryCancel(); }, Header(headers, "traceparent"),
+                      Header(headers, "x-request-id")};
   StartCall* start = route->messages == Route::Messages::kStream  ? StartStreamCall
                      : route->messages == Route::Messages::kWatch ? StartWatchCall
                                                                   : StartUnaryCall;

@@ -93,7 +93,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     const size_t bytes = body_.Length();
     window_bytes_ += bytes;
     expected_bytes_ = state_.intake.senders.AllowanceAfter(bytes);
-    return window_.emplace_back(new Pending{Call(whole_.route(), state_), bytes}).get();
+    return window_.emplace_back(new Pending{Call(whole_.route(), state_, &whole_), bytes}).get();
   }
 
   void Submit(Pending& pending) {

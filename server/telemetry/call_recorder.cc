@@ -9,13 +9,16 @@
 namespace kiln {
 namespace {
 
-void LogCall(const Metrics::Call& call, const Request& request, const absl::Status& status) {
+void LogCall(const Metrics::Call& call, const Request& request, const CallerIds& ids,
+             const absl::Status& status) {
   const absl::LogSeverity severity = status.ok()                ? absl::LogSeverity::kInfo
                                      : absl::IsInternal(status) ? absl::LogSeverity::kError
                                                                 : absl::LogSeverity::kWarning;
   Log(severity, "request",
       {{"method", call.method},
        {"id", request.id},
+       {"request_id", ids.request_id},
+       {"traceparent", ids.traceparent},
        {"op", request.op ? OpName(*request.op) : ""},
        {"model", request.model.value_or("")},
        {"code", absl::StatusCodeToString(status.code())},
@@ -43,18 +46,18 @@ bool CallRecorder::ShouldLog(const absl::Status& status) {
   return ++failures_ <= kFailuresPerSecond;
 }
 
-void CallRecorder::Record(const Metrics::Call& call, const Job& job) {
+void CallRecorder::Record(const Metrics::Call& call, const Job& job, const CallerIds& ids) {
   const Response& response = job.response;
   metrics_->Record(call, job);
   if (response.model != nullptr) {
     response.model->statistics.Update([&](auto& totals) { Tally(call, response, totals); });
   }
-  if (ShouldLog(response.status)) LogCall(call, job.request, response.status);
+  if (ShouldLog(response.status)) LogCall(call, job.request, ids, response.status);
 }
 
 void CallRecorder::Record(const Metrics::Call& call, const absl::Status& status) {
   metrics_->Record(call, status);
-  if (ShouldLog(status)) LogCall(call, {}, status);
+  if (ShouldLog(status)) LogCall(call, {}, {}, status);
 }
 
 }  // namespace kiln

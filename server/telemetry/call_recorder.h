@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "core/engine/job.h"
@@ -13,12 +14,18 @@
 
 namespace kiln {
 
+// What a caller sent so that its call can be found in the log.
+struct CallerIds {
+  std::string traceparent;
+  std::string request_id;
+};
+
 // Thread-safe.
 class CallRecorder {
  public:
   explicit CallRecorder(LogRequests log) : log_(log) {}
 
-  void Record(const Metrics::Call& call, const Job& job);
+  void Record(const Metrics::Call& call, const Job& job, const CallerIds& ids);
   // For a call that has no Job.
   void Record(const Metrics::Call& call, const absl::Status& status);
 

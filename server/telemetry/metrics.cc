@@ -33,6 +33,9 @@ Metrics::Metrics()
       warnings_(Counters(registry_, "kiln_warnings_total", "Warnings sent with responses.")),
       received_bytes_(Counters(registry_, "kiln_request_bytes_total", "The size of requests.")),
       sent_bytes_(Counters(registry_, "kiln_response_bytes_total", "The size of responses.")),
+      texts_(Counters(registry_, "kiln_texts_total", "Texts in the requests that succeeded.")),
+      tokens_(Counters(registry_, "kiln_text_tokens_total", "The tokens of those texts.")),
+      truncated_(Counters(registry_, "kiln_texts_truncated_total", "Those texts that were cut.")),
       total_time_(Histograms(registry_, "kiln_request_duration_seconds",
                              "From a request's arrival until its response is ready to send.")),
       queue_time_(Histograms(registry_, "kiln_queue_duration_seconds", "Waiting for a worker.")),
@@ -78,6 +81,20 @@ Metrics::Series& Metrics::Count(const Key& key, const Call& call, const absl::St
   return series;
 }
 
+void Metrics::CountTexts(Series& series, const Response::TextCounts& counts) {
+  absl::MutexLock lock(mutex_);
+  if (series.texts == nullptr) {
+    prometheus::Labels labels = series.labels;
+    labels.erase("op");
+    series.texts = &texts_.Add(labels);
+    series.tokens = &tokens_.Add(labels);
+    series.truncated = &truncated_.Add(labels);
+  }
+  series.texts->Increment(counts.texts);
+  series.tokens->Increment(counts.tokens);
+  series.truncated->Increment(counts.truncated);
+}
+
 void Metrics::Record(const Call& call, const absl::Status& status) {
   Count({call.method, "", ""}, call, status);
 }
@@ -93,6 +110,7 @@ void Metrics::Record(const Call& call, const Job& job) {
   if (series.batch_size != nullptr && response.batch_size > 0) {
     series.batch_size->Observe(response.batch_size);
   }
+  if (response.text.texts > 0) CountTexts(series, response.text);
   for (const Warning& warning : response.warnings) {
     prometheus::Labels labels = series.labels;
     labels["kind"] = warning.kind;

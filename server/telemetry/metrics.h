@@ -54,11 +54,16 @@ class Metrics final : public prometheus::Collectable {
     prometheus::Counter& sent_bytes;
     // Null unless the series is for requests that run a graph.
     prometheus::Histogram* batch_size = nullptr;
+    // Null until a request with text has been answered.
+    prometheus::Counter* texts = nullptr;
+    prometheus::Counter* tokens = nullptr;
+    prometheus::Counter* truncated = nullptr;
     // By status code; null until there is such a call.
     std::array<prometheus::Counter*, 17> requests = {};
   };
 
   Series& Count(const Key& key, const Call& call, const absl::Status& status);
+  void CountTexts(Series& series, const Response::TextCounts& counts);
 
   prometheus::Registry registry_;
   prometheus::Family<prometheus::Counter>& requests_;
@@ -66,6 +71,9 @@ class Metrics final : public prometheus::Collectable {
   prometheus::Family<prometheus::Counter>& warnings_;
   prometheus::Family<prometheus::Counter>& received_bytes_;
   prometheus::Family<prometheus::Counter>& sent_bytes_;
+  prometheus::Family<prometheus::Counter>& texts_;
+  prometheus::Family<prometheus::Counter>& tokens_;
+  prometheus::Family<prometheus::Counter>& truncated_;
   prometheus::Family<prometheus::Histogram>& total_time_;
   prometheus::Family<prometheus::Histogram>& queue_time_;
   prometheus::Family<prometheus::Histogram>& compute_time_;

@@ -51,18 +51,19 @@ absl::StatusOr<Outline> InferFinding(const v1::Op& /*op*/, const NamedSpecs& ten
                  .skips_padding = true};
 }
 
-template <bool kReadsFirst>
+template <bool kReadsFirst, bool kOnlyIfUnread = false>
 void FindTokens(const NamedTensors& inputs, NamedTensors& outputs, const Context& context) {
   const int64_t length = inputs[0].value.shape()[1];
   const std::span<int64_t> rows = outputs.at("rows").mutable_values<int64_t>();
   const std::span<uint8_t> hidden = outputs.at("mask_pad").mutable_values<uint8_t>();
   ReadPadding(inputs, 0, hidden);
+  const bool keeps_all = context.padding_counts || (kOnlyIfUnread && !context.padding_unread);
   int64_t tokens = 0;
   int64_t row = 0;
   for (int64_t& kept : outputs.at("lengths").mutable_values<int64_t>()) {
     const std::span<const uint8_t> sequence = hidden.subspan(row, length);
-    const bool whole = context.padding_counts || std::ranges::count(sequence, 0) == 0 ||
-                       (kReadsFirst && sequence[0] != 0);
+    const bool whole =
+        keeps_all || std::ranges::count(sequence, 0) == 0 || (kReadsFirst && sequence[0] != 0);
     const int64_t start = tokens;
     for (const int64_t end = row + length; row < end; ++row) {
       if (!whole && hidden[row] != 0) continue;
@@ -127,6 +128,8 @@ const InternalOp kFindTokens = {"find_tokens",
                                 {FindingPorts, InferFinding, PrepareTokens<FindTokens<false>>}};
 const InternalOp kFindTokensAndFirst = {
     "find_tokens", {FindingPorts, InferFinding, PrepareTokens<FindTokens<true>>}};
+const InternalOp kFindTokensIfUnread = {
+    "find_tokens", {FindingPorts, InferFinding, PrepareTokens<FindTokens<true, true>>}};
 const InternalOp kPackTokens = {"pack_tokens",
                                 {MovingPorts, InferPacking, PrepareTokens<PackTokens>}};
 const InternalOp kUnpackTokens = {"unpack_tokens",

@@ -17,6 +17,9 @@ extern const InternalOp kFindTokens;
 // under a causal mask that query too attends to every key.
 extern const InternalOp kFindTokensAndFirst;
 
+// Likewise, but keeps every position unless Context::padding_unread is set.
+extern const InternalOp kFindTokensIfUnread;
+
 // From x [batch, length, ...], those `rows` as y [tokens, ...]. Both also read the `mask`.
 extern const InternalOp kPackTokens;
 // The reverse, with zeros for the other positions.
