@@ -220,9 +220,7 @@ class TokenPacker {
   absl::flat_hash_map<int, int> packed_;
 };
 
-}  // namespace
-
-void SkipPadding(Graph& graph, bool may_be_unread) {
+void PackEachMask(Graph& graph, bool may_be_unread) {
   // Each costs a walk through the graph.
   constexpr size_t kMostMasks = 8;
   std::vector<Mask> masks;
@@ -235,5 +233,10 @@ void SkipPadding(Graph& graph, bool may_be_unread) {
   }
   for (const Mask& mask : masks) TokenPacker(graph, mask).Run(may_be_unread);
 }
+
+}  // namespace
+
+void SkipPadding(Graph& graph) { PackEachMask(graph, /*may_be_unread=*/false); }
+void SkipUnreadPadding(Graph& graph) { PackEachMask(graph, /*may_be_unread=*/true); }
 
 }  // namespace kiln

@@ -32,7 +32,7 @@ void RunPasses(Graph& graph, bool padding_may_be_unread) {
   MergeProjections(graph);
   FuseResiduals(graph);
   FuseActivations(graph);
-  SkipPadding(graph, padding_may_be_unread);
+  (padding_may_be_unread ? SkipUnreadPadding : SkipPadding)(graph);
   BindConstants(graph);
 }
 

@@ -21,7 +21,7 @@ namespace kiln {
 size_t RaisePrimitives(Graph& graph, const OpLimits& limits, size_t max_bytes, Context& context);
 
 // Runs the passes that come after RaisePrimitives() and ApplyPrecision(), ordered so that earlier
-// passes enable later ones. `padding_may_be_unread` is for SkipPadding().
+// passes enable later ones. `padding_may_be_unread` chooses SkipUnreadPadding().
 void RunPasses(Graph& graph, bool padding_may_be_unread = false);
 
 // Replaces each size expression whose value is known with that number. Makes the others read the
@@ -68,9 +68,12 @@ void FuseResiduals(Graph& graph);
 void FuseActivations(Graph& graph);
 
 // Removes the padded positions from intermediate values, where no output depends on those
-// positions. With `may_be_unread`, also where outputs show them, in the runs that set
-// Context::padding_unread; the graph must then be one whose inputs may be padded.
-void SkipPadding(Graph& graph, bool may_be_unread);
+// positions.
+void SkipPadding(Graph& graph);
+
+// Likewise, and also where outputs show those positions, in the runs that set
+// Context::padding_unread. Only for a graph whose Batching pads.
+void SkipUnreadPadding(Graph& graph);
 
 // Applies the manifest's `precision` to each layer that supports it and does not set its own. For
 // each precision that this CPU lacks, warns and uses FP32 instead. Returns the precision that is

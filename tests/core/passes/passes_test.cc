@@ -220,6 +220,21 @@ TEST_F(PassTest, PaddingThatSomeoneCanSeeIsComputed) {
               testing::Not(testing::HasSubstr("tokens")));
 }
 
+TEST_F(PassTest, PaddingThatAnOutputShowsIsSkippedOnlyIfItIsUnread) {
+  const std::string keep = Keep();
+  EXPECT_THAT(After(SkipUnreadPadding, Attend(Tokens(), {{"mask_keep", keep}})),
+              testing::EndsWith("attention unpack_tokens"));
+  Graph graph = MakeGraph();
+  Tensor expected = Sketch::Run(graph)[0];
+  // A sequence that begins with padding is kept whole.
+  for (const int position : {2, 3, 13, 14}) {
+    std::ranges::fill(expected.mutable_values<float>().subspan(4 * position, 4), 0);
+  }
+  SkipUnreadPadding(graph);
+  context.padding_unread = true;
+  EXPECT_TRUE(Agree(Sketch::Run(graph), {expected}));
+}
+
 TEST_F(PassTest, EmptyBatchOrSequenceSurvivesPacking) {
   for (const Shape& grid : {Shape{0, 3}, Shape{2, 0}}) {
     const std::string keep = Input(MakeTensor(DType::kBool, grid, {}), "? ?");
