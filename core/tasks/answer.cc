@@ -91,10 +91,7 @@ class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerRespons
                               window, std::min(window / 2, kWindowOverlap)));
     std::vector<TextRow> rows;
     rows.reserve(windows.size());
-    for (Tokens& tokens : windows) {
-      tokens.cut = false;
-      rows.push_back({std::move(tokens)});
-    }
+    for (Tokens& tokens : windows) rows.push_back({std::move(tokens)});
     return rows;
   }
 
@@ -127,7 +124,7 @@ class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerRespons
   }
 
   Input InputAt(int index) const override { return {request_.question(), texts()[index]}; }
-  int64_t MostTokens() const override { return Tokenizer::kMostTextBytes; }
+  int64_t MostTokens() const override { return Tokenizer::kMostTokens; }
 
   int top_k() const { return request_.has_top_k() ? request_.top_k() : 1; }
   int longest() const {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
+#include "core/errors/refusal.h"
 #include "core/tasks/text_batch.h"
 #include "core/tasks/text_model.h"
 
@@ -35,7 +36,7 @@ class TextRun {
       Job& job = *jobs_[i];
       for (int index = 0; index < job.task->texts().size() && job.response.status.ok(); ++index) {
         ABSL_RETURN_IF_ERROR(context_.proceed());
-        job.response.status = AboutText(job, index, Add(job, index, reports[i]));
+        job.response.status = AboutText(index, Add(job, index, reports[i]));
         if (ahead_ < most_ahead_) continue;
         ABSL_RETURN_IF_ERROR(Flush());
       }
@@ -53,9 +54,9 @@ class TextRun {
     absl::Status status;
   };
 
-  static absl::Status AboutText(const Job& job, int index, const absl::Status& status) {
-    if (status.ok() || job.task->texts().size() == 1) return status;
-    return About(absl::StrCat("text ", index), status);
+  // The clients renumber this when they have split a request.
+  static absl::Status AboutText(int index, const absl::Status& status) {
+    return status.ok() ? status : About(absl::StrCat("texts[", index, "]"), status);
   }
 
   absl::Status Add(Job& job, int index, v1::TextReport& report) {
@@ -87,7 +88,7 @@ class TextRun {
       if (!status.ok()) continue;
       ABSL_RETURN_IF_ERROR(context_.proceed());
       if (text.status.ok()) text.status = text.job.task->Take(text.index, text.rows);
-      status = AboutText(text.job, text.index, text.status);
+      status = AboutText(text.index, text.status);
     }
     ahead_ = 0;
     return absl::OkStatus();
@@ -121,14 +122,15 @@ absl::Status RunTexts(std::span<Job* const> jobs, const Limits& limits, Context&
 // least one byte.
 absl::StatusOr<size_t> ScratchOf(const Job& job, const Task::Extent& extent, const Engine& engine) {
   constexpr size_t kSpecialTokens = 4;
+  constexpr size_t kTokenizingPerByte = 512;
   constexpr size_t kBytesPerWaitingToken = 32;
   const Task& task = *job.task;
   const Limits& limits = engine.limits();
-  const size_t tokenized = std::min(extent.longest_bytes, Tokenizer::kMostTextBytes);
-  const size_t tokenizing = Tokenizer::kScratchBytes / Tokenizer::kMostTextBytes * tokenized;
+  const size_t tokenizing =
+      std::min(extent.longest_bytes * kTokenizingPerByte, Tokenizer::kScratchBytes);
   // A text is copied to put a prompt before it.
   const size_t bytes = tokenizing + extent.longest_bytes;
-  if (task.kind().outputs.empty()) return bytes;
+  if (task.kind().outputs.empty() || task.texts().empty()) return bytes;
 
   const size_t count = task.texts().size();
   const size_t length =
@@ -150,10 +152,11 @@ absl::StatusOr<Engine::TaskWork> PlanTask(const Engine& engine, const Repository
   Task& task = *job.task;
   const Limits& limits = engine.limits();
   const int count = task.texts().size();
-  if (count == 0) return Invalid("the request has no texts");
   if (count > limits.request_texts) {
-    return Invalid("the request has ", count, " texts, but --max-request-texts is ",
-                   limits.request_texts);
+    return Refusal("request_texts",
+                   absl::ResourceExhaustedError(absl::StrCat("the request has ", count,
+                                                             " texts, but --max-request-texts is ",
+                                                             limits.request_texts)));
   }
   ABSL_ASSIGN_OR_RETURN(job.response.model, FindTextModel(repository, task.model_name(),
                                                           job.request.version, task.kind().task));

@@ -22,7 +22,7 @@ void FillRow(std::string_view name, const TextRow& row, const Tokenizer& tokeniz
   if (name == "input_ids") {
     std::ranges::copy(tokens.ids, values.begin());
   } else if (name == "token_type_ids") {
-    if (tokenizer.gives_type_ids()) std::ranges::copy(tokens.type_ids, values.begin());
+    std::ranges::copy(tokens.type_ids, values.begin());
   } else {
     const size_t first = name == "pooling_mask" ? row.prompt_tokens : 0;
     for (size_t i = first; i < tokens.size(); ++i) values[i] = 1;

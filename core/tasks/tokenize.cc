@@ -62,7 +62,7 @@ class TokenizeTask final : public MessageTask<v1::TokenizeRequest, v1::TokenizeR
 
   Input InputAt(int index) const override { return PairAt(index); }
   int64_t MostTokens() const override {
-    return has_limit() ? reader().max_tokens() : 2 * Tokenizer::kMostTextBytes;
+    return has_limit() ? reader().max_tokens() : Tokenizer::kMostTokens;
   }
 
   bool has_limit() const { return options().truncate() || options().has_max_tokens(); }

@@ -60,7 +60,7 @@ absl::Status Parse(const absl::Cord& body, google::protobuf::Message& message,
 
 absl::Status ParseTexts(const absl::Cord& body, google::protobuf::Message& message) {
   if (!DescriptionFits(body, message, FieldDescriptor::TYPE_STRING, kMaxDescriptionBytes)) {
-    return absl::InvalidArgumentError(
+    return absl::ResourceExhaustedError(
         "the request has far more texts or other fields than --max-request-texts allows");
   }
   if (message.ParseFromString(body)) return absl::OkStatus();

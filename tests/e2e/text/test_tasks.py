@@ -72,9 +72,6 @@ def test_a_model_of_another_kind_says_what_it_does(texts_server, server):
 @pytest.mark.parametrize(
     ("method", "fields", "message"),
     [
-        ("Embed", {"texts": []}, "no texts"),
-        ("Embed", {"texts": [""] * 2049}, "2049 texts, but --max-request-texts is 2048"),
-        ("Embed", {"texts": [""] * 500_000}, "--max-request-texts"),
         ("Embed", {"dimensions": 0}, "from 1 to 16, but is 0"),
         ("Embed", {"dimensions": 17}, "from 1 to 16, but is 17"),
         ("Embed", {"options": {"prompt_name": "qurey"}}, "document, query"),
@@ -96,6 +93,13 @@ def test_a_bad_field_is_named(texts_server, method, fields, message):
         call(texts_server, method, **({"texts": [SHORT]} | fields))
 
 
+def test_a_request_may_have_from_no_texts_to_the_limit(texts_server):
+    assert call(texts_server, "Embed").report.model == "embedder"
+    for count in (2049, 500_000):
+        with refused("RESOURCE_EXHAUSTED", "--max-request-texts"):
+            embed(texts_server, *[""] * count)
+
+
 def test_text_that_is_not_utf8_is_refused(texts_server):
     with refused("INVALID_ARGUMENT", "not UTF-8"):
         texts_server.channel.unary_unary("/kiln.v1.Text/Embed")(b"\x12\x04caf\xe9", PATIENCE)
@@ -113,7 +117,7 @@ def test_the_reply_says_which_texts_were_cut(texts_server):
 def test_a_caller_may_have_an_error_instead_of_a_cut(texts_server):
     strict = {"options": {"truncate": False}}
     assert embed(texts_server, SHORT, **strict).shape == (1, 16)
-    with refused("INVALID_ARGUMENT", "text 1", f"limit of {LIMIT} tokens"):
+    with refused("INVALID_ARGUMENT", "texts[1]", f"limit of {LIMIT} tokens"):
         embed(texts_server, SHORT, LONG, **strict)
 
 

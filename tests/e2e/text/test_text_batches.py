@@ -84,7 +84,7 @@ def test_a_bad_or_abandoned_request_fails_alone(one_worker):
         calls = [server.text.Embed.future(each, PATIENCE) for each in (good, bad, good, good)]
         eventually(lambda: server.metric("kiln_queued_requests") == 4)
         calls[2].cancel()
-    with refused("INVALID_ARGUMENT", "text 1"):
+    with refused("INVALID_ARGUMENT", "texts[1]"):
         calls[1].result()
     for call in (calls[0], calls[3]):
         np.testing.assert_allclose(vectors(call.result()), embed(server, ["clay"]), atol=1e-6)
