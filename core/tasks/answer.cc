@@ -91,7 +91,11 @@ class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerRespons
                               window, std::min(window / 2, kWindowOverlap)));
     std::vector<TextRow> rows;
     rows.reserve(windows.size());
-    for (Tokens& tokens : windows) rows.push_back({std::move(tokens)});
+    for (Tokens& tokens : windows) {
+      // Together the windows have the whole passage.
+      tokens.cut = false;
+      rows.push_back({std::move(tokens)});
+    }
     return rows;
   }
 

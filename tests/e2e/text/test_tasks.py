@@ -114,6 +114,12 @@ def test_the_reply_says_which_texts_were_cut(texts_server):
     assert np.subtract(after, before).tolist() == [3, report.tokens, 2]
 
 
+def test_a_passage_is_not_cut(texts_server):
+    report = call(texts_server, "Answer", question="What?", texts=[LONG]).report
+    assert report.tokens > 5 * LIMIT
+    assert not report.truncated
+
+
 def test_a_caller_may_have_an_error_instead_of_a_cut(texts_server):
     strict = {"options": {"truncate": False}}
     assert embed(texts_server, SHORT, **strict).shape == (1, 16)
