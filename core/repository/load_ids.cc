@@ -76,8 +76,8 @@ absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::FetchAndRead(Change& chang
     return hub::FetchSnapshot(hub_, *id.hub, {.patience = kHubPatience}, observer);
   });
   // The cached commit is nearly always the newest, so it loads while the Hub is asked.
-  absl::StatusOr<std::unique_ptr<ModelVersion>> model = cached.status();
-  if (cached.ok()) model = ReadId(change, id, cached->folder, cached->commit);
+  absl::StatusOr<std::unique_ptr<ModelVersion>> model =
+      cached.ok() ? ReadId(change, id, cached->folder, cached->commit) : cached.status();
   const absl::StatusOr<hub::Snapshot> fetched = fetching.get();
   ABSL_RETURN_IF_ERROR(change.Proceed());
   if (!fetched.ok()) {

@@ -327,10 +327,11 @@ def test_part_of_a_snapshot_is_not_served(hub, serve, cache, missing):
     assert_matches(serve("--model-id", ID), ID, SENTENCES)
 
 
-def test_the_log_of_a_download_is_json_and_has_no_token(hub, serve):
+def test_the_log_is_json_and_has_no_token(hub, serve):
     hub.publish(ID, files_of(SENTENCES))
-    server = serve("--model-id", ID, "--log-format=json", env={"HF_TOKEN": "for-the-mock"})
-    messages = [json.loads(line)["message"] for line in server.log.splitlines()]
-    assert any(message.startswith(f"{ID}: downloading ") for message in messages)
+    for downloads in (True, False):
+        server = serve("--model-id", ID, "--log-format=json", env={"HF_TOKEN": "for-the-mock"})
+        messages = [json.loads(line)["message"] for line in server.log.splitlines()]
+        assert any(message.startswith(f"{ID}: downloading ") for message in messages) == downloads
+        assert "for-the-mock" not in server.log
     assert hub.requests[0].headers["authorization"] == "Bearer for-the-mock"
-    assert "for-the-mock" not in server.log
