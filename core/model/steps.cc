@@ -64,14 +64,16 @@ absl::Status Steps::Charge(size_t bytes, Budget budget) const {
 
 absl::StatusOr<std::shared_ptr<const Module>> Steps::Load(const Node& node, size_t prepared_bytes,
                                                           Budget budget, Context& context) {
+  // A table may be most of a model. Its kernel copies it, so it needs no copy here.
+  const bool borrows = node.op.has_embedding();
   size_t given = 0;
-  for (const auto& weight : node.weights) given += weight.value.spec.bytes();
+  for (const auto& weight : node.weights) given += borrows ? 0 : weight.value.spec.bytes();
   ABSL_RETURN_IF_ERROR(Charge(given, budget));
   NamedTensors weights;
   for (const auto& [name, weight] : node.weights) {
     Tensor tensor = weight.make();
     // One view of the record would keep all of it in memory.
-    const bool view = tensor.buffer().use_count() > 1;
+    const bool view = !borrows && tensor.buffer().use_count() > 1;
     weights.Add(name, view ? Tensor::CopyOf(tensor.spec(), tensor.bytes().data()) : tensor);
   }
   ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Module> module, Module::Create(node.op, weights));
@@ -84,7 +86,7 @@ absl::StatusOr<std::shared_ptr<const Module>> Steps::Load(const Node& node, size
   ABSL_RETURN_IF_ERROR(module->Pack(context));
   size_t kept = 0;
   for (const auto& [name, tensor] : weights) {
-    if (tensor.buffer().use_count() > 1) kept += tensor.spec().bytes();
+    if (!borrows && tensor.buffer().use_count() > 1) kept += tensor.spec().bytes();
   }
   // The kernel holds either the weights or their packed form.
   bytes_ += std::max(kept, prepared_bytes);
