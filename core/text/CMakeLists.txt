@@ -20,3 +20,5 @@ target_sources(kiln_text PRIVATE ${archive})
 target_link_libraries(kiln_text PRIVATE ${archive} Threads::Threads ${CMAKE_DL_LIBS})
 # Most of the archive is for training tokenizers, and is never called.
 target_link_options(kiln_text INTERFACE LINKER:--gc-sections)
+# The `kiln` command only lists a tokenizer's files, and so needs none of the archive.
+target_compile_options(kiln_text PRIVATE -ffunction-sections)
