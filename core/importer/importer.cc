@@ -34,9 +34,15 @@ struct ModelSource {
     return {folder, subfolder, inner, read.value_or(Config()), read.status()};
   }
 
-  static ModelSource Of(const fs::path& folder) { return In(folder, FindEncoderSubfolder(folder)); }
+  static ModelSource Of(const fs::path& folder) {
+    const absl::StatusOr<fs::path> subfolder = FindEncoderSubfolder(folder);
+    ModelSource source = In(folder, subfolder.value_or(""));
+    source.has_modules = !subfolder.ok() || !subfolder->empty();
+    source.config_error.Update(subfolder.status());
+    return source;
+  }
 
-  bool is_hugging_face() const { return !subfolder.empty() || IsHuggingFaceFolder(inner, config); }
+  bool is_hugging_face() const { return has_modules || IsHuggingFaceFolder(inner, config); }
 
   fs::path folder;
   fs::path subfolder;
@@ -45,6 +51,8 @@ struct ModelSource {
   // Empty if it is missing or has an error.
   Config config;
   absl::Status config_error;
+  // Whether sentence-transformers keeps its first module in a subfolder.
+  bool has_modules = false;
 };
 
 absl::StatusOr<fs::path> ChooseRecord(const ModelSource& source, const fs::path& example) {

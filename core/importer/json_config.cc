@@ -34,11 +34,31 @@ std::string TagNonFinite(std::string_view text) {
   return json;
 }
 
-bool NestsWithin(const nlohmann::json& value, int depth) {
-  if (!value.is_structured()) return true;
-  return depth > 0 && std::all_of(value.begin(), value.end(), [&](const nlohmann::json& item) {
-           return NestsWithin(item, depth - 1);
-         });
+// Before parsing, since a value takes many times the memory of its text, and Json() recurses.
+absl::Status CheckJsonExtent(std::string_view text) {
+  constexpr int kMaxDepth = 64;
+  constexpr int kMaxValues = 250'000;
+  int depth = 0;
+  int values = 0;
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char next = text[i];
+    if (next == '"') in_string = !in_string;
+    if (in_string) {
+      if (next == '\\') ++i;
+      continue;
+    }
+    const bool opens = next == '[' || next == '{';
+    if (opens) ++depth;
+    if (next == ']' || next == '}') --depth;
+    if (opens || next == ',') ++values;
+    if (depth > kMaxDepth) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("it may nest at most ", kMaxDepth, " levels deep"));
+    }
+  }
+  if (values <= kMaxValues) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("it may have at most ", kMaxValues, " values"));
 }
 
 }  // namespace
@@ -58,18 +78,13 @@ absl::StatusOr<Config> Config::Read(const std::filesystem::path& file) {
   Config config;
   const std::string& name = config.file_->name = Printable(file.native());
   ABSL_ASSIGN_OR_RETURN(const std::string text, ReadText(file, kMaxBytes));
+  ABSL_RETURN_IF_ERROR(About(name, CheckJsonExtent(text)));
   try {
     config.file_->root = nlohmann::json::parse(TagNonFinite(text));
   } catch (const nlohmann::json::exception& fault) {
     const std::string_view what = fault.what();
     return absl::InvalidArgumentError(
         absl::StrCat(name, ": ", Printable(what.substr(what.find(' ') + 1, 200))));
-  }
-  // Json() recurses through a value.
-  constexpr int kMaxDepth = 64;
-  if (!NestsWithin(config.file_->root, kMaxDepth)) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(name, ": it may nest at most ", kMaxDepth, " levels deep"));
   }
   return config.Part(&config.file_->root);
 }

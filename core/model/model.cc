@@ -257,9 +257,12 @@ class FolderReader {
   absl::Status LoadTokenizer() {
     const v1::TextModel& text = manifest_.text();
     const fs::path folder = text.tokenizer().empty() ? folder_ : folder_ / text.tokenizer();
+    const std::vector<fs::path> files = Tokenizer::FilesIn(folder);
+    if (files.empty())
+      return absl::NotFoundError(Printable(folder.native()) + ": it has no tokenizer");
     const size_t room = Room(RecordBytes() + model_.graph->bytes()).bytes;
     ABSL_ASSIGN_OR_RETURN(auto tokenizer, Tokenizer::Load(folder, {text.lower_case(), room}));
-    for (const fs::path& file : Tokenizer::FilesIn(folder)) {
+    for (const fs::path& file : files) {
       ABSL_ASSIGN_OR_RETURN(model_.files[file.lexically_relative(folder_)], Digest::Of(file));
     }
     model_.tokenizer = std::move(tokenizer);

@@ -207,7 +207,6 @@ size_t Stamp(const fs::path& version) {
   const absl::StatusOr<FolderListing> listing = List(version);
   if (!listing.ok()) return StampFiles(FilesOfRecord(version));
   size_t stamp = StampFiles(listing->files);
-  if (listing->folders.empty()) return stamp;
   for (const fs::path& folder : SubfoldersInUse(version)) {
     stamp = absl::HashOf(stamp, StampFiles(ListFolder(folder).value_or(FolderListing()).files));
   }

@@ -54,6 +54,7 @@ std::vector<fs::path> NamedByModules(const std::string& text) {
 }  // namespace
 
 std::set<fs::path> SubfoldersInUse(const fs::path& version) {
+  if (ListFolder(version).value_or(FolderListing()).folders.empty()) return {};
   const bool has_manifest = HasManifest(version);
   const absl::StatusOr<std::string> text =
       ReadText(version / (has_manifest ? kManifestName : "modules.json"), kMaxListingBytes);

@@ -192,11 +192,14 @@ absl::Status ReadModelSettings(const std::filesystem::path& folder, SentenceMode
 
 }  // namespace
 
-std::filesystem::path FindEncoderSubfolder(const std::filesystem::path& folder) {
+absl::StatusOr<std::filesystem::path> FindEncoderSubfolder(const std::filesystem::path& folder) {
   const std::vector<Config> modules =
       Config::Read(folder / "modules.json").value_or(Config()).Children();
-  if (modules.empty() || KindOfModule(modules.front()).empty()) return {};
-  return PathOfModule(modules.front()).value_or("");
+  const Config first = modules.empty() ? Config() : modules.front();
+  const std::string kind = KindOfModule(first);
+  std::filesystem::path path = kind.empty() ? "" : PathOfModule(first).value_or("");
+  if (path.empty() || kind == "Transformer") return path;
+  return first.Refuse("the module " + Quoted(first.Text("type")));
 }
 
 absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const Checkpoint& checkpoint) {

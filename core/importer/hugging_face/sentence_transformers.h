@@ -46,7 +46,8 @@ struct SentenceModel {
 };
 
 // The subfolder in which modules.json puts the encoder. Empty if it names none or cannot be read.
-std::filesystem::path FindEncoderSubfolder(const std::filesystem::path& folder);
+// UNIMPLEMENTED if another kind of module lies there.
+absl::StatusOr<std::filesystem::path> FindEncoderSubfolder(const std::filesystem::path& folder);
 
 // Nothing if the folder has no modules.json.
 absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const Checkpoint& checkpoint);

@@ -196,6 +196,8 @@ TEST_F(HuggingFaceTest, DamagedConfigIsRefused) {
   EXPECT_THAT(draft_with("\xFF\xFE{"), IsInvalid("config.json", "UTF-16"));
   EXPECT_THAT(draft_with(std::string(100'000, '[') + std::string(100'000, ']')),
               Fails(kResourceExhausted, "config.json", "nest"));
+  EXPECT_THAT(draft_with("[" + std::string(300'000, ',')),
+              Fails(kResourceExhausted, "config.json", "values"));
   EXPECT_THAT(draft_with(std::string((16 << 20) + 1, ' ')),
               Fails(kResourceExhausted, "config.json", "at most 16777216 bytes"));
   fs::remove(copy / "config.json");

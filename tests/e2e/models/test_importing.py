@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from kiln_testing.cases import MODELS, assert_matches, read_case
 from kiln_testing.folders import copy_model, describe, edit
-from kiln_testing.operating import files_of
+from kiln_testing.operating import MIB, files_of
 from kiln_testing.programs import assert_failed, eventually, kiln, succeeded
 from kiln_testing.protocol import refused
 from kiln_testing.reference import assert_close, layer_norm, read_safetensors, write_safetensors
@@ -75,6 +75,31 @@ def test_a_folder_that_cannot_be_imported_serves_as_a_record(serve, tmp_path):
         assert str(tmp_path) not in warning
         with refused("FAILED_PRECONDITION"):
             server.infer(name, read_case(folders[name])[0])
+
+
+def test_a_first_module_that_is_no_encoder_is_named(serve, tmp_path):
+    folder = copy_model("hub_layouts/encoder_apart", tmp_path / "model")
+    file = folder / "modules.json"
+    first, *others = json.loads(file.read_text())
+    file.write_text(json.dumps([first | {"type": "sentence_transformers.models.BoW"}, *others]))
+    assert_failed(kiln("init", folder), "models.BoW")
+    server = serve("--models", folder)
+    assert "models.BoW" in describe(server, "model").warnings[0]
+    assert_exposed(server, "model", folder / "0_Transformer")
+
+
+def test_a_folder_is_a_record_only_if_its_graph_cannot_fit(serve, tmp_path):
+    names = ["a", "b", "c"]
+    for name in names:
+        file = copy_model("hub/distilbert", tmp_path / name) / "model.safetensors"
+        table = {"embeddings.word_embeddings.weight": np.ones((MIB // 12, 12), np.float32)}
+        write_safetensors(file, read_safetensors(file) | table)
+    # Each record and each graph takes 4 MiB, and the loads run side by side.
+    server = serve("--models", tmp_path, "--max-model-bytes", 25 * MIB)
+    assert not [name for name in names if describe(server, name).warnings]
+    server = serve("--models", tmp_path / "a", "--max-model-bytes", 6 * MIB)
+    assert "--max-model-bytes" in describe(server, "a").warnings[0]
+    assert_exposed(server, "a", tmp_path / "a")
 
 
 def test_execute_keeps_the_lone_record_beside_an_encoder_that_is_apart(serve, tmp_path):

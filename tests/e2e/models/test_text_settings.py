@@ -102,6 +102,7 @@ def test_a_tokenizer_that_does_not_load_costs_only_the_text(serve, tmp_path):
         (warning,) = describe(server, name).warnings
         assert warning.startswith("it takes no text: ")
         assert_takes_tensors(server, name)
+    assert describe(server, "missing").warnings == ["it takes no text: it has no tokenizer"]
 
 
 LENGTHS = 'axes: ["batch", "length"] }'
