@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "kiln/client.h"
 #include "kiln/internal/text_positions.h"
 #include "kiln/v1/text.grpc.pb.h"
@@ -197,6 +198,14 @@ TEST_F(ClientTextTest, OverloadAndOutagesAreRetried) {
   numbers.outages = 1;
   EXPECT_THAT(client.Embed("", Counting(4)), IsOk());
   EXPECT_THAT(numbers.sizes, ElementsAre(4));
+}
+
+TEST_F(ClientTextTest, TheRequestsShareOneDeadline) {
+  constexpr absl::Duration kTimeout = absl::Milliseconds(100);
+  const Client hasty = Must(Client::Create(address, {.timeout = kTimeout}));
+  const auto use_it_up = [&](uint64_t /*done*/, uint64_t /*total*/) { absl::SleepFor(kTimeout); };
+  EXPECT_THAT(hasty.Embed("", Counting(300), {}, {.progress = use_it_up}),
+              Fails(StatusCode::kDeadlineExceeded));
 }
 
 TEST_F(ClientTextTest, EachRequestCarriesATraceThatCanBeSent) {

@@ -196,10 +196,8 @@ absl::Status TextJob::Flush() {
 
 std::string TextJob::CutWarning() const {
   constexpr size_t kMostNamed = 8;
-  std::vector<std::string> names;
-  for (size_t i = 0; i < std::min(truncated_.size(), kMostNamed); ++i) {
-    names.push_back(NameOf(truncated_[i]));
-  }
+  std::vector<std::string> names(std::min(truncated_.size(), kMostNamed));
+  for (size_t i = 0; i < names.size(); ++i) names[i] = NameOf(truncated_[i]);
   const size_t more = truncated_.size() - names.size();
   return absl::StrCat("the limit on tokens cut ", absl::StrJoin(names, ", "),
                       more > 0 ? absl::StrCat(" and ", more, " more") : "",

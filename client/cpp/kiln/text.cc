@@ -11,6 +11,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "kiln/client.h"
 #include "kiln/internal/connection.h"
 #include "kiln/internal/text_positions.h"
@@ -122,6 +123,8 @@ absl::StatusOr<Response> SendTexts(const client_internal::Connection& connection
   int most = kMostTexts;
   bool may_restart = !options.version;
   while (true) {
+    // gRPC would still send a request, which may succeed.
+    if (absl::Now() >= *timed.deadline) return absl::DeadlineExceededError("Deadline Exceeded");
     Request request = header;
     if (done > 0) {
       request.set_model(all.report().model());

@@ -257,6 +257,7 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _TextCaller, _Wrapper[
     async def _run_text(self, call: TextCall) -> object:
         terms = self._connection.terms(call.timeout, call.wait_for_ready, call.traceparent)
         while (request := call.next_request()) is not None:
+            terms.deadline.check()
             backoff = self._connection.backoff(terms)
             try:
                 reply = await self._send_retrying(call.path, request, terms, backoff)

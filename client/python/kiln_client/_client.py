@@ -93,6 +93,7 @@ class Client(Caller[OpOutput, Result], _TextCaller):
     def _run_text(self, call: TextCall) -> object:
         terms = self._connection.terms(call.timeout, call.wait_for_ready, call.traceparent)
         while (request := call.next_request()) is not None:
+            terms.deadline.check()
             backoff = self._connection.backoff(terms)
             try:
                 reply = self._connection.send_retrying(call.path, request, terms, backoff)

@@ -36,6 +36,11 @@ class Deadline:
         seconds = max(self.end - time.monotonic(), 0)
         return None if seconds > 1e9 else seconds
 
+    def check(self) -> None:
+        """Raises if it has passed. gRPC would still send a request, which may succeed."""
+        if not self.allows(0):
+            raise DeadlineExceededError("Deadline Exceeded")
+
     def allows(self, seconds: float) -> bool:
         return time.monotonic() + seconds < self.end
 

@@ -73,7 +73,7 @@ class Label:
 class Entity:
     label: str
     score: float
-    # The part [start:end] of the text that it was found in.
+    # The part [start:end] of the text that it was found in, counting the prompt.
     text: str
     start: int
     end: int
