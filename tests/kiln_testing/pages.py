@@ -1,10 +1,12 @@
 """The examples in the README and in docs/."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
+from kiln_testing.cases import TEXT_MODELS
 from kiln_testing.programs import EXAMPLES, Server, run, succeeded
 from kiln_testing.protocol import ROOT
 
@@ -13,6 +15,14 @@ def blocks(page: str, language: str) -> list[str]:
     found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
     assert found, f"{page} has no {language}"
     return found
+
+
+def models_of_pages(folder: Path) -> Path:
+    """A repository of the examples, and of tiny models by the names of the pages' text models."""
+    shutil.copytree(EXAMPLES, folder)
+    for name, tiny in {"all-MiniLM-L6-v2": "embedder", "ms-marco-MiniLM-L6-v2": "reranker"}.items():
+        shutil.copytree(TEXT_MODELS / tiny, folder / name)
+    return folder
 
 
 def configure_cpp_example(folder: Path, marker: str, *flags: str) -> Path:
@@ -34,9 +44,9 @@ def configure_cpp_example(folder: Path, marker: str, *flags: str) -> Path:
 
 def check_cpp_example(build: Path) -> None:
     succeeded(run("cmake", "--build", build, timeout=1200))
-    server = Server("--models", EXAMPLES).connect()
+    server = Server("--models", models_of_pages(build / "models")).connect()
     try:
-        first, status = succeeded(run(build / "app", server.address)).split()
+        first, _, status = succeeded(run(build / "app", server.address)).split()
         assert server.metric("kiln_requests_total", method="Stream", code="OK") == 100
         x = {"x": [[1, 2, 3, 4, 5, 6, 7, 8]]}
         y = server.execute("layer_norm { epsilon: 1e-6 }", x, "zoo:layer_norm")["y"]

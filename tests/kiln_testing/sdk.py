@@ -1,10 +1,13 @@
 """The clients of this checkout, as the tests use them. Import `kiln_client` from here."""
 
+import asyncio
 import fcntl
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[2]
 PROJECT = ROOT / "client/python"
@@ -14,6 +17,18 @@ with (PROJECT / "generate.py").open() as _script:
     fcntl.flock(_script, fcntl.LOCK_EX)
     subprocess.run([sys.executable, _script.name], check=True)
     import kiln_client as kiln_client
+
+
+class Awaiting:
+    """An AsyncClient that is called like a Client."""
+
+    def __init__(self, runner: asyncio.Runner, client: kiln_client.AsyncClient) -> None:
+        self._runner, self._client = runner, client
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        return lambda *args, **options: self._runner.run(
+            getattr(self._client, name)(*args, **options)
+        )
 
 
 def repository_of_checkout(folder: Path) -> str:

@@ -1,29 +1,23 @@
 """What the kiln command tells people and scripts: JSON, suggestions, progress, plans and bench."""
 
 import json
-import os
-import pty
-import re
-import select
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import grpc
 import numpy as np
 import pytest
 from kiln_testing.operating import held_up, tree
 from kiln_testing.programs import (
-    BIN,
     EXAMPLES,
     PATIENCE,
     assert_failed,
-    environment,
     kiln,
     succeeded,
 )
 from kiln_testing.protocol import ROOT, models_pb2
 from kiln_testing.reference import assert_close, layer_norm, write_safetensors, write_shift_model
+from kiln_testing.terminal import on_a_terminal
 
 X = [[1, 2, 4, 8]]
 # It has 40 positions and 3 tokens, and it needs its mask to keep something.
@@ -161,27 +155,6 @@ def test_models_shows_the_plan_the_precision_and_the_warnings():
         " 25.0%  softmax  out    kiln\n\n"
         "2.000 ms a run, over 2000 runs\n"
     ) in plan
-
-
-@contextmanager
-def on_a_terminal(*arguments):
-    """Runs the command. Gives it, and a function that waits until the terminal has shown a text."""
-    ours, theirs = pty.openpty()
-    shown = bytearray()
-
-    def wait_for(pattern):
-        while not re.search(pattern, shown):
-            assert select.select([ours], [], [], PATIENCE)[0], shown
-            shown.extend(os.read(ours, 4096))
-
-    command = map(str, [BIN / "kiln", *arguments])
-    with subprocess.Popen(command, env=environment(), stdout=theirs, stderr=theirs) as child:
-        try:
-            yield child, wait_for
-        finally:
-            child.kill()
-            os.close(ours)
-            os.close(theirs)
 
 
 def test_a_long_upload_shows_its_progress(admin, tmp_path):

@@ -7,7 +7,7 @@ import shutil
 import sys
 
 from kiln_testing.operating import ADMIN_TOKEN
-from kiln_testing.pages import blocks
+from kiln_testing.pages import blocks, models_of_pages
 from kiln_testing.programs import BIN, EXAMPLES, run, succeeded
 from kiln_testing.protocol import ROOT
 from kiln_testing.sdk import PROJECT
@@ -15,7 +15,7 @@ from kiln_testing.sdk import PROJECT
 
 def test_the_python_page(serve, tmp_path):
     (tmp_path / "admin.token").write_text(ADMIN_TOKEN + "\n")
-    models = shutil.copytree(EXAMPLES, tmp_path / "models")
+    models = models_of_pages(tmp_path / "models")
     server = serve("--models", models, "--admin-token-file", tmp_path / "admin.token")
     script = "\n".join(blocks("docs/python.md", "python"))
     env = {"KILN_ADDRESS": server.address, "PYTHONPATH": PROJECT}

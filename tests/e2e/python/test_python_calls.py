@@ -2,7 +2,10 @@
 
 import asyncio
 import inspect
+import sys
 import warnings
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -96,6 +99,45 @@ def test_whatever_numpy_takes_is_an_input(client, value):
     with warnings.catch_warnings(action="error"):
         assert np.array_equal(client.layer_norm(value), client.layer_norm(X))
         assert np.array_equal(client.infer("layer_norm", value), client.infer("layer_norm", x=X))
+
+
+@dataclass
+class TorchTensor:
+    """Refuses what torch.Tensor refuses."""
+
+    values: np.ndarray
+    requires_grad: bool = False
+
+    @property
+    def dtype(self):
+        return self.values.dtype
+
+    def detach(self):
+        return replace(self, requires_grad=False)
+
+    def view(self, dtype):
+        return replace(self, values=self.values.view(dtype))
+
+    def numpy(self, *, force=False):
+        if self.requires_grad and not force:
+            raise RuntimeError("it requires grad")
+        if self.dtype == ml_dtypes.bfloat16:
+            raise TypeError("unsupported type")
+        return self.values
+
+    def __array__(self, dtype=None, copy=None):
+        return self.numpy()
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_torch_tensors_keep_their_type(client, monkeypatch, dtype, requires_grad):
+    torch = SimpleNamespace(Tensor=TorchTensor, bfloat16=ml_dtypes.bfloat16, int16=np.int16)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    x = X.astype(dtype)
+    for value in (TorchTensor(x, requires_grad), [TorchTensor(row, requires_grad) for row in x]):
+        y = client.relu(value)
+        assert y.dtype == dtype and np.array_equal(y, x)
 
 
 @pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -12,7 +13,8 @@ import grpc
 import numpy as np
 import pytest
 from kiln_testing.programs import CHANNEL_OPTIONS, PATIENCE, assert_failed, kiln, succeeded
-from kiln_testing.protocol import inference_pb2, models_pb2
+from kiln_testing.protocol import inference_pb2, models_pb2, text_pb2
+from kiln_testing.sdk import Awaiting
 from kiln_testing.sdk import kiln_client as kc
 
 X = np.float32([1, 2])
@@ -25,8 +27,11 @@ class Overloaded(grpc.GenericRpcHandler):
 
     def __init__(self):
         self.methods = []
+        # Of each call.
+        self.traces = []
         self.refuses = lambda number: True
         self.pushback = "0"
+        self.warnings = []
         self._lock = threading.Lock()
 
     def service(self, details):
@@ -35,6 +40,7 @@ class Overloaded(grpc.GenericRpcHandler):
         def answer(requests, context):
             with self._lock:
                 self.methods.append(method)
+                self.traces.append(dict(details.invocation_metadata).get("traceparent"))
                 number = len(self.methods)
             if self.refuses(number):
                 if self.pushback is not None:
@@ -50,6 +56,10 @@ class Overloaded(grpc.GenericRpcHandler):
             return models_pb2.DescribeResponse(
                 inputs=[{"name": "x", "dtype": "FP32", "shape": [2]}]
             )
+        if method == "Embed":
+            texts = text_pb2.EmbedRequest.FromString(request).texts
+            embeddings = [{"values": [float(text)]} for text in texts]
+            return text_pb2.EmbedResponse(embeddings=embeddings, report={"warnings": self.warnings})
         if method == "Stream":
             delays = {"full": 250, "brief": 0, "huge": None}
             delay = delays[inference_pb2.StreamRequest.FromString(request).infer.model]
@@ -66,18 +76,6 @@ def overloaded():
     server.start()
     yield handler
     server.stop(0).wait()
-
-
-class Awaiting:
-    """An AsyncClient that is called like a Client."""
-
-    def __init__(self, runner, client):
-        self._runner, self._client = runner, client
-
-    def __getattr__(self, name):
-        return lambda *args, **options: self._runner.run(
-            getattr(self._client, name)(*args, **options)
-        )
 
 
 @pytest.fixture(params=["blocking", "asyncio"])
@@ -112,6 +110,33 @@ def test_ops_and_models_are_retried(overloaded, connect, endless_window):
     assert client.relu(np.ones(4 << 20, np.float32)).sum() == 4 << 20
     assert client.infer("m", [1, 2])["x"].tolist() == [1, 2]
     assert overloaded.methods == ["Execute"] * 3 + ["Describe"] * 3 + ["Infer"] * 3
+
+
+def test_each_request_of_many_texts_is_retried(overloaded, connect, endless_window):
+    overloaded.refuses = lambda number: number % 2 != 0
+    overloaded.warnings = ["doubtful"]
+    with pytest.warns(kc.KilnWarning, match="doubtful"):
+        vectors = connect().embed("m", map(str, range(300)))
+    assert vectors.ravel().tolist() == list(range(300)) and vectors.warnings == ("doubtful",)
+    assert overloaded.methods == ["Embed"] * 4
+
+
+def test_the_requests_of_many_texts_share_one_deadline(overloaded, connect):
+    overloaded.refuses = lambda number: False
+    with pytest.raises(kc.DeadlineExceededError):
+        connect().embed("m", ["1"] * 300, timeout=0.2, progress=lambda *_: time.sleep(0.2))
+
+
+def test_every_attempt_carries_the_callers_trace(overloaded, connect, endless_window):
+    client = connect()
+    overloaded.refuses = lambda number: number == 1
+    client.relu(X, traceparent="op")
+    client.infer("m", [1, 2], traceparent="model")
+    client.embed("m", "1", traceparent="text")
+    client.relu(X, traceparent="naïve")
+    with kc.Client(overloaded.address) as other, other.stream(traceparent="stream") as stream:
+        stream.infer("full", x=X)
+    assert overloaded.traces == ["op", "op", "model", "model", "text", None, "stream"]
 
 
 @pytest.mark.parametrize(
