@@ -28,6 +28,9 @@ absl::Status CheckTextFields(const TextModel& text) {
   if (text.max_tokens() < 1 || text.max_tokens() > kMostTokens) {
     return Invalid("max_tokens must be from 1 to ", kMostTokens, ", but is ", text.max_tokens());
   }
+  if (text.task() == TextModel::ANSWER && text.cut_side() == TextModel::LEFT) {
+    return Invalid("the task ANSWER reads a passage from its start, so cut_side cannot be LEFT");
+  }
   if (!text.default_prompt().empty() && !text.prompts().contains(text.default_prompt())) {
     return Invalid("default_prompt ", Quoted(text.default_prompt()), " is not among the prompts");
   }

@@ -136,17 +136,26 @@ class TextWriter {
     return absl::OkStatus();
   }
 
-  absl::Status WriteSide() {
+  // Whether the tokenizer's `what`, "truncation" or "padding", is on the left.
+  absl::StatusOr<bool> IsOnLeft(std::string_view what) const {
     const Config settings = saved_.OverriddenBy(arguments_);
-    ABSL_RETURN_IF_ERROR(settings.RefuseUnless("truncation_side", {"left", "right"}));
-    bool left = settings.Text("truncation_side") == "left";
+    const std::string key = absl::StrCat(what, "_side");
+    ABSL_RETURN_IF_ERROR(settings.RefuseUnless(key, {"left", "right"}));
     const std::filesystem::path file = checkpoint_.encoder_folder() / "tokenizer.json";
-    if (!settings.Has("truncation_side") && IsThere(file)) {
-      ABSL_ASSIGN_OR_RETURN(const Config own, Config::ReadMember(file, "truncation"));
-      left = own.At("truncation").Json("direction") == R"("Left")";
-    }
-    if (left) Add("cut_side", "LEFT");
-    return absl::OkStatus();
+    if (settings.Has(key) || !IsThere(file)) return settings.Text(key) == "left";
+    ABSL_ASSIGN_OR_RETURN(const Config own, Config::ReadMember(file, what));
+    return own.At(what).Json("direction") == R"("Left")";
+  }
+
+  absl::Status WriteSide() {
+    ABSL_ASSIGN_OR_RETURN(const bool cuts_left, IsOnLeft("truncation"));
+    if (cuts_left) Add("cut_side", "LEFT");
+    if (graph_.head != Head::kAnswerSpan) return absl::OkStatus();
+    // The pipeline would take its windows from the end, or put the passage before the question.
+    ABSL_ASSIGN_OR_RETURN(const bool pads_left, IsOnLeft("padding"));
+    if (!cuts_left && !pads_left) return absl::OkStatus();
+    return config_.Refuse(absl::StrCat("question answering with a tokenizer whose ",
+                                       cuts_left ? "truncation_side" : "padding_side", " is left"));
   }
 
   absl::Status WritePrompts() {

@@ -73,6 +73,9 @@ REFUSED = [
     ("classifier", CONFIG, {"id2label": {"0": "a", "1": "b"}}, "id2label"),
     ("classifier", TOKENIZER, {"truncation_side": "middle"}, "middle"),
     ("classifier", TOKENIZER, {"model_max_length": "many"}, "model_max_length"),
+    ("answerer", TOKENIZER, {"truncation_side": "left"}, "truncation_side"),
+    ("answerer", TOKENIZER, {"padding_side": "left"}, "padding_side"),
+    ("answerer", "tokenizer.json", {"padding": {"direction": "Left"}}, "padding_side"),
 ]
 
 
@@ -83,9 +86,9 @@ def test_a_setting_that_kiln_cannot_follow_costs_only_the_text(serve, tmp_path):
         assert not manifest_of(folder).HasField("text")
         assert named in succeeded(kiln("init", folder, "--out", tmp_path / f"out{index}"))
     server = serve("--models", tmp_path / "models")
-    for index, (_, file, _, named) in enumerate(REFUSED):
+    for index, (name, file, _, named) in enumerate(REFUSED):
         (warning,) = describe(server, f"m{index}").warnings
-        assert warning.startswith(f"it takes no text: {file}: ")
+        assert warning.startswith(f"it takes no text: {CONFIG if name == 'answerer' else file}: ")
         assert named in warning
         assert_takes_tensors(server, f"m{index}")
 
@@ -126,6 +129,7 @@ LENGTHS = 'axes: ["batch", "length"] }'
         ("classifier", "task: CLASSIFY", "task: TAG", "FP32 [1, 2, 3]"),
         ("classifier", '"neutral"', r'"\377"', "UTF-8"),
         ("reranker", "task: RERANK", "task: ANSWER", "labels"),
+        ("answerer", "task: ANSWER", "task: ANSWER cut_side: LEFT", "cut_side"),
     ],
 )
 def test_text_that_does_not_fit_the_graph_fails_the_load(tmp_path, name, old, new, named):
