@@ -24,7 +24,10 @@ LABEL org.opencontainers.image.title=Kiln \
 ENV PATH=/opt/kiln/bin:/usr/local/bin:/usr/bin:/bin \
     KILN_MODELS=/opt/kiln/models \
     KILN_ADDRESS=0.0.0.0:9000 \
-    KILN_METRICS_ADDRESS=0.0.0.0:9464
+    KILN_METRICS_ADDRESS=0.0.0.0:9464 \
+    HF_HOME=/cache
+# So that --model-id can download where the root is read-only.
+VOLUME /cache
 USER 65532:65532
 EXPOSE 9000 9464
 ENTRYPOINT ["/opt/kiln/bin/kiln-server"]

@@ -31,6 +31,7 @@ check() {
 check '\.(cc|h)$' clang-format --dry-run --Werror
 check '\.proto$' protos
 check '^(dev|\.ci/run|.*\.sh)$' shellcheck --external-sources
+check '^\.github/workflows/' actionlint
 check '\.py$' ruff check --quiet
 check '\.py$' ruff format --quiet --diff
 # A part of the Python client is generated.

@@ -8,10 +8,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import crates
+from checkout import PREFIX
+
 Package = dict[str, Any]
 
 # Compiled into the programs, so no library's file leads to them.
-HEADERS_ONLY = ("cli11", "msgpack-cxx", "nlohmann_json")
+HEADERS_ONLY = ("cli11", "cpp-httplib", "libboost-headers", "msgpack-cxx", "nlohmann_json")
 GCC_RUNTIME = ("libgcc", "libgomp", "libstdcxx")
 # Code inside a package's library whose notice the package leaves out.
 BUNDLED = {"libprotobuf": "utf8_range.txt", "prometheus-cpp": "civetweb.txt"}
@@ -34,10 +37,10 @@ def cached_texts(package: Package) -> Path:
     return folder
 
 
-def copy_texts(name: str, packages: dict[str, Package], prefix: Path, folder: Path) -> None:
+def copy_texts(name: str, packages: dict[str, Package], folder: Path) -> None:
     if name in GCC_RUNTIME:
         # These come with the exception alone, and not with the GPL that it amends.
-        shutil.copytree(prefix / "share/licenses/gcc", folder)
+        shutil.copytree(PREFIX / "share/licenses/gcc", folder)
         shutil.copy(cached_texts(packages["binutils_impl_linux-64"]) / "COPYING3", folder)
     else:
         shutil.copytree(cached_texts(packages[name]), folder)
@@ -54,17 +57,20 @@ def copy_glibc_texts(folder: Path) -> None:
         shutil.copy(text, folder)
 
 
-def collect(prefix: Path, libraries: Iterable[Path], with_glibc: bool, folder: Path) -> None:
-    """Fills `folder` with a folder for each package behind `libraries`, and an index."""
-    records = (json.loads(file.read_bytes()) for file in prefix.glob("conda-meta/*.json"))
+def collect(shipped: Iterable[Path], with_glibc: bool, folder: Path) -> None:
+    """Fills `folder` with an index, and a folder for each package behind the files `shipped` or
+    compiled into the programs."""
+    records = (json.loads(file.read_bytes()) for file in PREFIX.glob("conda-meta/*.json"))
     packages = {record["name"]: record for record in records}
     owners = {file: name for name, record in packages.items() for file in record["files"]}
-    used = {owners[str(path.resolve().relative_to(prefix.resolve()))] for path in libraries}
+    used = {owners[str(path.resolve().relative_to(PREFIX.resolve()))] for path in shipped}
 
     index = ["Kiln is under the Apache-2.0 licence. It ships with these, from conda-forge:", ""]
     for name in sorted(used.union(HEADERS_ONLY)):
-        copy_texts(name, packages, prefix, folder / name)
+        copy_texts(name, packages, folder / name)
         index.append(f"{name} {packages[name]['version']}: {packages[name]['license']}")
+    index += ["", "With these, under rust/, from Rust and its crates:", ""]
+    index += crates.collect(folder / "rust")
     if with_glibc:
         copy_glibc_texts(folder / "glibc")
         glibc = os.confstr("CS_GNU_LIBC_VERSION")

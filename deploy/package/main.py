@@ -1,6 +1,12 @@
-"""Makes a relocatable archive of the programs, their libraries, the licences and the examples."""
+"""Makes the files of a release, and prints the archive's path.
+
+They are a relocatable archive of the programs, their libraries, the licences and the examples; a
+wheel of the same; the Python client's wheel; the Helm chart; and SHA256SUMS.
+"""
 
 import argparse
+import hashlib
+import json
 import os
 import re
 import shutil
@@ -8,75 +14,31 @@ import subprocess
 import sys
 import tarfile
 import tempfile
+import tomllib
 from pathlib import Path
 
-import licenses
+import server_wheel
+import tree
+from checkout import HELM, PROGRAMS, ROOT, output
 
-ROOT = Path(__file__).resolve().parents[2]
-# Where ./dev installed the libraries.
-PREFIX = ROOT / ".deps/build"
-PROGRAMS = [ROOT / "build/release/bin" / name for name in ("kiln-server", "kiln")]
-# Where the image has Kiln. deploy/Dockerfile and the chart name it too.
-IMAGE_HOME = Path("/opt/kiln")
-GLIBC = re.compile(r"ld-linux-x86-64\.so\.2|lib(c|dl|m|mvec|pthread|resolv|rt|util)\.so\.\d")
+CHART = ROOT / "deploy/helm/kiln"
 
 
-def output(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def find_libraries() -> list[Path]:
-    """Everything that the programs load, each under the name that they ask for."""
-    listing = "".join(output("ldd", program) for program in PROGRAMS)
-    if missing := re.findall(r"(\S+) => not found", listing):
-        sys.exit(f"package: the programs need {', '.join(missing)}, which cannot be found")
-    found = {Path(path) for path in re.findall(r"^\t(?:\S+ => )?(/.*) \(0x", listing, re.MULTILINE)}
-    for path in found:
-        if not GLIBC.fullmatch(path.name) and not path.resolve().is_relative_to(PREFIX.resolve()):
-            sys.exit(f"package: {path} is not from {PREFIX}, so its licence is unknown")
-    return sorted({path.name: path for path in found}.values())
-
-
-def relocate(source: Path, target: Path, search_path: str) -> None:
-    """Copies a program or library without its symbols, or any tie to where it was built."""
-    output("x86_64-conda-linux-gnu-strip", "--strip-unneeded", "-o", target, source)
-    # An RPATH, unlike a RUNPATH, wins over the user's LD_LIBRARY_PATH.
-    output("patchelf", "--force-rpath", "--set-rpath", search_path, target)
-    # OpenSSL reads its settings and modules from under its prefix, a path that on another machine
-    # may be anyone's to write. Leading slashes keep every offset in the file as it is.
-    content = target.read_bytes()
-    for prefix in {bytes(PREFIX), bytes(PREFIX.resolve())}:
-        content = content.replace(prefix, b"/usr".rjust(len(prefix), b"/"))
-    target.write_bytes(content)
-
-
-def assemble(home: Path, with_glibc: bool) -> None:
-    """With glibc, the folder runs on any base image or on none, but only at IMAGE_HOME."""
-    (home / "bin").mkdir(parents=True)
-    (home / "lib").mkdir()
-    libraries = find_libraries()
-    own = [path for path in libraries if not GLIBC.fullmatch(path.name)]
-    for program in PROGRAMS:
-        relocate(program, home / "bin" / program.name, "$ORIGIN/../lib")
-    for library in own:
-        relocate(library, home / "lib" / library.name, "$ORIGIN")
-    if with_glibc:
-        for library in set(libraries) - set(own):
-            shutil.copyfile(library, home / "lib" / library.name)
-        loader = IMAGE_HOME / "lib/ld-linux-x86-64.so.2"
-        for program in PROGRAMS:
-            output("patchelf", "--set-interpreter", loader, home / "bin" / program.name)
-    shutil.copytree(ROOT / "deploy/models", home / "models")
-    shutil.copyfile(ROOT / "LICENSE", home / "LICENSE")
-    licenses.collect(PREFIX, own, with_glibc, home / "licenses")
-    for path in [home, *home.rglob("*")]:
-        path.chmod(0o755 if path.is_dir() or path.parent in (home / "bin", home / "lib") else 0o644)
-
-
-def oldest_glibc(home: Path) -> str:
-    files = [*(home / "bin").iterdir(), *(home / "lib").iterdir()]
-    headers = output("x86_64-conda-linux-gnu-objdump", "-p", *files)
-    return f"2.{max(map(int, re.findall(r'GLIBC_2[.]([0-9]+)', headers)))}"
+def agreed_version(tag: str | None) -> str:
+    version = output(PROGRAMS[0], "--version").split()[-1]
+    client = tomllib.loads((ROOT / "client/python/pyproject.toml").read_text())["project"]
+    chart = dict(re.findall(r"^(\w+): (.*)", (CHART / "Chart.yaml").read_text(), re.MULTILINE))
+    others = {
+        "the Python client's version": (client["version"], version),
+        "the chart's version": (chart["version"], version),
+        "the chart's appVersion": (chart["appVersion"], version),
+    }
+    if tag is not None:
+        others["the tag"] = (tag, f"v{version}")
+    for what, (found, expected) in others.items():
+        if found != expected:
+            sys.exit(f"package: {what} is {found!r}, but Kiln {version} needs {expected!r}")
+    return version
 
 
 def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
@@ -85,19 +47,59 @@ def anonymous(entry: tarfile.TarInfo) -> tarfile.TarInfo:
     return entry
 
 
-def write_archive(folder: Path, level: int) -> None:
-    version = output(PROGRAMS[0], "--version").split()[-1]
-    name = f"kiln-{version}-linux-x86_64"
+def write_archive(home: Path, level: int) -> Path:
+    path = home.with_name(f"{home.name}.tar.gz")
+    with tarfile.open(path, "w:gz", compresslevel=level) as archive:
+        archive.add(home, home.name, filter=anonymous)
+    return path
+
+
+def write_client_wheel(staging: Path) -> Path:
+    """From a copy, since setuptools would pack what an earlier build left in the checkout."""
+    stale = shutil.ignore_patterns("build", "dist", "*.egg-info")
+    for name in ("protos", "client/python"):
+        shutil.copytree(ROOT / name, staging / name, ignore=stale)
+    offline = ["--quiet", "--no-index", "--no-deps", "--no-build-isolation", "--no-cache-dir"]
+    output(sys.executable, "-m", "pip", "wheel", *offline, "-w", staging, staging / "client/python")
+    (path,) = staging.glob("kiln_client-*.whl")
+    return path
+
+
+def write_chart(image_repository: str, staging: Path) -> Path:
+    chart = shutil.copytree(CHART, staging / "chart")
+    if image_repository:
+        before, after = (chart / "values.yaml").read_text().split("repository: kiln\n")
+        named = f"repository: {json.dumps(image_repository)}\n"
+        (chart / "values.yaml").write_text(before + named + after)
+    output(HELM, "package", chart, "--destination", staging)
+    (path,) = staging.glob("*.tgz")
+    return path
+
+
+def write_checksums(files: list[Path], staging: Path) -> Path:
+    lines = (f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in files)
+    (staging / "SHA256SUMS").write_text("".join(lines))
+    return staging / "SHA256SUMS"
+
+
+def write_release(folder: Path, version: str, level: int, image_repository: str) -> None:
+    """No file appears in `folder` until all are whole."""
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder) as staging:
-        home, partial = Path(staging, name), Path(staging, f"{name}.tar.gz")
-        assemble(home, with_glibc=False)
-        with tarfile.open(partial, "w:gz", compresslevel=level) as archive:
-            archive.add(home, name, filter=anonymous)
-        finished = partial.replace(folder / partial.name)
-        size = finished.stat().st_size / 1e6
-        print(f"package: {size:.1f} MB, for glibc {oldest_glibc(home)} or later", file=sys.stderr)
-    print(finished)
+    with tempfile.TemporaryDirectory(dir=folder.resolve()) as name:
+        staging = Path(name)
+        home = staging / f"kiln-{version}-linux-x86_64"
+        tree.assemble(home)
+        files = [
+            write_archive(home, level),
+            server_wheel.write(home, version, level, staging),
+            write_client_wheel(staging),
+            write_chart(image_repository, staging),
+        ]
+        for file in [*files, write_checksums(files, staging)]:
+            print(f"package: {file.name}, {file.stat().st_size / 1e6:.1f} MB", file=sys.stderr)
+            file.replace(folder / file.name)
+        print(f"package: for glibc {tree.oldest_glibc(home)} or later", file=sys.stderr)
+    print(folder / files[0].name)
 
 
 def main() -> None:
@@ -108,24 +110,29 @@ def main() -> None:
         type=Path,
         default=ROOT / "build/package",
         metavar="DIR",
-        help="the folder for the archive; default: build/package",
+        help="the folder for the files; default: build/package",
     )
     choice.add_argument(
         "--image-root",
         type=Path,
         metavar="DIR",
-        help="make no archive, but the image's files in DIR, with this machine's glibc",
+        help="make only the image's files, in DIR, with this machine's glibc",
     )
     parser.add_argument(
         "--level", type=int, choices=range(10), default=6, metavar="N", help="gzip's; default: 6"
+    )
+    parser.add_argument("--tag", help="fail unless this is the version, with a v before it")
+    parser.add_argument(
+        "--image-repository", default="", metavar="NAME", help="the chart's default image"
     )
     arguments = parser.parse_args()
     os.umask(0o022)
     try:
         if arguments.image_root:
-            assemble(arguments.image_root / IMAGE_HOME.relative_to("/"), with_glibc=True)
+            tree.assemble_image(arguments.image_root)
         else:
-            write_archive(arguments.out, arguments.level)
+            version = agreed_version(arguments.tag)
+            write_release(arguments.out, version, arguments.level, arguments.image_repository)
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(f"package: {error}")
 
