@@ -1,6 +1,7 @@
 """A real Prometheus scrapes servers that have every kind of trouble, and runs all the queries."""
 
 import json
+import shutil
 import time
 import urllib.parse
 import urllib.request
@@ -12,10 +13,11 @@ import pytest
 from cluster import daemon
 from containers import require
 from kiln_testing.callers import busy, slow_request, worker_held, write_slow_model
+from kiln_testing.cases import TEXT_MODELS
 from kiln_testing.deployment import DEPLOY, alert_queries, dashboard_queries
 from kiln_testing.operating import ADMIN_TOKEN, Admin
 from kiln_testing.programs import PATIENCE, Server, eventually
-from kiln_testing.protocol import execute_request, models_pb2
+from kiln_testing.protocol import execute_request, models_pb2, text_pb2
 from kiln_testing.reference import quantized, write_shift_model
 from tuning import raise_shift
 
@@ -50,13 +52,14 @@ def write_config(path):
 
 
 def make_trouble(server):
-    """Requests that succeed, warn, lack a token, queue, expire and are refused."""
+    """Requests that succeed, warn, are cut, lack a token, queue, expire and are refused."""
     Admin(server).answering()
     wrapping = quantized("t", [[[[255]]]], -1e6, 1e6)
     for name in ("m", "v", "beta", "gamma"):
         wrapping |= quantized(name, [255], 0, 100)
     op = "variance_epsilon: 1e-5 scale_after_normalization: true mode: TENSORFLOW"
     server.execute(f"quantized_batch_norm {{ {op} }}", wrapping)
+    server.text.Embed(text_pb2.EmbedRequest(model="embedder", texts=["clay " * 100]), PATIENCE)
     for _ in range(5):
         with suppress(grpc.RpcError):
             server.models.Load(models_pb2.LoadRequest(model="shift"), PATIENCE)
@@ -78,6 +81,7 @@ def troubled(tmp_path_factory):
     write_config(folder / "config")
     write_slow_model(folder / "models/slow")
     write_shift_model(folder / "models/shift/1", 1)
+    shutil.copytree(TEXT_MODELS / "embedder", folder / "models/embedder")
     write_shift_model(folder / "broken/shift/1", 1, manifest="")
     (folder / "token").write_text(ADMIN_TOKEN)
     flags = [f"--config.file={folder}/config", f"--storage.tsdb.path={folder}/data"]
