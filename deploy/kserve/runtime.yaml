@@ -1,4 +1,4 @@
-# Lets InferenceServices in this namespace use the model format "kiln". Change the kind to
+# Lets InferenceServices in this namespace use the model format "kiln" over gRPC. Change the kind to
 # ClusterServingRuntime to offer it to all of them.
 apiVersion: serving.kserve.io/v1alpha1
 kind: ServingRuntime
@@ -10,20 +10,22 @@ spec:
     prometheus.kserve.io/path: /metrics
   supportedModelFormats:
     - { name: kiln, version: "1", autoSelect: true, priority: 1 }
-  # Kiln has no REST.
+  # Knative allows one port, so REST has a runtime of its own, in runtime-http.yaml.
   protocolVersions: [grpc-v2]
   # By default Knative refuses nodeSelector, affinity and tolerations. docs/deploying.md says how to
   # keep the Pods on x86-64 where a cluster has other nodes too.
   containers:
     - name: kserve-container
-      # No image is published: name the one that you pushed.
+      # Name the release's image, or one that you pushed.
       image: kiln:0.1.0
       args:
         - --models=/mnt/models
+        # KServe puts the InferenceService's name here. A repository's models keep their own.
+        - "--model-name={{.Name}}"
         - --address=0.0.0.0:9000
         - --metrics-address=0.0.0.0:9464
         - --log-format=json
-      # Knative allows one port, and takes this name to mean gRPC.
+      # Knative takes this name to mean gRPC.
       ports:
         - { name: h2c, containerPort: 9000, protocol: TCP }
       # KServe's own probe only connects, which succeeds before the models have loaded.

@@ -18,9 +18,11 @@ IMAGE = "localhost/kiln:trial"
 # It has a shell and the core utilities.
 BUILDER = "localhost/builder:trial"
 # What ./dev needs of a machine, and what the init containers of the trials run.
-PROGRAMS = "bash cat cmp cp curl dirname env ldd mkdir nproc sh true uname"
+PROGRAMS = "bash cat cmp cp curl dirname env ldd mkdir nproc realpath sed sh true uname"
 # A range that is kept for examples. Each link takes four of its addresses.
 NETWORK = "192.0.2"
+# Of another such range, on the trials' own loopback interface.
+HUB_HOST, HUB_NAME = "198.51.100.1", "hub.example"
 _links = itertools.count()
 
 
@@ -80,16 +82,19 @@ class Storage:
         # The locale is part of ccache's keys, so without it everything would be compiled again.
         locale = [f"{k}={v}" for k, v in os.environ.items() if k == "LANG" or k.startswith("LC_")]
         variables = ["PATH=/usr/bin", f"CCACHE_DIR={self._cache}", *locale]
+        variables += ["CARGO_HOME=/cargo", "CARGO_NET_OFFLINE=true"]
         self.buildah("config", *(f"--env={variable}" for variable in variables), working)
         self.buildah("commit", "--rm", working, BUILDER)
 
     def build(self, tag: str = IMAGE, *flags: str) -> None:
-        """The builder borrows this checkout's toolchain, and the compiler's cache."""
+        """The builder borrows this checkout's toolchain, the crates, and the compiler's cache."""
         record = json.loads(next(ROOT.glob(".deps/build/conda-meta/onednn-*.json")).read_text())
         packages = Path(record["extracted_package_dir"]).parent
         # micromamba keeps a folder for each platform.
         packages = packages.parent if packages.name == "linux-64" else packages
         volumes = [f"{path}:{path}:ro" for path in ((ROOT / ".deps").resolve(), packages)]
+        cargo = os.environ.get("CARGO_HOME", Path.home() / ".cargo")
+        volumes.append(f"{cargo}/registry:/cargo/registry:ro")
         self.buildah(
             *("bud", "--layers", "--isolation=chroot", "--pull-never", "--file=deploy/Dockerfile"),
             *(f"--volume={volume}" for volume in [*volumes, f"{self._cache}:{self._cache}"]),
@@ -145,6 +150,8 @@ class Link:
                 f"link set {device} up\nlink set lo up\n"
             )
             succeeded(run(*prefix, "ip", "-batch", "-", input=script))
+        gateway = f"{NETWORK}.{4 * self._number + 1}"
+        succeeded(run(*inside, "ip", "route", "add", "default", "via", gateway))
 
 
 class Container:
@@ -173,7 +180,7 @@ class Container:
         return int(self.podman("wait"))
 
     def remove(self) -> None:
-        self.podman("rm", "--force", "--time=0")
+        self.podman("rm", "--force", "--volumes", "--time=0")
 
 
 class Remote(Server):

@@ -1,11 +1,12 @@
 """Does for one Pod what a kubelet would: its volumes, containers, probes and grace period."""
 
+import http.client
 import json
 import math
 import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,21 @@ def is_serving(address: str, service: str = "") -> bool:
         except grpc.RpcError:
             return False
     return wrappers_pb2.Int32Value.FromString(reply).value == 1
+
+
+def http_status(address: str, path: str, body: Any = None) -> int | None:
+    """Of a GET, or of a POST of `body` as JSON. None if nothing answers."""
+    with closing(http.client.HTTPConnection(address, timeout=PATIENCE)) as connection:
+        try:
+            if body is None:
+                connection.request("GET", path)
+            else:
+                connection.request(
+                    "POST", path, json.dumps(body), {"Content-Type": "application/json"}
+                )
+            return connection.getresponse().status
+        except OSError:
+            return None
 
 
 def project(folder: Path, files: Mapping[str, bytes], mode: int, group: int) -> None:
@@ -67,7 +83,10 @@ class Pod:
                 folder.chmod(0o2775)
             elif secret := volume.get("secret"):
                 keys = sources[secret["secretName"]]
-                files = {item["path"]: keys[item["key"]] for item in secret["items"]}
+                items = secret["items"]
+                if secret.get("optional"):
+                    items = [item for item in items if item["key"] in keys]
+                files = {item["path"]: keys[item["key"]] for item in items}
                 project(folder, files, secret["defaultMode"], group)
             elif config := volume.get("configMap"):
                 project(folder, sources[config["name"]], 0o644, group)
@@ -115,7 +134,7 @@ class Pod:
     @contextmanager
     def running(self, ipv6: bool = False) -> Iterator["Pod"]:
         with ExitStack() as stack:
-            link = stack.enter_context(self._storage.link())
+            link = self._link = stack.enter_context(self._storage.link())
             self.host = link.host6 if ipv6 else link.host
 
             def start(container: Any, image: str) -> Container:
@@ -134,8 +153,22 @@ class Pod:
                 print(self.container.log())
                 raise
 
+    def run_against(self, server: "Pod", service: str) -> tuple[int, str]:
+        """Runs a Pod to its end, with the name `service` leading to `server`. Returns its exit
+        status and its log."""
+        (container,) = self.spec["containers"]
+        flags = [server._link.flag, f"--add-host={service}:{server.host}", *self._flags(container)]
+        created = self._storage.create(*flags, IMAGE, *container["args"])
+        try:
+            return created.start().wait(), created.log()
+        finally:
+            created.remove()
+
     def probe(self, kind: str) -> bool:
-        target = self.spec["containers"][0][f"{kind}Probe"]["grpc"]
+        probe = self.spec["containers"][0][f"{kind}Probe"]
+        if target := probe.get("httpGet"):
+            return http_status(f"{self.host}:{target['port']}", target["path"]) == 200
+        target = probe["grpc"]
         return is_serving(f"{self.host}:{target['port']}", target.get("service", ""))
 
     def await_ready(self) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 from cluster import api_server
-from kiln_testing.deployment import ALL_OPTIONS, CHART, DEPLOY, helm
+from kiln_testing.deployment import ALL_OPTIONS, CHART, DEPLOY, helm, kserve_runtime, render
 from kiln_testing.programs import run, succeeded
 from kiln_testing.protocol import ROOT
 
@@ -43,7 +43,7 @@ def create_pod(cluster, namespace, spec):
 
 
 def release(cluster, namespace, command, values):
-    """Installs or upgrades, makes a Pod from the template, and returns the kinds there are."""
+    """Installs or upgrades, makes a Pod from each template, and returns the kinds there are."""
     where = ["--kubeconfig", cluster.config, "--namespace", namespace]
     afresh = ["--reset-values"] if command == "upgrade" else []
     finished = helm(command, "kiln", CHART, *where, *afresh, values=values)
@@ -51,6 +51,9 @@ def release(cluster, namespace, command, values):
     assert not finished.stderr
     objects = cluster.get(KINDS, "--namespace", namespace)["items"]
     succeeded(create_pod(cluster, namespace, objects[0]["spec"]["template"]["spec"]))
+    test = render(values)["Test"]
+    test["metadata"]["namespace"] = namespace
+    succeeded(cluster.create(test, "--dry-run=server"))
     return sorted(each["kind"] for each in objects)
 
 
@@ -82,10 +85,10 @@ def test_a_claim_for_one_node_can_be_added_and_taken_away(cluster):
         assert release(cluster, namespace, command, values) == DEFAULT_KINDS
 
 
-def test_kserves_container_is_admitted_but_not_with_privileges(cluster):
-    namespace = cluster.restricted_namespace("kserve")
-    runtime = yaml.safe_load((DEPLOY / "kserve/runtime.yaml").read_text())["spec"]
-    spec = {"containers": runtime["containers"]}
+@pytest.mark.parametrize("name", ["runtime", "runtime-http"])
+def test_kserves_container_is_admitted_but_not_with_privileges(cluster, name):
+    namespace = cluster.restricted_namespace(name)
+    spec = {"containers": kserve_runtime(f"{name}.yaml")["containers"]}
     succeeded(create_pod(cluster, namespace, spec))
     spec["containers"][0]["securityContext"]["allowPrivilegeEscalation"] = True
     assert 'violates PodSecurity "restricted' in create_pod(cluster, namespace, spec).stderr

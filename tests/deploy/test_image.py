@@ -11,14 +11,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from containers import BUILDER, IMAGE, Remote, compute_threads
+import pytest
+from containers import BUILDER, HUB_HOST, HUB_NAME, IMAGE, Remote, compute_threads
 from kiln_testing.callers import flood
 from kiln_testing.deployment import DEPLOY
 from kiln_testing.operating import MIB
 from kiln_testing.programs import EXAMPLES, PATIENCE, eventually, run, succeeded
-from kiln_testing.protocol import execute_request
+from kiln_testing.protocol import ROOT, execute_request
 from kiln_testing.reference import assert_close, layer_norm, write_safetensors
-from kubelet import is_serving
+from kubelet import http_status, is_serving
+from resolver import resolver
 
 LOCKED_DOWN = ["--read-only", "--read-only-tmpfs=false", "--cap-drop=ALL"]
 OVERLOAD_SECONDS = 20
@@ -26,9 +28,10 @@ EXECUTE = "/kiln.v1.Inference/Execute"
 
 
 @contextmanager
-def created(storage, *flags):
+def created(storage, *flags, arguments=()):
     with storage.link() as link:
-        container = storage.create(link.flag, *LOCKED_DOWN, *flags, IMAGE, "--shutdown-delay=0s")
+        command = [IMAGE, "--shutdown-delay=0s", *arguments]
+        container = storage.create(link.flag, *LOCKED_DOWN, *flags, *command)
         try:
             yield container, link.host
         finally:
@@ -45,16 +48,20 @@ def test_it_is_small_and_holds_nothing_else(storage, tmp_path):
     (layer,) = json.loads(blob(index["manifests"][0]).read_text())["layers"]
     assert layer["mediaType"].endswith("+gzip")
     print(f"compressed: {layer['size'] / 1e6:.1f} MB")
-    assert layer["size"] < 40e6
+    assert layer["size"] < 45e6
 
     with tarfile.open(blob(layer)) as archive:
         files = [entry for entry in archive if not entry.isdir()]
-    print(f"unpacked: {sum(entry.size for entry in files) / 1e6:.1f} MB")
+        bundle = archive.extractfile("etc/ssl/cert.pem").read()
+    assert bundle == (ROOT / ".deps/build/ssl/cacert.pem").read_bytes()
     allowed = r"opt/kiln/(bin/kiln(-server)?|lib/[^/]+\.so[.\d]*|models/.+|licenses/.+|LICENSE)"
+    allowed += r"|etc/ssl/(cert|certs/cacert)\.pem"
+    print(f"unpacked: {sum(entry.size for entry in files) / 1e6:.1f} MB")
     for entry in files:
         assert re.fullmatch(allowed, entry.name)
-        assert (entry.uid, entry.mode & 0o6022) == (0, 0), entry.name
-    assert any(entry.name.startswith("opt/kiln/licenses/glibc/") for entry in files)
+        assert entry.uid == 0 and (entry.issym() or entry.mode & 0o6022 == 0), entry.name
+    for name in ("glibc", "ca-certificates"):
+        assert any(entry.name.startswith(f"opt/kiln/licenses/{name}/") for entry in files)
 
 
 def test_it_serves_the_examples_without_root_or_a_place_to_write(storage):
@@ -68,6 +75,37 @@ def test_it_serves_the_examples_without_root_or_a_place_to_write(storage):
         succeeded(container.execute("kiln", "infer", "layer_norm", f"x={[list(range(8))]}"))
         container.podman("stop")
         assert container.state()["ExitCode"] == 0
+
+
+@pytest.mark.parametrize("user", ["65532", "1234"])
+def test_it_downloads_a_model_by_name_and_keeps_it_in_a_volume(
+    storage, hub, hub_pki, tmp_path, user
+):
+    """The mock's authority takes the place of the bundle's content, so no variable names it."""
+    hub.url = f"https://{HUB_NAME}:{hub.port}"
+    (tmp_path / "resolv.conf").write_text(f"nameserver {HUB_HOST}\n")
+    named = f"--volume=cache{user}:/cache"
+    flags = [f"--user={user}", f"--env=HF_ENDPOINT={hub.url}"]
+    flags += [f"--volume={tmp_path}/resolv.conf:/etc/resolv.conf:ro"]
+    trust = f"--volume={hub_pki}/ca.crt:/etc/ssl/certs/cacert.pem:ro"
+    arguments = ["--model-id", "shop/embedder", "--http-address", "0.0.0.0:8080"]
+
+    def embeds(*flags):
+        with created(storage, *flags, arguments=arguments) as (container, host):
+            container.start()
+            waited = container.execute("kiln", "health", "--wait", "--timeout=20")
+            assert waited.returncode == 0, container.log()
+            body = {"model": "embedder", "input": "A kiln fires clay."}
+            return http_status(f"{host}:8080", "/v1/embeddings", body) == 200
+
+    with resolver(HUB_HOST):
+        with created(storage, *flags, arguments=arguments) as (container, _):
+            assert container.start().wait() != 0
+            assert "no authority in /etc/ssl/cert.pem" in container.log()
+        assert embeds(*flags, trust)
+        assert embeds(*flags, trust, named)
+    assert hub.downloads().count("model.safetensors") == 2
+    assert embeds(*flags, named, "--env=HF_HUB_OFFLINE=1")
 
 
 MAIN_JOB = "kiln-server & kiln health --wait && kiln infer layer_norm 'x=[[1,2,3,4,5,6,7,8]]'"

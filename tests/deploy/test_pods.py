@@ -7,22 +7,33 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import numpy as np
 import pytest
-import yaml
 from containers import Remote, compute_threads
 from kiln_testing.callers import BareCall, framed
-from kiln_testing.deployment import ALL_OPTIONS, DEPLOY, pod_of, render
+from kiln_testing.deployment import ALL_OPTIONS, kserve_runtime, pod_of, render
 from kiln_testing.operating import X, files_of
 from kiln_testing.pki import write_certificates
 from kiln_testing.programs import CHANNEL_OPTIONS, assert_failed, eventually, kiln, run, succeeded
 from kiln_testing.protocol import ROOT, infer_request
 from kiln_testing.reference import assert_close, layer_norm, write_shift_model
-from kubelet import Pod, is_serving
+from kubelet import Pod, http_status, is_serving
 from tuning import raise_shift
 
 
 @pytest.fixture
 def pod(storage, tmp_path):
     return lambda spec, sources: Pod(spec, sources, storage, tmp_path / "volumes")
+
+
+@pytest.fixture
+def helm_test(storage, tmp_path_factory):
+    """Runs the test's Pod for `values` against a server's, and gives its exit status and log."""
+
+    def test(values, sources, server):
+        spec = render(values)["Test"]["spec"]
+        pod = Pod(spec, sources, storage, tmp_path_factory.mktemp("test"))
+        return pod.run_against(server, "kiln.default.svc")
+
+    return test
 
 
 @pytest.fixture
@@ -40,7 +51,7 @@ def shift_of(tmp_path):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "[::]"])
-def test_the_defaults_serve_the_examples(pod, host):
+def test_the_defaults_serve_the_examples(pod, helm_test, host):
     spec = pod_of(render({} if host == "0.0.0.0" else {"listenHost": host}))
     with pod(spec, {}).running(ipv6=host == "[::]") as running:
         running.await_ready()
@@ -54,6 +65,43 @@ def test_the_defaults_serve_the_examples(pod, host):
         assert server.metric("kiln_requests_total", model="layer_norm", code="OK") == 1
         assert_failed(server.kiln("unload", "layer_norm"), "PERMISSION_DENIED")
         assert all(json.loads(line)["level"] for line in running.container.log().splitlines())
+        status, log = helm_test({}, {}, running)
+        assert status == 0, log
+
+
+def test_a_pod_that_downloads_is_alive_and_then_embeds(pod, helm_test, hub, hub_pki):
+    values = {"modelIds": ["shop/reranker", "best=shop/embedder"], "http": {"enabled": True}}
+    values["hub"] = {"endpoint": hub.url, "caSecret": "ca", "tokenSecret": "hub"}
+    values["tokens"] = {"secret": "token"}
+    sources = {"ca": files_of(hub_pki), "hub": {"token": b"hubs\n"}, "token": {"token": b"kilns"}}
+    hub.stall("model.safetensors", 100)
+    with pod(pod_of(render(values)), sources).running() as running:
+        eventually(lambda: "model.safetensors" in hub.downloads())
+        assert [running.probe(kind) for kind in ("startup", "liveness", "readiness")] == [
+            True,
+            True,
+            False,
+        ]
+        hub.gate.set()
+        running.await_ready()
+        assert {request.headers["authorization"] for request in hub.requests} == {"Bearer hubs"}
+
+        status, log = helm_test(values, sources, running)
+        assert status == 0, log
+        server = Remote(running.host)
+        assert server.metric("kiln_texts_total", model="best") == 1
+        assert server.metric("kiln_model_state") == 2
+        assert helm_test(values, {"token": {"token": b"another"}}, running)[0] == 1
+        assert http_status(running.address("http"), "/v1/models") == 401
+
+
+def test_the_test_trusts_the_authority_in_the_servers_secret(pod, helm_test, tmp_path):
+    values = {"tls": {"secret": "tls"}}
+    sources = {"tls": files_of(write_certificates(tmp_path / "pki", "DNS:kiln.default.svc"))}
+    with pod(pod_of(render(values)), sources).running() as running:
+        running.await_ready()
+        status, log = helm_test(values, sources, running)
+        assert status == 0, log
 
 
 def test_sigterm_fails_readiness_alone_and_the_drain_ends_within_the_grace_period(pod):
@@ -110,16 +158,28 @@ def test_an_init_container_brings_the_models(pod, shift_of, tmp_path):
         assert shift_of("--address", running.address("grpc")) == 4
 
 
-def test_every_option_under_mutual_tls(pod, shift_of, tmp_path):
+def test_every_option_under_mutual_tls(pod, helm_test, hub, hub_pki, shift_of, tmp_path):
     values = copy.deepcopy(ALL_OPTIONS)
+    values["hub"]["endpoint"] = hub.url
+    # No Service stands between the test and the Pod.
+    values["service"]["port"] = 9000
     values["models"]["initContainer"] |= fetching(write_shift_model(tmp_path / "first", 1))
     spec = pod_of(render(values))
     pki = write_certificates(tmp_path / "pki", "DNS:kiln-headless")
     for name in ("token", "admin-token", "next-token"):
         (tmp_path / name).write_text(f"the-{name}")
     (tmp_path / "claim").mkdir()
+    (tmp_path / "cache").mkdir()
     sources = {"kiln": tmp_path / "claim", "tls": files_of(pki), "client-ca": files_of(pki)}
     sources |= {name: {"token": f"the-{name}".encode()} for name in ("token", "admin-token")}
+    sources |= {
+        "cache": tmp_path / "cache",
+        "hub-ca": files_of(hub_pki),
+        "hub-token": {"token": b"hubs"},
+    }
+    sources["caller"] = {
+        f"tls.{kind}": (pki / f"client.{kind}").read_bytes() for kind in ("crt", "key")
+    }
 
     def caller(running, token="token", certificate=True):
         flags = ["--address", running.address("grpc"), "--token-file", tmp_path / token]
@@ -131,6 +191,8 @@ def test_every_option_under_mutual_tls(pod, shift_of, tmp_path):
         first.await_ready()
         second.await_ready()
         assert shift_of(*caller(first)) == 1
+        status, log = helm_test(values, sources, first)
+        assert (status, "embedder" in log) == (0, True), log
         assert not is_serving(first.address("grpc"))
         assert_failed(kiln(*caller(first, certificate=False), "models"), "UNAVAILABLE")
         assert_failed(kiln(*caller(first, "next-token"), "models"), "UNAUTHENTICATED")
@@ -157,19 +219,32 @@ def test_every_option_under_mutual_tls(pod, shift_of, tmp_path):
     with pod(spec, sources).running() as replacement:
         replacement.await_ready()
         assert shift_of(*caller(replacement)) == 3
+    assert hub.downloads().count("model.safetensors") == 1
 
 
-def test_kserves_client_reaches_the_runtimes_container(pod, tmp_path):
-    (container,) = yaml.safe_load((DEPLOY / "kserve/runtime.yaml").read_text())["spec"][
-        "containers"
-    ]
-    # What KServe adds for a storageUri of pvc://.
+def under_kserve(pod, file, folder):
+    """The runtime's Pod, with what KServe adds for a storageUri of pvc://."""
+    (container,) = kserve_runtime(file)["containers"]
     container["volumeMounts"] = [{"name": "m", "mountPath": "/mnt/models", "readOnly": True}]
     volumes = [{"name": "m", "persistentVolumeClaim": {"claimName": "m"}}]
-    write_shift_model(tmp_path / "models/shift/2", 2)
-    spec = {"containers": [container], "volumes": volumes}
-    with pod(spec, {"m": tmp_path / "models"}).running() as running:
+    return pod({"containers": [container], "volumes": volumes}, {"m": folder})
+
+
+@pytest.mark.parametrize("folder", ["shift/2", "2"], ids=["repository", "lone"])
+def test_kserves_client_reaches_the_runtimes_container(pod, tmp_path, folder):
+    write_shift_model(tmp_path / "models" / folder, 2)
+    with under_kserve(pod, "runtime.yaml", tmp_path / "models").running() as running:
         running.await_ready()
         client = ROOT / ".deps/clients/bin/python", "-E"
         script = ROOT / "tests/e2e/api/other_clients/with_kserve.py"
         succeeded(run(*client, script, running.address("h2c")))
+
+
+def test_kserves_runtime_for_http_passes_its_probes_and_infers(pod, tmp_path):
+    folder = write_shift_model(tmp_path / "models", 2)
+    with under_kserve(pod, "runtime-http.yaml", folder).running() as running:
+        running.await_ready()
+        body = {
+            "inputs": [{"name": "x", "shape": [1, 4], "datatype": "FP32", "data": [1, 2, 3, 4]}]
+        }
+        assert http_status(running.address("http1"), "/v2/models/shift/infer", body) == 200

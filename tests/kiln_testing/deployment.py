@@ -18,6 +18,14 @@ HELM = ROOT / ".deps/helm/bin/helm"
 ALL_OPTIONS: dict[str, Any] = {
     "image": {"digest": "sha256:" + "0" * 64, "pullPolicy": "Never", "pullSecrets": ["pull"]},
     "resources": {"limits": {"cpu": None}},
+    "modelIds": ["shop/embedder@main"],
+    "precision": "f32",
+    "hub": {
+        "tokenSecret": "hub-token",
+        "endpoint": "https://mirror.example:8443/hub",
+        "caSecret": "hub-ca",
+        "cache": {"existingClaim": "cache", "accessMode": "ReadWriteMany"},
+    },
     "models": {
         "persistence": {"enabled": True, "accessMode": "ReadWriteMany", "storageClass": "shared"},
         "initContainer": {"image": "fetcher", "env": [{"name": "SOURCE", "value": "bucket"}]},
@@ -30,6 +38,8 @@ ALL_OPTIONS: dict[str, Any] = {
     "flags": {"max-request-bytes": 50_000_000, "bdp-probe": False},
     "env": [{"name": "ONEDNN_MAX_CPU_ISA", "value": "AVX2"}],
     "service": {"type": "LoadBalancer", "port": 443, "annotations": {"team": "search"}},
+    "http": {"enabled": True, "port": 8443},
+    "test": {"serverName": "kiln-headless", "caSecret": "client-ca", "clientSecret": "caller"},
     "autoscaling": {
         "enabled": True,
         "behavior": {"scaleDown": {"stabilizationWindowSeconds": 600}},
@@ -46,7 +56,8 @@ ALL_OPTIONS: dict[str, Any] = {
     "disruptionBudget": {"maxUnavailable": "25%"},
     "networkPolicy": {
         "callers": [{"ipBlock": {"cidr": "192.0.2.0/24"}}],
-        "egress": [{"ports": [{"port": 443}]}],
+        "egress": [{"ports": [{"port": 15012}]}],
+        "hubPeers": [{"ipBlock": {"cidr": "198.51.100.0/24"}}],
     },
     "serviceMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
     "serviceAccountName": "models",
@@ -67,7 +78,7 @@ def helm(*arguments: object, values: Mapping[str, Any] | None = None) -> Finishe
 
 
 def render(values: Mapping[str, Any] | None = None, release: str = "kiln") -> dict[str, Any]:
-    """The chart's objects by kind. The headless Services are under "Headless" and "Repair"."""
+    """The chart's objects by kind, but for "Headless" and "Repair", and the Pod "Test"."""
     text = succeeded(helm("template", release, CHART, values=values))
     objects = filter(None, yaml.safe_load_all(text))
     component = "app.kubernetes.io/component"
@@ -79,6 +90,12 @@ def render(values: Mapping[str, Any] | None = None, release: str = "kiln") -> di
 
 def pod_of(objects: Mapping[str, Any]) -> Any:
     return objects["Deployment"]["spec"]["template"]["spec"]
+
+
+def kserve_runtime(file: str = "runtime.yaml") -> Any:
+    """Its spec, as KServe fills it in for an InferenceService that is named "shift"."""
+    text = (DEPLOY / "kserve" / file).read_text()
+    return yaml.safe_load(text.replace("{{.Name}}", "shift"))["spec"]
 
 
 def alert_queries() -> dict[str, str]:

@@ -61,7 +61,7 @@ class MockHub:
 
     PAGE = 4
 
-    def __init__(self, certificates: Path | None = None) -> None:
+    def __init__(self, certificates: Path | None = None, host: str = "127.0.0.1") -> None:
         self.commits: dict[tuple[str, str], Files] = {}
         self.refs: dict[tuple[str, str], str] = {}
         self.requests: list[Request] = []
@@ -80,13 +80,13 @@ class MockHub:
             def log_message(self, format: str, *arguments: Any) -> None:
                 pass
 
-        self._server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = http.server.ThreadingHTTPServer((host, 0), Handler)
         if certificates:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(certificates / "server.pem", certificates / "server.key")
             self._server.socket = context.wrap_socket(self._server.socket, server_side=True)
         self.port = self._server.server_port
-        self.url = f"{'https' if certificates else 'http'}://127.0.0.1:{self.port}"
+        self.url = f"{'https' if certificates else 'http'}://{host}:{self.port}"
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()
 
     def close(self) -> None:

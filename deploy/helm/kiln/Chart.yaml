@@ -1,6 +1,6 @@
 apiVersion: v2
 name: kiln
-description: A CPU inference server for saved weights, behind gRPC
+description: A CPU inference server for saved weights and text models, behind gRPC and HTTP
 type: application
 version: 0.1.0
 appVersion: 0.1.0

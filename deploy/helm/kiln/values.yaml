@@ -2,7 +2,7 @@
 # docs/deploying.md explains the choices.
 
 image:
-  # No image is published: build one, and push it or load it into the nodes.
+  # The chart of a release names the release's image. From a checkout, name one that you built.
   repository: kiln
   # The chart's appVersion if empty. A digest takes the place of the tag.
   tag: ""
@@ -23,7 +23,33 @@ resources:
   requests: { cpu: 1, memory: 512Mi }
   limits: { cpu: 1, memory: 512Mi }
 
-# With none of persistence, volume and initContainer, the image's examples are served.
+# Models of the Hugging Face Hub, each [NAME=]ID[@REVISION]. A Pod downloads those that its cache
+# lacks. Give a commit as the revision, so that Pods which start on different days agree.
+modelIds: []
+# f32, bf16 or int8, for modelIds and for Hugging Face folders without a manifest. f32 if empty.
+precision: ""
+
+# How modelIds are fetched and kept.
+hub:
+  # A Secret with the key `token`, for private and gated models.
+  tokenSecret: ""
+  # A mirror's URL. The public Hub if empty.
+  endpoint: ""
+  # A Secret with the key `ca.crt`: the authorities to trust for downloads, in place of the image's.
+  caSecret: ""
+  # Use only what is in cache.existingClaim, and open no egress.
+  offline: false
+  # How long a Pod may take to download, before its rollout counts as failed.
+  downloadSeconds: 1800
+  cache:
+    # A PersistentVolumeClaim that holds an HF_HOME. If empty, each Pod has an emptyDir.
+    existingClaim: ""
+    # The claim's. More than one replica needs ReadWriteMany or ReadOnlyMany.
+    accessMode: ReadWriteOnce
+    # The emptyDir's.
+    sizeLimit: 10Gi
+
+# With no modelIds, and none of persistence, volume and initContainer, the image's examples are served.
 models:
   # A PersistentVolumeClaim: the only place that uploads and training may write to.
   persistence:
@@ -88,6 +114,23 @@ service:
   port: 9000
   annotations: {}
 
+# OpenAI's, Cohere's and TEI's APIs, and the Open Inference Protocol's REST. The values under tls,
+# tokens and networkPolicy apply to them as to gRPC.
+http:
+  enabled: false
+  # On the Service. The Pods listen on 8080.
+  port: 8080
+
+# `helm test` calls the Service with tokens.secret. These say how it uses TLS.
+test:
+  # A name in the server's certificate. If empty, NAME.NAMESPACE.svc.
+  serverName: ""
+  # Has ca.crt, the authority of the server's certificate. If empty, tls.secret's ca.crt is used or,
+  # if it has none, the public authorities.
+  caSecret: ""
+  # Has a caller's tls.crt and tls.key. With tls.clientCaSecret, the test fails without it.
+  clientSecret: ""
+
 autoscaling:
   enabled: false
   minReplicas: 2
@@ -104,14 +147,17 @@ disruptionBudget:
 
 networkPolicy:
   enabled: true
-  # NetworkPolicy peers that may call, and that may scrape. An empty list allows nobody.
+  # NetworkPolicy peers that may call, and that may scrape. An empty list allows nobody. Unless
+  # callers is empty, the Pod of `helm test` may call too.
   callers:
     - podSelector: {}
   scrapers:
     - namespaceSelector: {}
-  # Egress rules. The server makes no outgoing connections, so an empty list denies all egress. With
-  # an init container, an empty list allows all egress.
+  # Egress rules. An empty list denies all egress or, with an init container, allows all of it.
+  # modelIds adds rules for DNS, and for HTTPS and the port of hub.endpoint.
   egress: []
+  # The peers of that last rule. Anywhere if empty, since the Hub's addresses change.
+  hubPeers: []
 
 # Needs the Prometheus Operator.
 serviceMonitor:

@@ -6,7 +6,9 @@ knative/serving: fieldmask.go and k8s_validation.go. tests/deploy checks KServe'
 
 import pytest
 import yaml
-from kiln_testing.deployment import DEPLOY
+from kiln_testing.deployment import DEPLOY, kserve_runtime
+from kiln_testing.programs import succeeded
+from kiln_testing.reference import write_shift_model
 
 
 def fields(names, **nested):
@@ -14,8 +16,9 @@ def fields(names, **nested):
 
 
 PROBE = fields(
-    "exec httpGet tcpSocket initialDelaySeconds timeoutSeconds periodSeconds successThreshold "
+    "exec tcpSocket initialDelaySeconds timeoutSeconds periodSeconds successThreshold "
     "failureThreshold",
+    httpGet=fields("host path port scheme httpHeaders"),
     grpc=fields("port service"),
 )
 CONTAINER = fields(
@@ -63,7 +66,7 @@ def refused_fields(value, allowed, path="spec"):
 
 @pytest.fixture
 def runtime():
-    return yaml.safe_load((DEPLOY / "kserve/runtime.yaml").read_text())["spec"]
+    return kserve_runtime()
 
 
 @pytest.mark.parametrize("file", sorted(DEPLOY.glob("kserve/*.yaml")), ids=lambda file: file.name)
@@ -81,12 +84,43 @@ def test_a_field_that_knative_refuses_is_found_at_any_depth(runtime):
     ]
 
 
-def test_the_one_port_is_for_grpc_and_no_listener_takes_one_of_knatives(runtime):
+@pytest.mark.parametrize(
+    ("file", "protocol", "name", "listener", "kind"),
+    [
+        ("runtime.yaml", "grpc-v2", "h2c", "--address", "grpc"),
+        ("runtime-http.yaml", "v2", "http1", "--http-address", "httpGet"),
+    ],
+)
+def test_the_one_port_is_the_protocols_and_no_listener_takes_one_of_knatives(
+    file, protocol, name, listener, kind
+):
+    runtime = kserve_runtime(file)
+    assert runtime["protocolVersions"] == [protocol]
     (container,) = runtime["containers"]
     (port,) = container["ports"]
     flags = dict(flag.split("=") for flag in container["args"])
     listeners = {flag: int(flags[flag].split(":")[1]) for flag in flags if "address" in flag}
-    assert port == {"name": "h2c", "containerPort": listeners["--address"], "protocol": "TCP"}
+    assert port == {"name": name, "containerPort": listeners[listener], "protocol": "TCP"}
     assert not RESERVED_PORTS & set(listeners.values())
     for probe in ("readinessProbe", "livenessProbe"):
-        assert container[probe]["grpc"]["port"] == port["containerPort"]
+        assert container[probe][kind]["port"] == port["containerPort"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "own_flags", "served"),
+    [
+        (".", [], "shift"),
+        ("1", [], "shift"),
+        ("1", ["--model-name=models"], "models"),
+        ("norm/1", [], "norm"),
+    ],
+)
+def test_a_lone_model_takes_the_services_name_and_a_repositorys_keep_theirs(
+    runtime, serve, tmp_path, folder, own_flags, served
+):
+    """KServe puts an InferenceService's own flags after the runtime's."""
+    write_shift_model(tmp_path / "models" / folder, 1)
+    flags = [flag for flag in runtime["containers"][0]["args"] if flag.startswith("--model")]
+    server = serve(*(flag.replace("/mnt", str(tmp_path)) for flag in flags), *own_flags)
+    _, row = succeeded(server.kiln("models")).splitlines()
+    assert row.split()[:3] == [served, "1", "READY"]

@@ -24,11 +24,38 @@
 {{- if eq (toString .name) "KILN_ADMIN_TOKEN_FILE" }}
 {{- fail "env cannot turn on admin calls: set tokens.adminSecret" }}
 {{- end }}
+{{- if eq (toString .name) "KILN_HTTP_ADDRESS" }}
+{{- fail "env cannot turn on HTTP: set http.enabled" }}
+{{- end }}
+{{- end }}
+{{- $hub := .Values.hub }}
+{{- if and (or $hub.tokenSecret $hub.endpoint $hub.caSecret $hub.offline $hub.cache.existingClaim) (not .Values.modelIds) }}
+{{- fail "the values under hub need modelIds" }}
+{{- end }}
+{{- if and $hub.offline (not $hub.cache.existingClaim) }}
+{{- fail "hub.offline needs hub.cache.existingClaim: a new Pod's emptyDir has no models" }}
+{{- end }}
+{{- if and (eq $hub.cache.accessMode "ReadOnlyMany") (not $hub.offline) }}
+{{- fail "a download writes to the cache, but hub.cache.accessMode is ReadOnlyMany: set hub.offline" }}
+{{- end }}
+{{- if and $hub.cache.existingClaim (eq $hub.cache.existingClaim $claim.existingClaim) }}
+{{- fail "hub.cache and models.persistence need a claim each" }}
+{{- end }}
+{{- if and $hub.tokenSecret (has $hub.tokenSecret (values .Values.tokens)) }}
+{{- fail "hub.tokenSecret is one of the Secrets under tokens, so the Hub would be sent a token of Kiln's" }}
+{{- end }}
+{{- if and .Values.http.enabled (eq (int .Values.http.port) (int .Values.service.port)) }}
+{{- fail "http.port and service.port are the same" }}
+{{- end }}
+{{- if and (or .Values.test.serverName .Values.test.caSecret .Values.test.clientSecret) (not .Values.tls.secret) }}
+{{- fail "the values under test need tls.secret" }}
 {{- end }}
 {{- $scaling := .Values.autoscaling }}
 {{- $most := ternary $scaling.maxReplicas .Values.replicas $scaling.enabled | int }}
-{{- if and (include "kiln.exclusiveClaim" .) (gt $most 1) }}
-{{- fail (printf "%d replicas cannot share a claim that is %s: set models.persistence.accessMode to ReadWriteMany" $most $claim.accessMode) }}
+{{- $exclusive := include "kiln.exclusiveClaim" . }}
+{{- if and $exclusive (gt $most 1) }}
+{{- $mode := (ternary $hub.cache $claim (eq $exclusive "hub.cache")).accessMode }}
+{{- fail (printf "%d replicas cannot share a claim that is %s: set %s.accessMode to ReadWriteMany" $most $mode $exclusive) }}
 {{- end }}
 {{- if and $scaling.enabled (gt (int $scaling.minReplicas) $most) }}
 {{- fail "autoscaling.minReplicas is above autoscaling.maxReplicas" }}

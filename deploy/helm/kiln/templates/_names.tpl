@@ -11,6 +11,12 @@ app.kubernetes.io/name: kiln
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
+{{- /* The name differs, so that no Service, budget or policy takes the test's Pod for a server. */}}
+{{- define "kiln.testSelector" -}}
+app.kubernetes.io/name: kiln-test
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
 {{- define "kiln.labels" -}}
 {{ include "kiln.selector" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
@@ -35,9 +41,28 @@ labels:
 {{- end }}
 {{- end }}
 
-{{- /* "true" if the models' claim can be mounted on only one node. */}}
+{{- /* The key of the values of a claim that can be mounted on only one node, if there is one. */}}
 {{- define "kiln.exclusiveClaim" -}}
-{{- with .Values.models.persistence }}
-{{- if and .enabled (hasPrefix "ReadWriteOnce" .accessMode) }}true{{ end }}
+{{- $models := .Values.models.persistence }}
+{{- $cache := .Values.hub.cache }}
+{{- if and $models.enabled (hasPrefix "ReadWriteOnce" $models.accessMode) -}}
+models.persistence
+{{- else if and $cache.existingClaim (hasPrefix "ReadWriteOnce" $cache.accessMode) -}}
+hub.cache
+{{- end }}
+{{- end }}
+
+{{- /* What the server's Pods and the test's both take from the values, as YAML. */}}
+{{- define "kiln.placement" -}}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- range $key, $value := pick .Values "serviceAccountName" "nodeSelector" "tolerations" }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
 {{- end }}
 {{- end }}

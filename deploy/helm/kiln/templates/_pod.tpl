@@ -1,10 +1,11 @@
 {{- /* The Pod's spec. */}}
 {{- define "kiln.pod" -}}
 {{- $models := .Values.models }}
+{{- $hub := .Values.hub }}
 {{- $mounted := or $models.persistence.enabled $models.volume $models.initContainer }}
 {{- /* The server names a lone model by its folder. */}}
 {{- $folder := printf "/models/%s" $models.name | trimSuffix "/" }}
-{{- $secrets := dict "tls" .Values.tls.secret "client-ca" .Values.tls.clientCaSecret "token" .Values.tokens.secret "admin-token" .Values.tokens.adminSecret }}
+{{- $secrets := dict "tls" .Values.tls.secret "client-ca" .Values.tls.clientCaSecret "token" .Values.tokens.secret "admin-token" .Values.tokens.adminSecret "hub-token" $hub.tokenSecret "hub-ca" $hub.caSecret }}
 {{- $shutdown := .Values.shutdown -}}
 automountServiceAccountToken: false
 {{- /* A Service's variables would begin with KILN_, as the server's own do. */}}
@@ -30,11 +31,20 @@ containers:
       - --address={{ .Values.listenHost }}:9000
       - --health-address={{ .Values.listenHost }}:9001
       - --metrics-address={{ .Values.listenHost }}:9464
+      {{- if .Values.http.enabled }}
+      - --http-address={{ .Values.listenHost }}:8080
+      {{- end }}
       - --shutdown-delay={{ $shutdown.delaySeconds }}s
       - --drain-timeout={{ $shutdown.drainSeconds }}s
       {{- if $mounted }}
       - --models={{ $folder }}
       - --poll-interval={{ $models.pollInterval }}
+      {{- end }}
+      {{- range .Values.modelIds }}
+      - {{ printf "--model-id=%s" . | quote }}
+      {{- end }}
+      {{- with .Values.precision }}
+      - --precision={{ . }}
       {{- end }}
       {{- if .Values.tls.secret }}
       - --tls-cert-file=/secrets/tls/tls.crt
@@ -60,6 +70,25 @@ containers:
         valueFrom:
           resourceFieldRef: { resource: requests.cpu }
       {{- end }}
+      {{- if .Values.modelIds }}
+      {{- if not $mounted }}
+      {{- /* The image's own value is its examples. */}}
+      - { name: KILN_MODELS, value: "" }
+      {{- end }}
+      - { name: HF_HOME, value: /cache }
+      {{- end }}
+      {{- if $hub.tokenSecret }}
+      - { name: HF_TOKEN_PATH, value: /secrets/hub-token/token }
+      {{- end }}
+      {{- with $hub.endpoint }}
+      - { name: HF_ENDPOINT, value: {{ quote . }} }
+      {{- end }}
+      {{- if $hub.caSecret }}
+      - { name: SSL_CERT_FILE, value: /secrets/hub-ca/ca.crt }
+      {{- end }}
+      {{- if $hub.offline }}
+      - { name: HF_HUB_OFFLINE, value: "1" }
+      {{- end }}
       {{- with .Values.env }}
       {{- toYaml . | nindent 6 }}
       {{- end }}
@@ -67,6 +96,9 @@ containers:
       - { name: grpc, containerPort: 9000 }
       - { name: health, containerPort: 9001 }
       - { name: metrics, containerPort: 9464 }
+      {{- if .Values.http.enabled }}
+      - { name: http, containerPort: 8080 }
+      {{- end }}
     {{- /* The kubelet does not speak TLS, so the probes have a port of their own. */}}
     {{- range $kind, $service := dict "startup" "liveness" "liveness" "liveness" "readiness" "" }}
     {{ $kind }}Probe:
@@ -86,6 +118,9 @@ containers:
         subPath: {{ $models.subPath | quote }}
         readOnly: {{ not .Values.tokens.adminSecret }}
       {{- end }}
+      {{- if .Values.modelIds }}
+      - { name: cache, mountPath: /cache, readOnly: {{ $hub.offline }} }
+      {{- end }}
       {{- range $name, $secret := $secrets }}
       {{- if $secret }}
       - { name: {{ $name }}, mountPath: /secrets/{{ $name }}, readOnly: true }
@@ -102,11 +137,17 @@ volumes:
     {{- $models.volume | default (dict "emptyDir" dict) | toYaml | nindent 4 }}
     {{- end }}
   {{- end }}
+  {{- if $hub.cache.existingClaim }}
+  - name: cache
+    persistentVolumeClaim: { claimName: {{ quote $hub.cache.existingClaim }}, readOnly: {{ $hub.offline }} }
+  {{- else if .Values.modelIds }}
+  - { name: cache, emptyDir: { sizeLimit: {{ toJson $hub.cache.sizeLimit }} } }
+  {{- end }}
   {{- if $models.initContainer }}
   - { name: tmp, emptyDir: {} }
   {{- end }}
   {{- /* Only these keys: an authority's Secret may hold its private key too. */}}
-  {{- $keys := dict "tls" (list "tls.crt" "tls.key") "client-ca" (list "ca.crt") }}
+  {{- $keys := dict "tls" (list "tls.crt" "tls.key") "client-ca" (list "ca.crt") "hub-ca" (list "ca.crt") }}
   {{- range $name, $secret := $secrets }}
   {{- if $secret }}
   - name: {{ $name }}
@@ -124,13 +165,8 @@ topologySpreadConstraints:
   {{- range .Values.topologySpreadConstraints }}
   - {{- ternary . (merge (deepCopy .) $own) (hasKey . "labelSelector") | toYaml | nindent 4 }}
   {{- end }}
-{{- with .Values.image.pullSecrets }}
-imagePullSecrets:
-  {{- range . }}
-  - name: {{ quote . }}
-  {{- end }}
-{{- end }}
-{{- range $key, $value := pick .Values "serviceAccountName" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- include "kiln.placement" . }}
+{{- range $key, $value := pick .Values "priorityClassName" "affinity" }}
 {{- if $value }}
 {{ dict $key $value | toYaml }}
 {{- end }}

@@ -7,6 +7,10 @@ spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
+  {{- if .Values.modelIds }}
+  {{- /* Kubernetes' default, for everything but the download. */}}
+  progressDeadlineSeconds: {{ add 600 .Values.hub.downloadSeconds }}
+  {{- end }}
   strategy:
     {{- if include "kiln.exclusiveClaim" . }}
     {{- /* A new Pod on another node would wait for the volume for ever. */}}

@@ -1,4 +1,5 @@
-{{- $protocol := ternary "https" "kubernetes.io/h2c" (not (empty .Values.tls.secret)) -}}
+{{- $protocol := ternary "https" "kubernetes.io/h2c" (not (empty .Values.tls.secret)) }}
+{{- $httpProtocol := ternary "https" "http" (not (empty .Values.tls.secret)) -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -13,6 +14,9 @@ spec:
     {{- include "kiln.selector" . | nindent 4 }}
   ports:
     - { name: grpc, port: {{ .Values.service.port }}, targetPort: grpc, appProtocol: {{ $protocol }} }
+    {{- if .Values.http.enabled }}
+    - { name: http, port: {{ .Values.http.port }}, targetPort: http, appProtocol: {{ $httpProtocol }} }
+    {{- end }}
 ---
 {{- /* Only this one has the metrics, which a load balancer must not expose. */}}
 apiVersion: v1
@@ -30,6 +34,9 @@ spec:
   ports:
     - { name: grpc, port: 9000, targetPort: grpc, appProtocol: {{ $protocol }} }
     - { name: metrics, port: 9464, targetPort: metrics, appProtocol: http }
+    {{- if .Values.http.enabled }}
+    - { name: http, port: 8080, targetPort: http, appProtocol: {{ $httpProtocol }} }
+    {{- end }}
 ---
 {{- /* The way to a Pod that is not ready. It is headless, so that a caller can choose the Pod. */}}
 apiVersion: v1
