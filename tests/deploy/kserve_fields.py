@@ -10,7 +10,8 @@ import sys
 import kserve.models
 import kubernetes.client
 
-SCALARS = {"str": str, "int": int, "bool": bool}
+# An "object" is Kubernetes' IntOrString.
+SCALARS = {"str": [str], "int": [int], "bool": [bool], "object": [int, str]}
 
 
 def check(value, kind, path):
@@ -21,7 +22,7 @@ def check(value, kind, path):
         for key, item in value.items():
             check(item, found[1], f"{path}.{key}")
     elif kind in SCALARS:
-        if type(value) is not SCALARS[kind]:
+        if type(value) not in SCALARS[kind]:
             print(path)
     else:
         model = getattr(kserve.models, kind, None) or getattr(kubernetes.client, kind)

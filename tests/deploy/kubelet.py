@@ -157,7 +157,8 @@ class Pod:
         """Runs a Pod to its end, with the name `service` leading to `server`. Returns its exit
         status and its log."""
         (container,) = self.spec["containers"]
-        flags = [server._link.flag, f"--add-host={service}:{server.host}", *self._flags(container)]
+        name = f"--add-host={service}:{server.host.strip('[]')}"
+        flags = [server._link.flag, name, *self._flags(container)]
         created = self._storage.create(*flags, IMAGE, *container["args"])
         try:
             return created.start().wait(), created.log()
