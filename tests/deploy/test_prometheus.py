@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from cluster import daemon
 from containers import require
-from kiln_testing.callers import busy, slow_request, worker_held, write_slow_model
+from kiln_testing.callers import await_idle, busy, slow_request, worker_held, write_slow_model
 from kiln_testing.cases import TEXT_MODELS
 from kiln_testing.deployment import DEPLOY, alert_queries, dashboard_queries
 from kiln_testing.operating import ADMIN_TOKEN, Admin
@@ -66,6 +66,8 @@ def make_trouble(server):
     with busy(server):
         queued = [server.inference.Infer.future(slow_request(), 0.2) for _ in range(12)]
         time.sleep(1.5)  # Until those have failed, and the log takes failures again.
+    # Or the worker would be held as it logs the call that busy() cancelled.
+    await_idle(server)
     with worker_held(server):
         x = np.ones((1024, 1024), np.float32)
         waiting = server.inference.Execute.future(execute_request("layer_norm {}", {"x": x}))
