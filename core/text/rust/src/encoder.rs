@@ -81,8 +81,8 @@ impl Encoder {
         };
         let specials = self.layout.special_count(2, true);
         let room = room_beside(specials, max_tokens)?;
-        let asked = self.reader(question, false)?;
-        let asked = { asked }.take(room.min(self.most_tokens) + 1)?;
+        let most = room.min(self.most_tokens);
+        let asked = self.reader(question, false)?.take(most + 1)?;
         if asked.len() >= room {
             return Err(invalid(format!(
                 "the question leaves no room for the passage in a window of {max_tokens} tokens"

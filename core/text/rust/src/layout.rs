@@ -2,7 +2,7 @@
 
 use tokenizers::{Encoding, PostProcessor, PostProcessorWrapper, Tokenizer};
 
-use crate::error::Result;
+use crate::error::{Result, unsupported};
 use crate::scan::Piece;
 
 /// `KilnToken` of interface.h.
@@ -83,7 +83,7 @@ impl Layout {
             }
             texts.sort_unstable();
             if !fits || !texts.into_iter().eq(0..=last) {
-                return Err(crate::error::unsupported(
+                return Err(unsupported(
                     "tokenizer.json: post_processor must use each text once, with ids below 2^31 \
                      and type ids below 256",
                 ));

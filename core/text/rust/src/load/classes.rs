@@ -71,14 +71,13 @@ impl Class {
 
     fn named(name: &str) -> Result<Self> {
         Ok(match name.strip_suffix("Fast").unwrap_or(name) {
-            "BertTokenizer" => Self::Bert,
+            "BertTokenizer" | "ElectraTokenizer" => Self::Bert,
             "DistilBertTokenizer" => Self::DistilBert,
             "MPNetTokenizer" => Self::MpNet,
             "RobertaTokenizer" => Self::Roberta,
             "XLMRobertaTokenizer" => Self::XlmRoberta,
             "CamembertTokenizer" => Self::Camembert,
-            // transformers has dropped ELECTRA's class, and falls back on the generic one.
-            "TokenizersBackend" | "PreTrainedTokenizer" | "ElectraTokenizer" => Self::Generic,
+            "TokenizersBackend" | "PreTrainedTokenizer" => Self::Generic,
             _ => {
                 return Err(unsupported(format!(
                     "tokenizer_class {name:?} is not supported. These are: BertTokenizer, \

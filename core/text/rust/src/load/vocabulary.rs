@@ -13,7 +13,7 @@ use tokenizers::models::wordpiece::WordPiece;
 
 use super::folder::Folder;
 use super::tokenizer_file::{self, ModelPart};
-use crate::error::{About, Result, invalid, unsupported};
+use crate::error::{About, Error, Result, invalid, unsupported};
 
 const VOCAB: &str = "tokenizer.json: model.vocab";
 const MERGES: &str = "tokenizer.json: model.merges";
@@ -203,7 +203,7 @@ pub fn unigram(
     Ok(model.into())
 }
 
-fn needs_tokenizer_file() -> crate::error::Error {
+fn needs_tokenizer_file() -> Error {
     unsupported(
         "this class of tokenizer is read only from tokenizer.json, not from a SentencePiece \
          .model file or a bare vocabulary. transformers' save_pretrained() writes that file",

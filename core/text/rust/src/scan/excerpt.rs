@@ -45,10 +45,7 @@ impl Scanner {
 
         let mut known = 0..text.len();
         if cut_before {
-            let added = splits.iter().filter_map(|(_, (start, end), tokens)| {
-                Some((tokens.as_ref()?.first()?.id, *start..*end))
-            });
-            let margin = self.reach.margin_at_start(&self.backend, text, added);
+            let margin = self.reach.margin_at_start(&self.backend, text, &splits);
             known.start = margin.unwrap_or(text.len());
         }
         if cut_after {
@@ -137,7 +134,7 @@ impl Scanner {
             let from = from.map_or(end, |from| original(word, from - 1..from).end);
             certain.start = certain.start.max(from);
         }
-        if crosses(known.end) {
+        if crosses(known.end) && certain.start < end {
             let until = cut.certain_until().filter(|&until| until < word.len());
             let until = until.map_or(start, |until| original(word, until..until + 1).start);
             certain.end = certain.end.min(until);

@@ -6,10 +6,11 @@
 
 use std::cell::Cell;
 use std::collections::HashSet;
-use std::ops::Range;
 
 use tokenizers::normalizers::Precompiled;
-use tokenizers::{NormalizedString, Normalizer, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
+use tokenizers::{
+    NormalizedString, Normalizer, NormalizerWrapper, Offsets, PreTokenizerWrapper, Token, Tokenizer,
+};
 use unicode_normalization_alignments::char::canonical_combining_class;
 
 /// More characters than any step but an added token looks at.
@@ -24,9 +25,8 @@ pub struct Reach {
     margin: usize,
     /// Whether white space only ends a word, so that the length of a run of it does not matter.
     drops_spaces: bool,
-    /// The added tokens inside which another may start. Where they follow each other closely, which
-    /// of them match depends on where the text starts.
-    overlapping: HashSet<u32>,
+    /// The added tokens, as they are written and as they are normalized.
+    added: HashSet<String>,
 }
 
 impl Reach {
@@ -34,19 +34,14 @@ impl Reach {
         let added = backend.get_added_vocabulary().get_added_tokens_decoder();
         let spellings = added.iter().flat_map(|(&id, token)| {
             let normalized = backend.id_to_token(id).unwrap_or_default();
-            [(id, token.content.clone()), (id, normalized)]
+            [token.content.clone(), normalized]
         });
-        let spellings: Vec<_> = spellings.collect();
-        let texts = || spellings.iter().map(|(_, text)| text);
-        let initials: HashSet<_> = texts().filter_map(|text| text.chars().next()).collect();
-        let overlaps = |text: &str| text.chars().skip(1).any(|c| initials.contains(&c));
-        let overlapping = spellings.iter().filter(|(_, text)| overlaps(text));
-
+        let added: HashSet<_> = spellings.collect();
         let splitters = pre_tokenizers(backend.get_pre_tokenizer());
         let mut reach = Self {
             unbounded_step: None,
-            margin: CONTEXT + texts().map(String::len).max().unwrap_or(0),
-            drops_spaces: !texts().any(|text| text.contains(char::is_whitespace))
+            margin: CONTEXT + added.iter().map(String::len).max().unwrap_or(0),
+            drops_spaces: !added.iter().any(|text| text.contains(char::is_whitespace))
                 && matches!(
                     splitters.first(),
                     Some(
@@ -55,7 +50,7 @@ impl Reach {
                             | PreTokenizerWrapper::WhitespaceSplit(_)
                     )
                 ),
-            overlapping: overlapping.map(|&(id, _)| id).collect(),
+            added,
         };
         for step in normalizers(backend.get_normalizer()) {
             reach.add_normalizer(step);
@@ -108,20 +103,40 @@ impl Reach {
         None
     }
 
-    /// The margin at the start of `text`, in which `added` were found.
+    /// The margin at the start of `text`, which was split at its added tokens. While those overlap,
+    /// which of them match depends on where the text starts.
     pub fn margin_at_start(
         &self,
         backend: &Tokenizer,
         text: &str,
-        added: impl Iterator<Item = (u32, Range<usize>)>,
+        splits: &[(&str, Offsets, &Option<Vec<Token>>)],
     ) -> Option<usize> {
-        let mut end = self.margin(backend, text.chars())?;
-        for (_, place) in added.filter(|(id, _)| self.overlapping.contains(id)) {
-            if place.start < end {
-                end = place.end + self.margin(backend, text.get(place.end..)?.chars())?;
+        let mut margin = self.margin(backend, text.chars())?;
+        for (i, &(token, (start, end), tokens)) in splits.iter().enumerate() {
+            if start >= margin {
+                break;
+            }
+            let after = text.get(end..)?;
+            let normalized = splits[i + 1..].iter().flat_map(|split| split.0.chars());
+            if tokens.is_some()
+                && (self.overlaps(token, after.chars()) || self.overlaps(token, normalized))
+            {
+                margin = end + self.margin(backend, after.chars())?;
             }
         }
-        Some(end)
+        Some(margin)
+    }
+
+    /// Whether an added token starts inside `token` and ends in `after`.
+    fn overlaps(&self, token: &str, after: impl Iterator<Item = char>) -> bool {
+        let both: String = token.chars().chain(after.take(self.margin)).collect();
+        let starts = token.len().saturating_sub(self.margin).max(1)..token.len();
+        let mut places = starts
+            .flat_map(|start| (token.len() + 1..start + self.margin).map(move |end| start..end));
+        places.any(|place| {
+            both.get(place)
+                .is_some_and(|text| self.added.contains(text))
+        })
     }
 
     fn counts(&self, backend: &Tokenizer, c: char) -> bool {

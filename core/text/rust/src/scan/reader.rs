@@ -113,16 +113,19 @@ impl<'a> Reader<'a> {
         pieces.drain(..pieces.partition_point(|piece| piece.end < done));
         if certain.start > 0 {
             let doubtful = pieces.partition_point(|piece| piece.start <= certain.start);
-            match (doubtful, self.open) {
-                _ if certain.start >= done => return false,
-                (0, _) => {}
-                (1, Some(open)) if open.id == pieces[0].id => {
-                    pieces[0].start = open.start;
-                    if !self.backward {
-                        pieces[0].starts_word = open.starts_word;
-                    }
+            if certain.start >= done || doubtful > usize::from(self.open.is_some()) {
+                return false;
+            }
+            if let Some(open) = self.open {
+                // An added token that takes the spaces beside it may lie before the excerpt.
+                let is_open = |piece: &&mut Piece| piece.id == open.id && piece.start < done;
+                let Some(piece) = pieces.front_mut().filter(is_open) else {
+                    return false;
+                };
+                piece.start = open.start;
+                if !self.backward {
+                    piece.starts_word = open.starts_word;
                 }
-                _ => return false,
             }
         }
         self.done = (certain.end < self.text.len()).then_some(certain.end);

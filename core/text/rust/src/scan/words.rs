@@ -1,5 +1,6 @@
 //! Which tokens of a word are certain when only a part of the word is known.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use tokenizers::{Model, ModelWrapper, Token, Tokenizer};
@@ -74,13 +75,18 @@ impl CutWord<'_> {
         let point = self.known.end.checked_sub(longest + 1)?;
         let point = self.text.floor_char_boundary(point);
         let ends = self.tokens_across(point, longest)?.map(|token| token.end);
+        let before = |token: &Token| token.offsets.1 + self.depth(longest) < point;
+        let tokens = &self.tokens[self.tokens.partition_point(before)..];
+        let start = tokens.first()?.offsets.0;
         let mut until = point;
         for end in edges(ends, point) {
-            let other = self.tokenize(0..end)?;
-            let mut pairs = self.tokens.iter().zip(&other);
-            if let Some((a, b)) = pairs.find(|(a, b)| (a.id, a.offsets) != (b.id, b.offsets)) {
+            let other = self.tokenize(start..end)?;
+            if let Some((a, b)) = first_difference(tokens.iter().zip(&other)) {
                 let shorter = a.offsets.1.min(b.offsets.1);
                 until = until.min(if a.id == b.id { shorter } else { a.offsets.0 });
+            }
+            if until <= start {
+                return None;
             }
         }
         Some(until)
@@ -98,16 +104,30 @@ impl CutWord<'_> {
         };
         let point = self.text.ceil_char_boundary(self.known.start + longest + 1);
         let starts = self.tokens_across(point, longest)?.map(|token| token.start);
+        let near = |token: &Token| token.offsets.0 <= point + self.depth(longest);
+        let tokens = &self.tokens[..self.tokens.partition_point(near)];
+        let end = tokens.last()?.offsets.1;
         let mut from = self.text.ceil_char_boundary(point + SETTLING_BYTES);
         for start in edges(starts, point) {
-            let other = self.tokenize(start..self.text.len())?;
-            let mut pairs = self.tokens.iter().rev().zip(other.iter().rev());
-            if let Some((a, b)) = pairs.find(|(a, b)| (a.id, a.offsets) != (b.id, b.offsets)) {
+            let other = self.tokenize(start..end)?;
+            if let Some((a, b)) = first_difference(tokens.iter().rev().zip(other.iter().rev())) {
                 let shorter = a.offsets.0.max(b.offsets.0);
                 from = from.max(if a.id == b.id { shorter } else { a.offsets.1 });
             }
+            if from >= end {
+                return None;
+            }
         }
         Some(from)
+    }
+
+    /// How many bytes from a point the word is tokenized again. BPE's tokens are right if each two
+    /// neighbours are, so it is enough that every trial agrees on the farthest of them.
+    fn depth(&self, longest: usize) -> usize {
+        match self.model {
+            ModelWrapper::BPE(_) => 1024 + 4 * longest,
+            _ => self.text.len(),
+        }
     }
 
     fn is_over(&self, characters: usize) -> bool {
@@ -138,6 +158,12 @@ impl CutWord<'_> {
     }
 }
 
-fn edges(others: impl Iterator<Item = usize>, point: usize) -> std::collections::BTreeSet<usize> {
+fn edges(others: impl Iterator<Item = usize>, point: usize) -> BTreeSet<usize> {
     others.chain([point]).collect()
+}
+
+fn first_difference<'a>(
+    mut pairs: impl Iterator<Item = (&'a Token, &'a Token)>,
+) -> Option<(&'a Token, &'a Token)> {
+    pairs.find(|(a, b)| (a.id, a.offsets) != (b.id, b.offsets))
 }
