@@ -23,7 +23,10 @@ if(KILN_BUILD_PROGRAMS)
   add_library(kiln_services STATIC)
   generate_stubs(kiln_services kiln/v1/inference.proto kiln/v1/models.proto kiln/v1/text.proto)
   target_link_libraries(kiln_services PUBLIC kiln_messages)
+  add_dependencies(kiln_generated kiln_services)
+endif()
 
+if(KILN_BUILD_PROGRAMS OR KILN_FUZZ)
   # Apart, so that a program can link Kiln's client beside Triton's, which has these names too.
   add_library(kiln_open_inference STATIC)
   protobuf_generate(TARGET kiln_open_inference PROTOS inference/open_inference.proto
@@ -38,5 +41,5 @@ if(KILN_BUILD_PROGRAMS)
     IMPORT_DIRS ${CMAKE_CURRENT_SOURCE_DIR})
   target_include_directories(kiln_grpc_protocols SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(kiln_grpc_protocols PUBLIC protobuf::libprotobuf)
-  add_dependencies(kiln_generated kiln_services kiln_open_inference kiln_grpc_protocols)
+  add_dependencies(kiln_generated kiln_open_inference kiln_grpc_protocols)
 endif()

@@ -45,6 +45,12 @@ absl::Status Server::Listen() {
     ABSL_RETURN_IF_ERROR(add("--health-address " + Printable(settings_.health_address),
                              Listener::ForHealth(settings_, credentials, health_router_)));
   }
+  if (!settings_.http_address.empty()) {
+    auto http = HttpListener::Start(state_, AllHttpRoutes());
+    ABSL_RETURN_IF_ERROR(
+        About("--http-address " + Printable(settings_.http_address), http.status()));
+    http_ = *std::move(http);
+  }
   return About("--metrics-address " + Printable(settings_.metrics_address), ListenForScrapes());
 }
 
@@ -71,13 +77,15 @@ absl::Status Server::ListenForScrapes() {
 absl::Status Server::RefreshSecrets() {
   absl::Status status = state_.policy.Refresh();
   status.Update(credentials_.Refresh());
+  if (http_ != nullptr) status.Update(http_->RefreshCertificates());
   return status;
 }
 
 std::string Server::Addresses() const {
   return absl::StrCat(
       listeners_.size() > 1 ? absl::StrCat("health=", listeners_.back().address(), " ") : "",
-      "grpc=", listeners_.front().address(), " metrics=", metrics_address_);
+      "grpc=", listeners_.front().address(), " metrics=", metrics_address_,
+      http_ != nullptr ? " http=" + http_->address() : "");
 }
 
 absl::Status Server::Start() {
@@ -139,6 +147,7 @@ absl::Status Server::failure() const {
 }
 
 bool Server::Withdraw() {
+  if (http_ != nullptr) http_->WindDown();
   absl::MutexLock lock(mutex_);
   const bool starting = !state_.readiness.ready() && !settings_.model_ids.empty();
   withdrawn_ = true;
@@ -161,6 +170,7 @@ bool Server::Drain() {
   }
   if (!drained) return false;
   for (Listener& listener : listeners_) listener.Stop();
+  if (http_ != nullptr) http_->Stop();
   return true;
 }
 

@@ -18,6 +18,7 @@
 #include "server/grpc/credentials.h"
 #include "server/grpc/listener.h"
 #include "server/grpc/router.h"
+#include "server/http/listener.h"
 
 namespace kiln {
 
@@ -61,6 +62,8 @@ class Server {
 
   // The listener for --address, then the one for --health-address if it is set.
   std::vector<Listener> listeners_;
+  // Null without --http-address.
+  std::unique_ptr<HttpListener> http_;
   std::unique_ptr<prometheus::Exposer> exposer_;
   std::string metrics_address_;
   std::optional<Periodic> secrets_reader_;

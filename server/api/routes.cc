@@ -19,4 +19,18 @@ std::span<const Route> AllRoutes() {
   return *kAll;
 }
 
+std::span<const HttpRoute> AllHttpRoutes() {
+  static const absl::NoDestructor<std::vector<HttpRoute>> kAll([] {
+    std::vector<HttpRoute> all;
+    // A path that has no route gets the errors of the first API that has paths like it.
+    for (const std::span<const HttpRoute> routes :
+         {TeiRoutes(), OpenAiRoutes(), OpenInferenceRestRoutes(), CohereRoutes(),
+          HuggingFaceRoutes(), OpenApiRoutes()}) {
+      all.insert(all.end(), routes.begin(), routes.end());
+    }
+    return all;
+  }());
+  return *kAll;
+}
+
 }  // namespace kiln

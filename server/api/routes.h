@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "server/call/http_route.h"
 #include "server/call/route.h"
 
 namespace kiln {
@@ -23,5 +24,16 @@ std::span<const Route> ReflectionRoutes();
 
 // All of the above.
 std::span<const Route> AllRoutes();
+
+// The APIs that are served over HTTP.
+std::span<const HttpRoute> TeiRoutes();
+std::span<const HttpRoute> OpenAiRoutes();
+std::span<const HttpRoute> OpenInferenceRestRoutes();
+std::span<const HttpRoute> CohereRoutes();
+std::span<const HttpRoute> HuggingFaceRoutes();
+std::span<const HttpRoute> OpenApiRoutes();
+
+// All of those.
+std::span<const HttpRoute> AllHttpRoutes();
 
 }  // namespace kiln

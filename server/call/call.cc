@@ -12,8 +12,18 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/refusal.h"
 #include "core/tasks/runner.h"
+#include "server/call/http_route.h"
 
 namespace kiln {
+namespace {
+
+// For a route that carries neither tensors nor texts, where the transport asks before it reads.
+constexpr size_t kMostPlainBodyBytes = 16 << 10;
+
+// Admission's queue for the requests whose model is not known yet. The others are hashes.
+constexpr size_t kUnplannedQueue = 0;
+
+}  // namespace
 
 Call::Call(const Route& route, ServerState& state, const Call* stream)
     : route_(route), state_(state), ids_(stream == nullptr ? CallerIds() : stream->ids_) {}
@@ -36,14 +46,42 @@ bool Call::Open(const Caller& caller) {
 absl::Status Call::Admit(const Caller& caller) {
   guess_ = {state_.settings.limits.request_bytes};
   if (route_.messages == Route::Messages::kStream) return absl::OkStatus();
+  if (caller.body_bytes) {
+    ABSL_RETURN_IF_ERROR(CheckSize(*caller.body_bytes));
+    const bool small = *caller.body_bytes <= state_.settings.limits.look_ahead_bytes;
+    guess_.body_bytes = small ? 0 : *caller.body_bytes;
+  }
   if (!route_.carries_tensors()) {
     allowance_ = state_.allowance.Admit(route_.role, caller.cancel);
     return absl::OkStatus();
   }
-  guess_ = state_.intake.senders.GuessNext(caller.connection, arrived_);
+  if (!caller.body_bytes) {
+    guess_ = state_.intake.senders.GuessNext(caller.connection, arrived_);
+  } else if (guess_.body_bytes > 0) {
+    guess_.need = state_.intake.senders.GuessNext(caller.connection, arrived_).need;
+  }
   ABSL_ASSIGN_OR_RETURN(job.ticket, state_.intake.Admit(0));
   connection_ = caller.connection;
   return absl::OkStatus();
+}
+
+absl::Status Call::CheckSize(size_t body_bytes) const {
+  const bool plain = !route_.carries_tensors();
+  const size_t most = plain ? kMostPlainBodyBytes : state_.settings.limits.request_bytes;
+  if (body_bytes <= most) return absl::OkStatus();
+  return Refusal("request_bytes",
+                 absl::ResourceExhaustedError(absl::StrCat(
+                     "the request has ", body_bytes, " bytes, but ",
+                     plain ? "this route takes at most " : "--max-request-bytes is ", most)));
+}
+
+absl::Status Call::Hold(size_t bytes) {
+  if (!route_.carries_tensors() || bytes <= state_.settings.limits.look_ahead_bytes) {
+    return absl::OkStatus();
+  }
+  const std::optional<Admission::Need>& known =
+      job.ticket.asked() ? job.ticket.asked() : guess_.need;
+  return job.ticket.Reserve({known ? known->queue : kUnplannedQueue, bytes});
 }
 
 bool Call::Decode(const absl::Cord& body) {
@@ -64,14 +102,17 @@ absl::Status Call::ReadRequest(const absl::Cord& body) {
   // Decode an engine request even if it is too large: its tensors are not copied, and an error
   // reply on a stream needs the request's id.
   if (!too_large || route_.runs == Route::Runs::kOnEngine) {
-    status = route_.decode(body, limits, {job.request, action_, task_, state_});
+    size_t working_bytes = 0;
+    const auto reserve = [&](size_t bytes) {
+      working_bytes += bytes;
+      // Binary tensors with a little JSON keep the memory that they were held for.
+      return working_bytes <= limits.look_ahead_bytes ? absl::OkStatus()
+                                                      : Hold(received_bytes_ + working_bytes);
+    };
+    status =
+        route_.decode(body, limits, {job.request, action_, task_, state_, encoder_, reserve, http});
   }
-  if (too_large) {
-    return Refusal("request_bytes",
-                   absl::ResourceExhaustedError(absl::StrCat("the request has ", received_bytes_,
-                                                             " bytes, but --max-request-bytes is ",
-                                                             limits.request_bytes)));
-  }
+  if (too_large) return CheckSize(received_bytes_);
   if (status.ok() && route_.messages == Route::Messages::kStream && route_.carries_tensors()) {
     ABSL_ASSIGN_OR_RETURN(job.ticket, state_.intake.Admit(received_bytes_));
   }
@@ -88,7 +129,8 @@ void Call::Run(absl::AnyInvocable<void() &&> done, MessageStream* stream) {
     case Route::Runs::kOnEngine:
       return state_.engine.Submit(job, std::move(answer));
     case Route::Runs::kOnTasks:
-      return SubmitTask(state_.engine, state_.repository, job, *task_, received_bytes_,
+      return SubmitTask(state_.engine, state_.repository, job, *task_,
+                        received_bytes_ + (http == nullptr ? 0 : http->echoed_bytes),
                         std::move(answer));
     case Route::Runs::kOnTrainer:
       return state_.trainer.Submit(
@@ -150,14 +192,24 @@ void Call::Refuse(absl::Status status) {
   job.ticket = {};
 }
 
-void Call::Answer() {
+void Call::EncodeReply() {
   // A stream that is refused as a whole gets a status and no reply.
   const bool on_stream = route_.messages == Route::Messages::kStream && decoded_;
   if (route_.encode != nullptr && (status().ok() || on_stream)) {
     reply = route_.encode(job.request, job.response);
   } else if (task_ != nullptr && status().ok()) {
     reply = std::move(job.response.encoded);
+  } else if (encoder_ != nullptr && status().ok()) {
+    absl::StatusOr<absl::Cord> encoded =
+        encoder_(job.request, job.response, [this](size_t bytes) { return Hold(bytes); });
+    job.response.status = encoded.status();
+    reply = std::move(encoded).value_or(absl::Cord());
+    job.ticket.Settle(reply.size());
   }
+}
+
+void Call::Answer() {
+  EncodeReply();
   const auto now = std::chrono::steady_clock::now();
   if (route_.records_success || !status().ok()) {
     state_.recorder.Record(

@@ -28,6 +28,8 @@ struct Caller {
   // The headers `traceparent` and `x-request-id`, for the log.
   std::string_view traceparent;
   std::string_view request_id;
+  // The body's size, if the headers give it.
+  std::optional<size_t> body_bytes;
 };
 
 // Not thread-safe. A Call holds the admission ticket of a request with tensors, so keep it alive
@@ -48,6 +50,11 @@ class Call final : private MessageStream {
   bool Open(const Caller& caller);
   // What to expect of the body, once the call is open.
   const Senders::Guess& guess() const { return guess_; }
+  // Fails if the route takes no body of this size. It is thread-safe.
+  absl::Status CheckSize(size_t body_bytes) const;
+  // Replaces the memory that the call holds, unless `bytes` is too little to matter. It is for a
+  // body that has been read, and is not decoded yet.
+  absl::Status Hold(size_t bytes);
   // Decodes the body. On a stream it also admits the request, whose size is known only now.
   bool Decode(const absl::Cord& body);
 
@@ -64,6 +71,8 @@ class Call final : private MessageStream {
 
   // The transport sets its `deadline` and `cancelled`.
   Job job;
+  // The HTTP transport sets it. It must outlive the call.
+  HttpExchange* http = nullptr;
   // Set once the call is answered. Empty if the request failed, except on a stream.
   absl::Cord reply;
 
@@ -74,6 +83,7 @@ class Call final : private MessageStream {
   // For an action that runs outside the trainer, where nothing else would catch an exception.
   absl::Status ActAndCatch();
   void RunOnThread(absl::AnyInvocable<void() &&> answer);
+  void EncodeReply();
   void Answer();
 
   // Forward to the transport's stream, and count the bytes for the metrics.
@@ -92,6 +102,7 @@ class Call final : private MessageStream {
   CallerIds ids_;
   Action action_;
   std::unique_ptr<Task> task_;
+  ReplyEncoder encoder_;
   MessageStream* stream_ = nullptr;
   bool decoded_ = false;
   size_t received_bytes_ = 0;

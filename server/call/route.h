@@ -2,12 +2,14 @@
 
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <string_view>
 
 #include "absl/functional/any_invocable.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "core/engine/job.h"
@@ -17,6 +19,7 @@
 
 namespace kiln {
 
+struct HttpExchange;
 struct ServerState;
 
 // The further messages of an upload or a download. Not thread-safe. Both calls block, and fail if
@@ -43,6 +46,14 @@ struct ActionContext {
 
 // The work of a request that does not run on the engine. It returns the encoded reply.
 using Action = absl::AnyInvocable<absl::StatusOr<absl::Cord>(const ActionContext&)>;
+
+// Counts this many more bytes against --max-admitted-bytes, for a text format that takes memory to
+// parse or to write. Call it before using them.
+using Reserve = absl::FunctionRef<absl::Status(size_t)>;
+
+// Encodes the engine's successful response, where how to do so depends on the request's body.
+using ReplyEncoder =
+    absl::AnyInvocable<absl::StatusOr<absl::Cord>(const Request&, const Response&, Reserve)>;
 
 struct Route {
   enum class Runs : uint8_t {
@@ -77,6 +88,12 @@ struct Route {
     Action& action;
     std::unique_ptr<Task>& task;
     const ServerState& state;
+    // For Runs::kOnEngine, if the route has no `encode`.
+    ReplyEncoder& encoder;
+    // What it counts is released once the request has been planned.
+    Reserve reserve;
+    // Null unless the route is an HttpRoute's.
+    HttpExchange* http;
   };
 
   // As on the wire: "/kiln.v1.Inference/Execute".

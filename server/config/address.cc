@@ -72,8 +72,12 @@ absl::Status CheckFree(std::string_view address) {
       !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > 65535) {
     return absl::InvalidArgumentError("expected HOST:PORT, such as 0.0.0.0:9000");
   }
-  return CheckTcp(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]"),
-                  absl::StrCat(port));
+  return CheckTcp(HostOf(address), absl::StrCat(port));
+}
+
+std::string_view HostOf(std::string_view address) {
+  if (!address.ends_with(']')) address = address.substr(0, address.rfind(':'));
+  return absl::StripSuffix(absl::StripPrefix(address, "["), "]");
 }
 
 std::string WithPort(std::string_view address, int port) {

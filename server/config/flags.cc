@@ -168,6 +168,8 @@ void AddFlags(CLI::App& app, Settings& settings) {
   serving.Time("--poll-interval", settings.poll_interval,
                "How often to check --models for changes; 0 for never");
   serving.Add("--address", settings.address, "HOST:PORT or unix:PATH, for gRPC");
+  serving.Add("--http-address", settings.http_address,
+              "HOST:PORT or unix:PATH, for HTTP; off unless given");
   serving.Add("--metrics-address", settings.metrics_address, "HOST:PORT for /metrics; '' for none");
   serving.Add("--health-address", settings.health_address,
               "A second address that serves only health checks, without TLS");
@@ -237,6 +239,10 @@ void AddLimits(CLI::App& app, Settings& settings) {
               absl::Milliseconds(1));
   bounds.Time("--write-timeout", settings.write_timeout,
               "The time that sending a response may take", absl::Milliseconds(1));
+  bounds.Count("--max-http-connections", settings.http_connections,
+               "HTTP connections that are open at one time");
+  bounds.Time("--http-idle-timeout", settings.http_idle_timeout,
+              "The time that an HTTP connection may wait for a request", absl::Milliseconds(1));
 
   Group tuning(app, "Tuning");
   tuning.Count("--max-batch-size", limits.batch_size,

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -37,6 +38,7 @@ struct Settings {
   std::string address = "127.0.0.1:9000";
   std::string metrics_address = "127.0.0.1:9464";
   std::string health_address;
+  std::string http_address;
   Threads threads;
 
   ReadyWhen ready_when = ReadyWhen::kAllServe;
@@ -57,6 +59,10 @@ struct Settings {
   Limits limits;
   absl::Duration read_timeout = absl::Seconds(60);
   absl::Duration write_timeout = absl::Seconds(60);
+  // A connection under TLS holds about 100 KiB.
+  size_t http_connections = std::clamp<size_t>(machine.memory >> 19, 64, 16384);
+  // Longer than the minute for which most load balancers keep an idle connection.
+  absl::Duration http_idle_timeout = absl::Minutes(2);
   bool bdp_probe = false;
 };
 

@@ -1,6 +1,5 @@
 """Runs kiln-server and the kiln command as their users do."""
 
-import http.client
 import os
 import re
 import subprocess
@@ -15,6 +14,7 @@ import grpc
 import numpy as np
 from google.protobuf import wrappers_pb2
 
+from kiln_testing.http_calls import Reply, http_request
 from kiln_testing.protocol import (
     ROOT,
     Tensors,
@@ -143,8 +143,9 @@ class Server:
 
     def connect(self, credentials: Any = None, until: str = "ready") -> "Server":
         """Opens a channel once the server has tried to load its models, or is "listening"."""
-        found = self.wait_for_log(until + r': (?:health=(.*) )?grpc=(.*) metrics=([^\s"]*)')
-        self.health_address, self.address, self.metrics_address = found.groups()
+        addresses = r': (?:health=(.*) )?grpc=(.*) metrics=([^\s"]*)(?: http=([^\s"]*))?'
+        found = self.wait_for_log(until + addresses)
+        self.health_address, self.address, self.metrics_address, self.http_address = found.groups()
         self.channel = self.open_channel(credentials)
         self.inference = inference_pb2_grpc.InferenceStub(self.channel)
         self.models = models_pb2_grpc.ModelsStub(self.channel)
@@ -180,15 +181,14 @@ class Server:
         """Runs the kiln command against this server."""
         return kiln("--address", self.address, *arguments, **options)
 
+    def http(self, target: str, body: Any = None, **options: Any) -> Reply:
+        """One request to --http-address, on a connection of its own. See http_request()."""
+        return http_request(self.http_address, target, body, timeout=PATIENCE, **options)
+
     def scrape(self) -> str:
-        connection = http.client.HTTPConnection(self.metrics_address, timeout=PATIENCE)
-        try:
-            connection.request("GET", "/metrics")
-            response = connection.getresponse()
-            assert response.status == 200
-            return response.read().decode()
-        finally:
-            connection.close()
+        reply = http_request(self.metrics_address, "/metrics", timeout=PATIENCE)
+        assert reply.status == 200
+        return reply.body.decode()
 
     def metric(self, name: str, **labels: str) -> float:
         """The sum of the samples of this name that have these labels."""

@@ -23,21 +23,10 @@ namespace {
 using inference::ModelInferRequest;
 using inference::ModelInferResponse;
 
-// Kiln's names for the types are the protocol's.
-absl::StatusOr<DType> ParseDatatype(std::string_view name) {
-  for (int number = 1; const std::optional<DType> dtype = DTypeFromNumber(number); ++number) {
-    if (Name(*dtype) == name) return *dtype;
-  }
-  return absl::InvalidArgumentError(absl::StrCat("Kiln has no datatype ", Quoted(name)));
-}
-
-// Refuses unsupported parameters, since ignoring them would give a different answer than requested.
 template <typename Parameters>
 absl::Status CheckTensorParameters(const Parameters& parameters) {
   for (const char* name : {"shared_memory_region", "classification"}) {
-    if (parameters.contains(name)) {
-      return absl::UnimplementedError(absl::StrCat("Kiln does not take the parameter ", name));
-    }
+    if (parameters.contains(name)) return RefuseParameter(name);
   }
   return absl::OkStatus();
 }
@@ -54,12 +43,7 @@ absl::Status TakeInput(const ModelInferRequest::InferInputTensor& tensor, const 
     if (typed.empty()) return absl::OkStatus();
     return absl::InvalidArgumentError("it has contents, but the request has raw_input_contents");
   }
-  ABSL_ASSIGN_OR_RETURN(const size_t bytes, input.spec.CheckedBytes());
-  if (bytes > room) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        input.spec, " takes ", bytes, " bytes, but --max-request-bytes leaves ", room));
-  }
-  room -= bytes;
+  ABSL_ASSIGN_OR_RETURN(const size_t bytes, TakeRoom(input.spec, room));
   ABSL_ASSIGN_OR_RETURN(input.data, RawContents(typed, dtype, bytes));
   return absl::OkStatus();
 }
@@ -72,9 +56,7 @@ absl::Cord EncodeResponse(const Request& request, const Response& response,
   message.set_model_name(response.model->name);
   message.set_model_version(absl::StrCat(response.model->version));
   if (!response.warnings.empty()) {
-    (*message.mutable_parameters())["warnings"].set_string_param(
-        absl::StrJoin(response.warnings, "\n",
-                      [](std::string* text, const Warning& warning) { *text += warning.message; }));
+    (*message.mutable_parameters())["warnings"].set_string_param(JoinWarnings(response));
   }
   for (const auto& [name, tensor] : response.outputs) {
     ModelInferResponse::InferOutputTensor& output = *message.add_outputs();
@@ -148,6 +130,32 @@ absl::Cord EncodeModelStreamInfer(const Request& request, const Response& respon
   AppendField(message.kInferResponseFieldNumber, EncodeResponse(request, response, std::move(last)),
               bytes);
   return bytes;
+}
+
+absl::StatusOr<DType> ParseDatatype(std::string_view name) {
+  for (int number = 1; const std::optional<DType> dtype = DTypeFromNumber(number); ++number) {
+    if (Name(*dtype) == name) return *dtype;
+  }
+  return absl::InvalidArgumentError(absl::StrCat("Kiln has no datatype ", Quoted(name)));
+}
+
+absl::Status RefuseParameter(std::string_view name) {
+  return absl::UnimplementedError(absl::StrCat("Kiln does not take the parameter ", name));
+}
+
+absl::StatusOr<size_t> TakeRoom(const TensorSpec& spec, size_t& room) {
+  ABSL_ASSIGN_OR_RETURN(const size_t bytes, spec.CheckedBytes());
+  if (bytes > room) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat(spec, " takes ", bytes, " bytes, but --max-request-bytes leaves ", room));
+  }
+  room -= bytes;
+  return bytes;
+}
+
+std::string JoinWarnings(const Response& response) {
+  return absl::StrJoin(response.warnings, "\n",
+                       [](std::string* text, const Warning& warning) { *text += warning.message; });
 }
 
 absl::StatusOr<std::optional<int64_t>> ParseOptionalVersion(std::string_view text) {
