@@ -11,6 +11,7 @@ shift
 readonly end_to_end=(
   tests/e2e/api/test_{bad_input,calls,open_inference}.py
   tests/e2e/cli/test_cli_admin.py
+  tests/e2e/http/test_{bad_bodies,connections,limits,tensors}.py
   tests/e2e/serving/test_{access,batching,lifetime,overload,repository,starvation,transfer}.py
   tests/e2e/text/test_{tasks,text_batches}.py
   # When kiln exits after a call over TLS, LSan now and then finds memory of OpenSSL's. To suppress

@@ -13,9 +13,15 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - tritonclient[grpc]==2.75.0
+      - tritonclient[grpc,http]==2.75.0
       - kserve==0.21.0
-      # For the example in docs/from-hugging-face.md. Kiln's Python client needs ml_dtypes.
+      - openai==3.76.1
+      - langchain-openai==1.8.11
+      - openapi-spec-validator==0.9.0
+      # For cohere, which ./dev installs, since it does not allow this version of tokenizers.
+      - fastavro
+      # For InferenceClient, and the example in docs/from-hugging-face.md.
       - huggingface_hub==2.8.0
       - tokenizers==1.0.1
+      # For Kiln's Python client.
       - ml_dtypes
