@@ -27,7 +27,7 @@ from pathlib import Path
 
 from harness import Case, Figure
 
-BENCHMARKS = ("kernels", "wire", "records", "models", "train", "serving", "sizing", "soak")
+BENCHMARKS = ("kernels", "wire", "records", "models", "text", "train", "serving", "sizing", "soak")
 
 
 def find_cases(benchmark: str) -> Iterator[Case]:

@@ -3,13 +3,11 @@
 import os
 import re
 import shlex
-import shutil
 import sys
 
 from kiln_testing.operating import ADMIN_TOKEN
 from kiln_testing.pages import blocks, models_of_pages
 from kiln_testing.programs import BIN, EXAMPLES, run, succeeded
-from kiln_testing.protocol import ROOT
 from kiln_testing.sdk import PROJECT
 
 
@@ -25,18 +23,17 @@ def test_the_python_page(serve, tmp_path):
 
 def test_the_readme(serve, tmp_path):
     """`./dev serve` is played by a server on a free port. test_dev.py runs ./dev itself."""
-    (tmp_path / "FOLDER").mkdir()
-    shutil.copy(EXAMPLES / "layer_norm/1/model.mpk", tmp_path / "FOLDER")
-    shutil.copy(ROOT / "tests/data/burn/v0.13/zoo_full.mpk", tmp_path / "old.mpk")
     server, commands = None, 0
     # A command goes on past the end of a line that is within quotes.
     for line in re.findall(r"(?:#.*|'[^']*'|[^'\n])+", "".join(blocks("README.md", "sh"))):
         words = shlex.split(line, comments=True)
         if words[:2] == ["./dev", "serve"]:
-            server = serve(*words[2:], env={"KILN_MODELS": EXAMPLES}, cwd=tmp_path)
+            flags = words[2:] or ["--models", EXAMPLES]
+            server = serve(*flags, "--http-address", "127.0.0.1:0", cwd=tmp_path)
         elif words and words[0] not in ("./dev", "export"):
             env = {"PATH": f"{BIN}:{os.environ['PATH']}", "KILN_ADDRESS": server.address}
             line = line.replace("localhost:9464", server.metrics_address)
+            line = line.replace("localhost:8080", f"--fail {server.http_address}")
             succeeded(run("bash", "-eo", "pipefail", "-c", line, env=env, cwd=tmp_path))
             commands += 1
-    assert commands >= 5
+    assert commands >= 7
