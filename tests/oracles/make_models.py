@@ -1,7 +1,8 @@
 """Writes tests/data/models, and trains the example in deploy/models/digits.
 
 Each model has a folder, with a case.npz of inputs and of the outputs that its own library gave.
-An output's name there begins with "expected ".
+An output's name there begins with "expected ". A text model has a case.json.gz instead, which
+kiln_testing/text_cases.py describes.
 """
 
 import json
@@ -12,7 +13,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-from kiln_testing.models import hub, hub_layouts, hub_settings, hub_variants, tiny_hub, tiny_text
+from kiln_testing.models import (
+    hub,
+    hub_layouts,
+    hub_settings,
+    hub_variants,
+    text_libraries,
+    text_variants,
+    tiny_hub,
+    tiny_text,
+)
 from kiln_testing.models.burn_models import BurnModel, as_json, program
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -131,6 +141,28 @@ def write_hub_settings() -> None:
     (DATA / "hub_settings.json").write_text(json.dumps(observed, indent=1) + "\n")
 
 
+def write_text_variants() -> None:
+    """A file is stored once. Each case says where the files of its model are, under DATA."""
+    stored = {file.read_bytes(): file for file in files_under(DATA / "text")}
+    for name, (steps, calls) in text_variants.variants(DATA / "text").items():
+        folder, places = DATA / "text_variants" / name, {}
+        with TemporaryDirectory() as scratch:
+            for step in steps:
+                step(Path(scratch))
+            for file in files_under(Path(scratch)):
+                path, content = file.relative_to(scratch), file.read_bytes()
+                place = stored.setdefault(content, folder / path)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                place.write_bytes(content)
+                places[str(path)] = str(place.relative_to(DATA))
+            recorded = text_libraries.record(Path(scratch), calls)
+        text_libraries.write_case(folder, files=places, calls=recorded)
+
+
+def files_under(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
 def main() -> None:
     shutil.rmtree(DATA, ignore_errors=True)
     write_burn_models()
@@ -140,6 +172,7 @@ def main() -> None:
     write_hub_layouts()
     write_text_models()
     write_hub_settings()
+    write_text_variants()
 
 
 if __name__ == "__main__":

@@ -16,6 +16,10 @@ from kiln_testing.models.cache import ROOT
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+E5 = "intfloat/e5-small-v2"
+MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+ENTITIES = "dslim/bert-base-NER"
+SQUAD = "distilbert/distilbert-base-cased-distilled-squad"
 RESNET18 = "timm/resnet18.a1_in1k"
 RESNET50 = "microsoft/resnet-50"
 

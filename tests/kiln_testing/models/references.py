@@ -1,7 +1,7 @@
 """What published models compute in their own libraries, for tests/e2e/models/published_models.py.
 
 It writes a folder for each under references/ in the cache, with a case.npz as in tests/data/models
-and a link `model` to its files.
+and a link `model` to its files. Under references/text/, each has a case.json.gz for text in.
 """
 
 import hashlib
@@ -19,7 +19,7 @@ import transformers
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from kiln_testing.models import exports, hub, twins
+from kiln_testing.models import exports, hub, text_libraries, text_requests, twins
 from kiln_testing.models.cache import CACHE
 
 REFERENCES = CACHE / "references"
@@ -67,6 +67,26 @@ def sentiment() -> None:
     inputs = {name: tokens[name] for name in ("input_ids", "attention_mask")}
     model = transformers.AutoModelForSequenceClassification.from_pretrained(files)
     save(hub.SENTIMENT, files, inputs, logits=model(**inputs).logits)
+
+
+def texts() -> None:
+    asked = text_requests
+    calls = {
+        hub.MINILM: [*asked.embeddings(), asked.embed(dimensions=128, normalize=True)],
+        # Its files have no prompts, so its callers give the prefixes.
+        hub.E5: [
+            asked.embed(options={"prompt": "query: "}),
+            asked.embed([f"passage: {text}" for text in asked.TEXTS], normalize=True),
+        ],
+        hub.MULTILINGUAL: asked.embeddings(),
+        hub.RERANKER: asked.rankings(),
+        hub.SENTIMENT: asked.classes(),
+        hub.ENTITIES: asked.tags(),
+        hub.SQUAD: asked.answers(asked.story(40)),
+    }
+    for name, each in calls.items():
+        recorded = text_libraries.record(hub.download(name), each)
+        text_libraries.write_case(REFERENCES / "text" / name, calls=recorded)
 
 
 def resnets() -> None:
@@ -124,7 +144,7 @@ def main() -> None:
     shutil.rmtree(REFERENCES, ignore_errors=True)
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
-    for write in (minilm, reranker, sentiment, resnets):
+    for write in (minilm, reranker, sentiment, texts, resnets):
         print(f"references: {write.__name__}", flush=True)
         write()
     if "KILN_EXTERNAL_DATA" in os.environ:

@@ -38,7 +38,7 @@ def labelled(labels: list[str]) -> dict[str, Any]:
 def save(name: str, folder: Path, tokenizer: Any, **settings: Any) -> None:
     """Saves the class `name` of transformers, with weights under which the words matter most."""
     kind = getattr(transformers, name)
-    model = stir(kind(kind.config_class(vocab_size=len(tokenizer), **SIZES | settings)))
+    model = stir(kind(kind.config_class(**SIZES | {"vocab_size": len(tokenizer)} | settings)))
     for path, tensor in model.state_dict().items():
         if "word_embeddings" in path:
             tensor.mul_(3)
