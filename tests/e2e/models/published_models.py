@@ -12,6 +12,7 @@ import pytest
 from kiln_testing.cases import MNIST, assert_matches, place_mnist, read_case
 from kiln_testing.programs import kiln, succeeded
 from kiln_testing.protocol import ROOT, models_pb2, tensor_pb2
+from kiln_testing.text_cases import TRANSPORTS, compare, read_text_case
 
 REFERENCES = Path(os.environ.get("MODEL_CACHE", ROOT / "build/models"), "references")
 MINILM = REFERENCES / "all-MiniLM-L6-v2"
@@ -21,6 +22,15 @@ MODELS = [
     "distilbert-base-uncased-finetuned-sst-2-english",
     "resnet18.a1_in1k",
     "resnet-50",
+]
+TEXT_MODEL_IDS = [
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "intfloat/e5-small-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+    "dslim/bert-base-NER",
+    "distilbert/distilbert-base-cased-distilled-squad",
 ]
 
 
@@ -51,6 +61,15 @@ def embed(server, precision, count=None):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_gives_what_its_own_library_gives(serve_hub, name):
     assert_matches(serve_hub(REFERENCES / name), "model", REFERENCES / name)
+
+
+@pytest.mark.parametrize("model_id", TEXT_MODEL_IDS)
+def test_text_in_gives_what_the_models_own_library_gives(serve, model_id):
+    server = serve("--model-id", model_id, "--http-address", "127.0.0.1:0")
+    calls = read_text_case(REFERENCES / "text" / model_id)["calls"]
+    for transport in TRANSPORTS:
+        largest = compare(server, transport, Path(model_id).name, calls)
+        print(f"{model_id} over {transport}: the largest difference is {largest:.1e}")
 
 
 def test_embeddings_in_bf16_keep_their_direction(serve_hub):
