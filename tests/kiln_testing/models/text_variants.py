@@ -43,6 +43,7 @@ from kiln_testing.models.tiny_tokenizers import byte_level, unigram, word_piece
 
 TOKENIZER = "tokenizer_config.json"
 IDENTITY = "torch.nn.modules.linear.Identity"
+SAVED_TRUNCATION = {"direction": "Left", "max_length": 8, "strategy": "LongestFirst", "stride": 0}
 
 # Writes or changes the files in a model's folder.
 Step = Callable[[Path], object]
@@ -153,6 +154,8 @@ def variants(models: Path) -> dict[str, Variant]:
     query, left = {"prompt_name": "query"}, {"cut_side": "LEFT"}
     plain = embeddings()
     prompted = [embed(), embed(options=query), embed(options={"prompt": "Say where the kil"})]
+    # "Lond" has more tokens than "London", which leaves none to pool. Their maximum would be -inf.
+    nothing_left = [embed(["on", "on.", "on is far."], options={"prompt": "Lond"}, normalize=True)]
     shortened = [*plain, *embeddings(dimensions=5)]
     # Tokens lie far into these, or far from their ends.
     sparse = [" " * 40_000 + SHORT[0], SHORT[0] + "\n" * 40_000, "x" * 40_000 + " " + SHORT[0]]
@@ -202,6 +205,19 @@ def variants(models: Path) -> dict[str, Variant]:
             [embedder, edit(TOKENIZER, model_max_length=ABSENT)],
             plain,
         ),
+        "embedder_tokenizer_arguments": (
+            [
+                embedder,
+                as_saved_by_version_2,
+                remove(WHOLE),
+                edit(ENCODER, tokenizer_args={"model_max_length": 10, "truncation_side": "left"}),
+            ],
+            plain,
+        ),
+        "embedder_call_arguments": (
+            [embedder, edit(ENCODER, processing_kwargs={"text": {"max_length": 12}})],
+            plain,
+        ),
         "embedder_in_a_subfolder": ([embedder, as_saved_by_version_2, move_the_encoder], plain),
         "embedder_in_shards": ([embedder, shard], plain),
         "embedder_default_prompt": (
@@ -213,13 +229,17 @@ def variants(models: Path) -> dict[str, Variant]:
             [embedder, from_the_left],
             [*plain, embed(options=query), embed(options={"cut_side": "RIGHT"})],
         ),
+        "embedder_saved_while_cutting": (
+            [embedder, edit("tokenizer.json", truncation=SAVED_TRUNCATION)],
+            plain,
+        ),
         "embedder_dense": ([embedder, pooled("cls", dense(WIDTH, 10))], shortened),
         "embedder_two_dense": ([embedder, pooled(("mean", "max"), *two_layers)], shortened),
         **{f"embedder_{mode}": ([embedder, pooled(mode)], plain) for mode in poolings},
         **{
             f"embedder_{mode}_without_prompt": (
                 [embedder, pooled(mode, include_prompt=False)],
-                [*prompted, embed(options=query | left)],
+                [*prompted, embed(options=query | left), *(nothing_left if mode != "max" else [])],
             )
             for mode in poolings
         },
