@@ -192,6 +192,6 @@ def compare(server: Server, transport: str, model: str, calls: list[Json]) -> fl
         for route, results, tokens, cut in asked:
             where = describe(model, route, request)
             differences.append(difference(results, call["results"], where))
-            assert cut == [index for index, was in enumerate(call["cut"]) if was], where
-            assert tokens == sum(call["tokens"]), where
+            difference(cut, [i for i, was in enumerate(call["cut"]) if was], f"{where} cut")
+            difference(tokens, sum(call["tokens"]), f"{where}' tokens")
     return max(differences)
