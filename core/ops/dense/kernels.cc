@@ -50,7 +50,7 @@ void AddOnePanelProduct(const PanelProduct& product) {
       product.rows, product.width);
 }
 
-RowScale QuantizeOneRow(const float* x, uint8_t* bytes, int64_t count) {
+RowScale QuantizeOneRow(const float* x, uint8_t* bytes, int64_t count, uint8_t largest) {
   Floats least = All(0);
   Floats most = All(0);
   Floats nan_unless_finite = All(0);
@@ -65,14 +65,14 @@ RowScale QuantizeOneRow(const float* x, uint8_t* bytes, int64_t count) {
     return {.scale = std::numeric_limits<float>::quiet_NaN(), .zero = 0};
   }
   const float lowest = hn::ReduceMin(kTag, least);
-  const float scale =
-      std::max(hn::ReduceMax(kTag, most) / 255 - lowest / 255, std::numeric_limits<float>::min());
+  const float scale = std::max(hn::ReduceMax(kTag, most) / largest - lowest / largest,
+                               std::numeric_limits<float>::min());
   const float zero = std::nearbyint(-lowest / scale);
   const hn::Rebind<uint8_t, Tag> narrow;
   const Floats inverse = All(1 / scale);
   for (int64_t i = 0; i < count; i += kLanes) {
-    const auto rounded = hn::DemoteTo(
-        narrow, hn::NearestInt(hn::MulAdd(LoadUpTo(x + i, count - i), inverse, All(zero))));
+    const Floats steps = hn::MulAdd(LoadUpTo(x + i, count - i), inverse, All(zero));
+    const auto rounded = hn::DemoteTo(narrow, hn::NearestInt(hn::Min(steps, All(largest))));
     if (HWY_LIKELY(count - i >= kLanes)) {
       hn::StoreU(rounded, narrow, bytes + i);
     } else {
@@ -155,8 +155,8 @@ void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t
 
 void AddPanelProduct(const PanelProduct& product) { KILN_DISPATCH(AddOnePanelProduct)(product); }
 
-RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count) {
-  return KILN_DISPATCH(QuantizeOneRow)(x, bytes, count);
+RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count, uint8_t largest) {
+  return KILN_DISPATCH(QuantizeOneRow)(x, bytes, count, largest);
 }
 
 void Dequantize(const IntegerProducts& products) { KILN_DISPATCH(DequantizeTile)(products); }

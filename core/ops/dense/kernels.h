@@ -41,8 +41,9 @@ struct RowScale {
   float zero;
 };
 
-// Spreads the range of `x`, with 0, over the bytes. The scale is NaN unless all of `x` is finite.
-RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count);
+// Spreads the range of `x`, with 0, over 0 to `largest`. The scale is NaN unless all of `x` is
+// finite.
+RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count, uint8_t largest);
 
 // y = after((sums - zero * totals) * scale * scales + bias + residual).
 struct IntegerProducts {

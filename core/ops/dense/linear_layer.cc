@@ -9,6 +9,8 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
+#include "core/ops/dense/panels.h"
+#include "core/ops/dense/rotation.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
 #include "core/ops/dnnl/primitive.h"
@@ -71,13 +73,14 @@ class LinearLayer::Worker {
         operands_(operands),
         context_(context),
         integer_(matrix_.precision() == DType::kInt8) {
-    if (integer_) {
+    if (integer_ && !matrix_.in_panels()) {
       sums_ = context.buffers.Allocate((kRowBlock * matrix_.Width(0) + kVector) * sizeof(int32_t));
     }
   }
 
   // Only the layer's last rows may be other than a multiple of 4.
   void Multiply(int64_t first_row, int64_t rows, int64_t strip) {
+    if (matrix_.in_panels()) return MultiplyPanels(first_row, rows, strip);
     for (const int64_t end = first_row + rows; first_row < end;) {
       const size_t block = NextBlock(end - first_row);
       const int64_t count = std::min(kBlockSizes[block], end - first_row);
@@ -91,6 +94,28 @@ class LinearLayer::Worker {
     std::shared_ptr<const Primitive> primitive;
     std::optional<Execution> execution;
   };
+
+  void MultiplyPanels(int64_t first_row, int64_t rows, int64_t strip) {
+    const int64_t column = matrix_.FirstColumn(strip);
+    const int64_t corner = first_row * matrix_.outputs() + column;
+    PanelsProduct product = {
+        .rows = rows,
+        .depth = matrix_.inputs(),
+        .columns = matrix_.Width(strip),
+        .x = operands_.x + first_row * operands_.row_bytes,
+        .panels = matrix_.Strip(strip),
+        .bias = layer_.bias_.data() + column,
+        .residual = operands_.residual == nullptr ? nullptr : operands_.residual + corner,
+        .y = operands_.y + corner,
+        .pitch = matrix_.outputs()};
+    if (integer_) {
+      product.row_scales = operands_.scales + first_row;
+      product.totals = matrix_.totals() + column;
+      product.scales = matrix_.scales() + column;
+    }
+    (integer_ ? MultiplyIntegerPanels : MultiplyFloatPanels)(product);
+    ActivateTile(layer_.after_, product.y, rows, product.columns, product.pitch);
+  }
 
   void MultiplyBlock(int64_t first_row, int64_t rows, size_t block, int64_t strip) {
     const int64_t size = kBlockSizes[block];
@@ -192,8 +217,9 @@ LinearLayer::LinearLayer(PackedMatrix matrix, const Tensor* bias, v1::Fusion fus
       bias_(matrix_.outputs() + kVector),
       fusion_(std::move(fusion)),
       before_(LoopActivation(fusion_.before())),
-      after_(matrix_.precision() == DType::kInt8 ? LoopActivation(fusion_.after())
-                                                 : AfterPostOps(fusion_)) {
+      after_(matrix_.precision() == DType::kInt8 || matrix_.in_panels()
+                 ? LoopActivation(fusion_.after())
+                 : AfterPostOps(fusion_)) {
   if (bias != nullptr) {
     const Tensor wide = WeightAsFp32(*bias);
     std::ranges::copy(wide.values<float>(), bias_.begin());
@@ -242,7 +268,9 @@ void LinearLayer::Stage(const float* x, int64_t begin, int64_t end, std::byte* s
     }
     std::byte* to = staged + row * count * ElementSize(precision);
     if (precision == DType::kInt8) {
-      scales[row] = QuantizeRow(from, reinterpret_cast<uint8_t*>(to), count);
+      Rotate(from, MutableFloats(activated), count);
+      scales[row] = QuantizeRow(MutableFloats(activated), reinterpret_cast<uint8_t*>(to), count,
+                                matrix_.largest_input());
     } else {
       FromFp32(precision, from, to, count);
     }
@@ -262,7 +290,7 @@ absl::Status LinearLayer::Run(const float* x, int64_t rows, const float* residua
   Buffer staged;
   std::vector<RowScale> scales(precision == DType::kInt8 ? rows : 0);
   if (precision != DType::kFp32 || before_.kind != Activation::kIdentity || x == y) {
-    staged = context.buffers.Allocate(rows * operands.row_bytes);
+    staged = context.buffers.Allocate(rows * operands.row_bytes + kIntegerStep);
     ParallelFor(ThreadsFor(64.0 * rows * inputs(), context.threads), rows,
                 [&](int64_t begin, int64_t end) {
                   Stage(x, begin, end, staged.get(), scales.data(), context);

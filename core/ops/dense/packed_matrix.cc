@@ -5,11 +5,14 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "absl/status/status_macros.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
+#include "core/ops/dense/panels.h"
+#include "core/ops/dense/rotation.h"
 #include "core/ops/dnnl/precision.h"
 #include "core/ops/dnnl/primitive.h"
 #include "core/ops/dnnl/primitive_cache.h"
@@ -47,6 +50,40 @@ bool StaysPlain(int64_t width, DType precision) {
   return precision == DType::kFp32 && width < kPanel;
 }
 
+// With VNNI, oneDNN multiplies bytes faster. Fewer columns than a panel's would be padded too much.
+bool GoesInPanels(int64_t outputs, DType precision) {
+  const bool integer = precision == DType::kInt8;
+  return IsAvx2Widest() && (integer ? !HasVnni() : outputs >= kPanelColumns);
+}
+
+size_t PanelsBytes(int64_t inputs, int64_t columns, DType precision) {
+  const bool integer = precision == DType::kInt8;
+  return DivideUp(columns, kPanelColumns) *
+         (integer ? IntegerPanelBytes(inputs) : FloatPanelBytes(inputs));
+}
+
+// The least scale at which the column's integers fit their kernel. Zeros fill up its last step.
+float LeastScale(std::span<const float> column, bool in_panels) {
+  float largest = 0;
+  for (const float value : column) largest = std::max(largest, std::abs(value));
+  // Without VNNI, oneDNN sums two products in 16 bits, which holds 2 * 255 * 64.
+  float scale = largest / (in_panels || HasVnni() ? 127 : 64);
+  for (size_t step = 0; in_panels && step < column.size(); step += kIntegerStep) {
+    for (const size_t first : {step, step + 2}) {
+      float positive = 0;
+      float negative = 0;
+      for (const int place : kQuadPlaces) {
+        // Rounding may add a half to each of the four.
+        const float share = column[first + place] / (kLargestPanelQuad - 3);
+        positive += std::max(share, 0.0F);
+        negative += std::max(-share, 0.0F);
+      }
+      scale = std::max({scale, positive, negative});
+    }
+  }
+  return std::max(scale, std::numeric_limits<float>::min());
+}
+
 dnnl::memory::desc PlainLayout(int64_t rows, int64_t columns, dnnl::memory::data_type type) {
   return {{rows, columns}, type, dnnl::memory::format_tag::ab};
 }
@@ -57,12 +94,18 @@ PackedMatrix::PackedMatrix(int64_t inputs, int64_t outputs, DType precision)
     : precision_(PrecisionFor(inputs, precision)),
       inputs_(inputs),
       outputs_(outputs),
-      width_(StripWidth(inputs, outputs, precision_)) {
+      width_(StripWidth(inputs, outputs, precision_)),
+      in_panels_(GoesInPanels(outputs, precision_)) {
   const int64_t last = strips() - 1;
-  layouts_[0] = PreferredLayout(width_);
-  if (IsNarrow(last)) layouts_[1] = PreferredLayout(Width(last));
-  strip_bytes_ = DivideUp(layouts_[0].get_size(), 64) * 64;
-  data_ = AllocateBuffer(last * strip_bytes_ + Layout(last).get_size());
+  if (!in_panels_) {
+    layouts_[0] = PreferredLayout(width_);
+    if (IsNarrow(last)) layouts_[1] = PreferredLayout(Width(last));
+  }
+  const auto bytes = [&](int64_t strip) {
+    return in_panels_ ? PanelsBytes(inputs, Width(strip), precision_) : Layout(strip).get_size();
+  };
+  strip_bytes_ = DivideUp(bytes(0), 64) * 64;
+  data_ = AllocateBuffer(last * strip_bytes_ + bytes(last));
   if (precision_ == DType::kInt8) {
     scales_.resize(outputs + kVector);
     totals_.resize(outputs + kVector);
@@ -74,9 +117,10 @@ size_t PackedMatrix::Bytes(int64_t inputs, int64_t outputs, DType precision) {
   const int64_t line = 64;
   precision = PrecisionFor(inputs, precision);
   const int64_t column = BoundedProduct({inputs, static_cast<int64_t>(ElementSize(precision))});
-  const int64_t columns = StaysPlain(outputs, precision)
-                              ? outputs
-                              : BoundedProduct({DivideUp(outputs, kPanel), kPanel});
+  const int64_t unit = GoesInPanels(outputs, precision) ? kPanelColumns
+                       : StaysPlain(outputs, precision) ? 1
+                                                        : kPanel;
+  const int64_t columns = BoundedProduct({DivideUp(outputs, unit), unit});
   return BoundedProduct({DivideUp(column, line) * line + 8, columns});
 }
 
@@ -101,20 +145,22 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(const Tensor& weight, bool trans
       }
     }
     if (matrix.precision_ == DType::kFp32) {
-      matrix.Reorder(strip, floats, context);
-      continue;
-    }
-    if (matrix.precision_ == DType::kBf16) {
+      matrix.Store(strip, floats, context);
+    } else if (matrix.precision_ == DType::kBf16) {
       FromFp32(DType::kBf16, floats, narrow.get(), inputs * width);
+      matrix.Reorder(strip, narrow.get(), context);
     } else {
-      ABSL_RETURN_IF_ERROR(matrix.Quantize(strip, floats, reinterpret_cast<int8_t*>(narrow.get())));
+      auto* integers = reinterpret_cast<int8_t*>(narrow.get());
+      ABSL_RETURN_IF_ERROR(matrix.Quantize(strip, floats, integers));
+      matrix.Store(strip, integers, context);
     }
-    matrix.Reorder(strip, narrow.get(), context);
   }
   return matrix;
 }
 
 int64_t PackedMatrix::strips() const { return DivideUp(outputs_, width_); }
+
+uint8_t PackedMatrix::largest_input() const { return in_panels_ ? kLargestPanelInput : UINT8_MAX; }
 
 dnnl::memory::desc PackedMatrix::RowsLayout(int64_t rows) const {
   return PlainLayout(rows, inputs_,
@@ -138,30 +184,31 @@ dnnl::memory::desc PackedMatrix::PreferredLayout(int64_t width) const {
 
 absl::Status PackedMatrix::Quantize(int64_t strip, const float* plain, int8_t* integers) {
   const int64_t width = Width(strip);
-  float* scales = scales_.data() + FirstColumn(strip);
-  float* totals = totals_.data() + FirstColumn(strip);
-  for (int64_t row = 0; row < inputs_; ++row) {
-    for (int64_t column = 0; column < width; ++column) {
-      const float value = plain[row * width + column];
-      if (!std::isfinite(value)) return Invalid("weight has ", value, ", which INT8 cannot hold");
-      scales[column] = std::max(scales[column], std::abs(value));
-    }
-  }
-  // The weights give up the bit, since it is the activations that have outliers.
-  // 2 * 255 * 64 fits in 16 bits.
-  const float largest = HasVnni() ? 127 : 64;
+  std::vector<float> values(DivideUp(inputs_, kIntegerStep) * kIntegerStep);
   for (int64_t column = 0; column < width; ++column) {
-    scales[column] = std::max(scales[column] / largest, std::numeric_limits<float>::min());
-  }
-  for (int64_t row = 0; row < inputs_; ++row) {
-    for (int64_t column = 0; column < width; ++column) {
-      const float value = plain[row * width + column] / scales[column];
+    for (int64_t row = 0; row < inputs_; ++row) {
+      const float value = values[row] = plain[row * width + column];
+      if (!std::isfinite(value)) return Invalid("weight has ", value, ", which INT8 cannot hold");
+    }
+    Rotate(values.data(), values.data(), inputs_);
+    if (!AllFinite(values.data(), inputs_)) return Invalid("weight is too large for INT8");
+    const float scale = scales_[FirstColumn(strip) + column] = LeastScale(values, in_panels_);
+    int total = 0;
+    for (int64_t row = 0; row < inputs_; ++row) {
+      const float value = values[row] / scale;
       const auto integer = static_cast<int8_t>(value + std::copysign(0.5F, value));
       integers[row * width + column] = integer;
-      totals[column] += integer;
+      total += integer;
     }
+    totals_[FirstColumn(strip) + column] = total;
   }
   return absl::OkStatus();
+}
+
+template <typename Element>
+void PackedMatrix::Store(int64_t strip, const Element* plain, Context& context) {
+  if (!in_panels_) return Reorder(strip, plain, context);
+  PackPanels(plain, inputs_, Width(strip), data_.get() + strip * strip_bytes_);
 }
 
 void PackedMatrix::Reorder(int64_t strip, const void* plain, Context& context) {

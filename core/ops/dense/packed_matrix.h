@@ -1,5 +1,5 @@
-// A linear layer's weight, cut into strips of columns that are each laid out as oneDNN likes. One
-// layout serves every number of rows.
+// A linear layer's weight, cut into strips of columns that are each laid out as oneDNN likes, or
+// as panels. One layout serves every number of rows.
 
 #pragma once
 
@@ -33,6 +33,9 @@ class PackedMatrix {
   int64_t inputs() const { return inputs_; }
   int64_t outputs() const { return outputs_; }
 
+  // Whether the strips are for the kernels of panels.h. They then have no Layout().
+  bool in_panels() const { return in_panels_; }
+
   int64_t strips() const;
   int64_t FirstColumn(int64_t strip) const { return strip * width_; }
   // Only the last strip may be narrow.
@@ -45,9 +48,12 @@ class PackedMatrix {
   dnnl::memory::desc RowsLayout(int64_t rows) const;
   dnnl::memory::data_type SumType() const;
 
-  // In INT8: each column's scale, and the sum of its integers. Both are padded.
+  // In INT8 each column has gone through Rotate(), so each row of x must too. These are the
+  // columns' scales and the sums of their integers, both padded, and the largest byte that x may
+  // have.
   const float* scales() const { return scales_.data(); }
   const float* totals() const { return totals_.data(); }
+  uint8_t largest_input() const;
 
  private:
   PackedMatrix(int64_t inputs, int64_t outputs, DType precision);
@@ -55,12 +61,15 @@ class PackedMatrix {
   dnnl::memory::desc PreferredLayout(int64_t width) const;
   // From `plain`, which is the strip as FP32 [inputs, width].
   absl::Status Quantize(int64_t strip, const float* plain, int8_t* integers);
+  template <typename Element>
+  void Store(int64_t strip, const Element* plain, Context& context);
   void Reorder(int64_t strip, const void* plain, Context& context);
 
   DType precision_;
   int64_t inputs_;
   int64_t outputs_;
   int64_t width_;
+  bool in_panels_;
   dnnl::memory::desc layouts_[2];
   size_t strip_bytes_ = 0;
   Buffer data_;

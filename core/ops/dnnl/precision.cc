@@ -37,6 +37,8 @@ std::optional<Warning> PrecisionWarning(DType requested) {
                                            ", so it computes in FP32")};
 }
 
+bool IsAvx2Widest() { return HasIsa(dnnl_cpu_isa_avx2) && !HasIsa(dnnl_cpu_isa_avx512_core); }
+
 bool HasVnni() { return HasIsa(dnnl_cpu_isa_avx512_core_vnni) || HasIsa(dnnl_cpu_isa_avx2_vnni); }
 
 }  // namespace kiln

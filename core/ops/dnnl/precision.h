@@ -23,4 +23,7 @@ std::optional<Warning> PrecisionWarning(DType requested);
 // 16, which saturates unless one side keeps to 7 bits.
 bool HasVnni();
 
+// Whether the CPU has AVX2, but no AVX-512.
+bool IsAvx2Widest();
+
 }  // namespace kiln

@@ -112,9 +112,27 @@ def test_linear_applies_an_activation_before_or_after(cpu, kind):
 
 
 def test_int8_does_not_saturate(cpu):
-    x, weight = np.ones((2, 256), np.float32), np.ones((256, 2), np.float32) * np.float32([1, -3])
-    x[1] = -2
-    assert_close(linear(cpu, "precision: INT8", x=x, weight=weight), x @ weight)
+    # Rotated, the first element of a block is alike in every place, so each byte is at its limit.
+    first = np.float32(np.arange(256) % 128 == 0)
+    x, weight = np.outer(np.float32([1, -2]), first), np.outer(first, np.float32([1, -3]))
+    assert_close(linear(cpu, "precision: INT8", x=x, weight=weight), x @ weight, 0.005)
+
+
+def test_int8_keeps_the_small_inputs_beside_an_outlier(cpu, normal):
+    x, weight = normal(50, 384), normal(384, 96)
+    x[:, 7], weight[7] = 100, 0
+    exact = wide(x) @ weight
+    error = linear(cpu, "precision: INT8", x=x, weight=weight) - exact
+    # Over the row's own range, a step of 8 bits would be 0.4, for an error of 0.12.
+    assert np.linalg.norm(error) < 0.08 * np.linalg.norm(exact)
+
+
+@pytest.mark.parametrize("precision", ["FP32", "INT8"])
+def test_linear_takes_any_number_of_rows(cpu, normal, precision):
+    x, weight = normal(20, 45), normal(45, 150)
+    for rows in range(1, 20):
+        y = linear(cpu, f"precision: {precision}", x=x[:rows], weight=weight)
+        assert_close(y, wide(x[:rows]) @ weight, 0.03 if precision == "INT8" else 1e-5)
 
 
 def test_int8_scales_each_row_and_each_column_by_itself(cpu, normal):

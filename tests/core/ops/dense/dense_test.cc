@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "core/ops/dnnl/precision.h"
 #include "core/ops/module.h"
 #include "core/ops/registry.h"
 #include "tests/support/ops.h"
@@ -101,7 +102,8 @@ TEST(Linear, CompilesAFewFastPrimitivesWhateverTheBatch) {
       Must(runner.Run(FusedLinear(precision), call));
     }
     // The cache charges 512 KiB for each of 11 matmuls, and less for the reorder of the weights.
-    EXPECT_EQ(runner.primitives.bytes() / (512 << 10), 11);
+    const bool in_panels = IsAvx2Widest() && (precision == std::string("FP32") || !HasVnni());
+    EXPECT_EQ(runner.primitives.bytes() / (512 << 10), in_panels ? 0 : 11);
     EXPECT_THAT(runner.implementations, Each(Not(HasSubstr("ref"))));
   }
 }
