@@ -60,7 +60,9 @@ absl::StatusOr<std::string> ReadToken(const fs::path& home) {
   std::string source = "HF_TOKEN";
   if (const fs::path file = PathVariable({"HF_TOKEN_PATH"}, home / "token");
       token.empty() && IsThere(file)) {
-    ABSL_ASSIGN_OR_RETURN(token, ReadText(file, 16 << 10));
+    absl::StatusOr<std::string> text = ReadText(file, 16 << 10);
+    ABSL_RETURN_IF_ERROR(About("the Hub's token (HF_TOKEN_PATH)", text.status()));
+    token = *std::move(text);
     source = Printable(file.native());
   }
   absl::StripAsciiWhitespace(&token);
@@ -139,10 +141,10 @@ absl::StatusOr<Settings> Settings::FromEnvironment() {
   settings.cache = fs::absolute(cache, error);
   if (error) return FileError(error.value(), cache);
 
-  if (!IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) {
+  settings.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
+  if (!settings.offline && !IsOn({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) {
     ABSL_ASSIGN_OR_RETURN(settings.token, ReadToken(home));
   }
-  settings.offline = IsOn({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"});
   settings.progress_bars = !IsOn({"HF_HUB_DISABLE_PROGRESS_BARS"});
   ABSL_ASSIGN_OR_RETURN(settings.network, ReadNetwork());
   return settings;

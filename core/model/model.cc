@@ -106,9 +106,7 @@ class FolderReader {
     if (options_.import_only || WouldFitOnRetry(status)) return status;
     ABSL_RETURN_IF_ERROR(context_.proceed());
     bare.record = std::move(model_.record);
-    bare.import_error = AsImportError(status);
-    bare.warnings.push_back(
-        {"not_imported", absl::StrCat("it has no graph: ", bare.import_error.message())});
+    bare.KeepOnlyRecord(AsImportError(status).message());
     return bare;
   }
 
@@ -171,7 +169,7 @@ class FolderReader {
     if (absl::IsNotFound(draft.no_text)) {
       model_.import_error = AsImportError(draft.no_text);
     } else if (!draft.no_text.ok()) {
-      NoteNoText(draft.no_text);
+      ABSL_RETURN_IF_ERROR(GoWithoutText(draft.no_text));
     }
     return ReadParts();
   }
@@ -222,10 +220,15 @@ class FolderReader {
     return absl::FailedPreconditionError(message);
   }
 
-  void NoteNoText(const absl::Status& why) {
+  // A tokenizer that is absent, or of a kind that Kiln lacks, costs only the text. One that is
+  // damaged or too large fails a load that was asked for its text.
+  absl::Status GoWithoutText(const absl::Status& why) {
+    const bool wanted = options_.import_only || (options_.strict && model_.has_manifest);
+    if (wanted && !absl::IsNotFound(why) && !absl::IsUnimplemented(why)) return why;
     model_.import_error = AsImportError(why);
     context_.warnings.push_back(
         {"no_text", absl::StrCat("it takes no text: ", model_.import_error.message())});
+    return absl::OkStatus();
   }
 
   void ReleaseWeights() {
@@ -269,7 +272,6 @@ class FolderReader {
     return absl::OkStatus();
   }
 
-  // Only a mistake in a manifest fails the load. Otherwise the graph still serves tensors.
   absl::Status PrepareText() {
     absl::Status mistake = CheckTextModel(*model_.graph, options_.op_limits);
     absl::Status status = mistake.ok() ? LoadTokenizer() : absl::OkStatus();
@@ -279,7 +281,7 @@ class FolderReader {
     if (model_.has_manifest && !mistake.ok()) return mistake;
     status.Update(mistake);
     if (status.ok()) return status;
-    NoteNoText(status);
+    ABSL_RETURN_IF_ERROR(GoWithoutText(status));
     model_.tokenizer = nullptr;
     model_.graph = CompiledGraph::WithoutText(std::move(model_.graph));
     return absl::OkStatus();
@@ -384,6 +386,13 @@ absl::StatusOr<Model> Model::Load(const fs::path& path, const LoadOptions& optio
 absl::Status RecomputeExample(const fs::path& folder, const LoadOptions& options, Context& context,
                               const TrialRunner& runner, Disk& disk) {
   return FolderReader(folder, options, context, runner).RecomputeExample(disk);
+}
+
+void Model::KeepOnlyRecord(std::string_view why) {
+  graph = nullptr;
+  tokenizer = nullptr;
+  import_error = absl::FailedPreconditionError(why);
+  warnings = {{"not_imported", absl::StrCat("it has no graph: ", why)}};
 }
 
 size_t Model::bytes() const {

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -26,6 +27,9 @@ struct Model {
   // manifest is imported, and nothing is written to it.
   static absl::StatusOr<Model> Load(const std::filesystem::path& path, const LoadOptions& options,
                                     Context& context, const TrialRunner& runner = RunTrialHere);
+
+  // Makes an imported folder serve as a record.
+  void KeepOnlyRecord(std::string_view why);
 
   // An estimate of the memory that it holds.
   size_t bytes() const;

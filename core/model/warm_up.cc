@@ -94,8 +94,10 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, const Tr
     ABSL_RETURN_IF_ERROR(attempt(batch, kMostBytes).status());
   }
   // Until the first request, the profile shows this run: one sample, with its kernels compiled.
+  // For text that is a query, since a server of text should be ready soon.
   graph.RestartProfile();
   if (ran) {
+    if (graph.manifest().has_text()) sample = Guessed(graph, 1, 16);
     ABSL_RETURN_IF_ERROR(attempt(sample, 4 * kMostBytes).status());
   }
   graph.RestartProfile();

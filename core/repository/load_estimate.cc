@@ -30,26 +30,39 @@ size_t LargestOf(const std::vector<std::filesystem::path>& files) {
   return largest;
 }
 
+std::set<std::filesystem::path> FoldersOf(const std::filesystem::path& version) {
+  std::set<std::filesystem::path> folders = SubfoldersInUse(version);
+  folders.insert(version);
+  return folders;
+}
+
 }  // namespace
+
+size_t EstimateWeights(const std::filesystem::path& version) {
+  if (std::error_code absent; !std::filesystem::is_directory(version, absent)) {
+    return LargestOf({version});
+  }
+  size_t bytes = 0;
+  for (const std::filesystem::path& folder : FoldersOf(version)) {
+    bytes += LargestOf(ListFolder(folder).value_or(FolderListing()).files);
+  }
+  return bytes;
+}
 
 size_t EstimateLoad(const std::filesystem::path& version) {
   // XLM-R's tokenizer takes about 30 times its file.
   constexpr size_t kTokenizerGrowth = 40;
   constexpr size_t kOverhead = 4 << 20;
-  if (std::error_code absent; !std::filesystem::is_directory(version, absent)) {
-    const size_t bytes = LargestOf({version});
-    return bytes + bytes / 4 + kOverhead;
+  const size_t weights = EstimateWeights(version);
+  const size_t record = weights + weights / 4 + kOverhead;
+  if (std::error_code absent; !std::filesystem::is_directory(version, absent) ||
+                              (!HasManifest(version) && !IsHuggingFaceFolder(version))) {
+    return record;
   }
-  std::set<std::filesystem::path> folders = SubfoldersInUse(version);
-  folders.insert(version);
-  size_t weights = 0;
   size_t tokenizer = 0;
-  for (const std::filesystem::path& folder : folders) {
-    weights += LargestOf(ListFolder(folder).value_or(FolderListing()).files);
+  for (const std::filesystem::path& folder : FoldersOf(version)) {
     tokenizer = std::max(tokenizer, LargestOf(Tokenizer::FilesIn(folder)));
   }
-  const size_t record = weights + weights / 4 + kOverhead;
-  if (!HasManifest(version) && !IsHuggingFaceFolder(version)) return record;
   // The weights that are packed from a record may be twice as wide.
   return record + 2 * weights + kTokenizerGrowth * tokenizer;
 }

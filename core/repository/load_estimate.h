@@ -11,4 +11,7 @@ namespace kiln {
 // low estimate costs time, and a high one keeps other loads waiting. Thread-safe.
 size_t EstimateLoad(const std::filesystem::path& version);
 
+// The size of its weights as they are stored.
+size_t EstimateWeights(const std::filesystem::path& version);
+
 }  // namespace kiln

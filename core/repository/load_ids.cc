@@ -11,6 +11,7 @@
 #include "core/errors/invalid.h"
 #include "core/hub/snapshot.h"
 #include "core/repository/loader.h"
+#include "core/repository/version_policy.h"
 
 namespace kiln {
 namespace {
@@ -139,6 +140,11 @@ absl::Status Loader::ReloadId(const ModelId& id, Changes::Wanted wanted) {
   change->Publish({{kIdVersion, {.model = serving, .loading = true}}});
   auto model = ReadId(*change, id, found->folder, found->commit);
   absl::Status stopped = change->Proceed();
+  if (const absl::Status lost =
+          model.ok() ? CheckLosesNothing(**model, kIdVersion, before) : absl::OkStatus();
+      !lost.ok()) {
+    model = lost;
+  }
   if (stopped.ok()) return ServeId(*change, std::move(model));
   change->Publish(before);
   return stopped;

@@ -145,6 +145,30 @@ absl::Status Loader::WithinBudget(
   });
 }
 
+bool Loader::WouldCrowdOut(const ModelName& name, size_t bytes) {
+  mutex_.lock();
+  const std::set<ModelName> awaited = awaited_;
+  mutex_.unlock();
+  size_t weights = 0;
+  // A model with a manifest holds its weights twice while it loads.
+  size_t while_loading = 0;
+  const auto loading = [](const auto& version) { return version.second.loading; };
+  for (const ModelName& other : awaited) {
+    if (other == name || FindId(other) != nullptr ||
+        std::ranges::none_of(repository_.List(other.text()), loading)) {
+      continue;
+    }
+    const VersionPaths versions = FindVersions(*directory_.Place(other)).value_or(VersionPaths());
+    if (versions.empty()) continue;
+    const fs::path& newest = versions.begin()->second;
+    const size_t own = EstimateWeights(newest);
+    weights += own + own / 64;
+    if (HasManifest(newest)) while_loading = std::max(while_loading, own);
+  }
+  return weights > 0 &&
+         repository_.model_bytes().held + bytes + weights + while_loading > limits_.record.bytes;
+}
+
 absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::Read(Change& change,
                                                            const Scan::Version& files,
                                                            Source source) {
@@ -155,6 +179,11 @@ absl::StatusOr<std::unique_ptr<ModelVersion>> Loader::Read(Change& change,
     const auto started = std::chrono::steady_clock::now();
     ABSL_ASSIGN_OR_RETURN(static_cast<Model&>(*model),
                           Model::Load(files.path, options, context, runner));
+    const bool imported = source == Source::kStored && model->graph && !model->has_manifest;
+    if (imported && WouldCrowdOut(name, model->bytes())) {
+      model->KeepOnlyRecord(
+          "beside the other models of --models, --max-model-bytes leaves no room for one");
+    }
     model->load_time = std::chrono::steady_clock::now() - started;
     change.Hold(model->bytes());
     return absl::OkStatus();
@@ -195,6 +224,7 @@ absl::StatusOr<Repository::Versions> Loader::Prepare(Change& change, const Scan&
         auto model = Read(change, scan.versions.at(number), Source::kStored);
         if (!model.ok()) stopped = change.Proceed();
         ABSL_RETURN_IF_ERROR(model.status());
+        ABSL_RETURN_IF_ERROR(CheckLosesNothing(**model, number, before));
         (*model)->version = number;
         return change.Adopt(*std::move(model));
       });

@@ -130,6 +130,9 @@ class Loader {
   absl::Status WithinBudget(
       Change& change, const std::filesystem::path& path, Source source,
       absl::FunctionRef<absl::Status(const LoadOptions&, Context&, const TrialRunner&)> load);
+  // Whether a version of `bytes` would leave too little for the stored models that Open() found and
+  // that have yet to load.
+  bool WouldCrowdOut(const ModelName& name, size_t bytes);
   absl::StatusOr<std::unique_ptr<ModelVersion>> Read(Change& change, const Scan::Version& files,
                                                      Source source);
   // Loads a staged folder, calls `store` to publish it and return its version number, and serves it

@@ -66,6 +66,8 @@ absl::StatusOr<ModelHandle> Loader::Install(
       Read(change, {folder, Stamp(folder)}, source);
   ABSL_RETURN_IF_ERROR(WithoutFolder(folder, read.status()));
   ModelVersion& model = **read;
+  ABSL_RETURN_IF_ERROR(
+      CheckLosesNothing(model, std::numeric_limits<int64_t>::max(), repository_.List(name.text())));
   ABSL_ASSIGN_OR_RETURN(model.version, store(model));
   model.folder = place / absl::StrCat(model.version);
   ModelHandle fresh = change.Adopt(*std::move(read));

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "core/importer/importer.h"
 #include "core/store/directory.h"
@@ -33,6 +34,23 @@ absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
         entry.model->graph == nullptr || (entry.model->record && scan.versions.contains(version) &&
                                           IsHuggingFaceFolder(scan.versions.at(version).path));
     if (other <= version || !loses_nothing) return refuse(other);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLosesNothing(const Model& model, int64_t version,
+                               const Repository::Versions& before) {
+  if (model.import_error.ok()) return absl::OkStatus();
+  for (const auto& [other, entry] : before) {
+    if (entry.model == nullptr || other > version) continue;
+    const bool loses_graph = entry.model->graph != nullptr && model.graph == nullptr;
+    if (!loses_graph && (entry.model->tokenizer == nullptr || model.tokenizer != nullptr)) continue;
+    const std::string_view why = model.import_error.message();
+    // The code has a poll try again once there is more memory.
+    return {absl::StrContains(why, "--max-model-bytes") ? absl::StatusCode::kResourceExhausted
+                                                        : absl::StatusCode::kFailedPrecondition,
+            absl::StrCat("it may not replace version ", other, ", since it would ",
+                         loses_graph ? "have no graph: " : "take no text: ", why)};
   }
   return absl::OkStatus();
 }

@@ -16,6 +16,11 @@ namespace kiln {
 absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
                                   const Repository::Versions& before);
 
+// Fails if `model` could not be imported whole, and so lacks the graph or the tokenizer of a
+// version that it would replace.
+absl::Status CheckLosesNothing(const Model& model, int64_t version,
+                               const Repository::Versions& before);
+
 // The versions that should replace `before`. Calls `load` for each version that the pin asks for,
 // unless it is already serving and unchanged. If a load fails, the versions that served before
 // stay.

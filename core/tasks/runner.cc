@@ -163,6 +163,14 @@ absl::StatusOr<Engine::TaskWork> PlanTask(const Engine& engine, const Repository
   job.request.model = job.response.model->name;
   ABSL_ASSIGN_OR_RETURN(const Task::Extent extent,
                         task.Begin(*job.response.model, limits.output_bytes));
+  // A prompt, a query or a question is tokenized again with each text.
+  if (extent.text_bytes > limits.request_bytes) {
+    return Refusal(
+        "request_bytes",
+        absl::ResourceExhaustedError(absl::StrCat(
+            "with the prompt or the query counted for each, the texts have ", extent.text_bytes,
+            " bytes, but --max-request-bytes is ", limits.request_bytes)));
+  }
   ABSL_ASSIGN_OR_RETURN(const size_t scratch, ScratchOf(job, extent, engine));
   return Engine::TaskWork{.run = RunTexts,
                           .kind = task.kind().task,

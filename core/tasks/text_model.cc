@@ -78,15 +78,17 @@ absl::StatusOr<std::string> NameOfOnlyModel(const Repository& repository, TextMo
     }
   }
   if (made_for.empty() && all_serve) made_for = able;
-  if (made_for.size() == 1) return std::string(made_for.front());
+  if (made_for.size() == 1 && !loading) return std::string(made_for.front());
   if (made_for.size() > 1) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("the request must name a model, since several can ", VerbOf(task), ": ",
-                     ListNames(made_for)));
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the request must name a model, since several ",
+        task == TextModel::TASK_UNSPECIFIED ? "take text" : absl::StrCat("can ", VerbOf(task)),
+        ": ", ListNames(made_for)));
   }
   // Its own error says more.
   if (table.size() == 1) return table.begin()->first;
-  if (loading) return absl::UnavailableError("a model is still loading");
+  if (loading)
+    return absl::UnavailableError("the request names no model, and one is still loading");
   return absl::NotFoundError(absl::StrCat("no model that serves is made to ", VerbOf(task)));
 }
 

@@ -1,5 +1,7 @@
 #include "server/http/connection.h"
 
+#include <poll.h>
+
 #include <algorithm>
 #include <boost/asio/ssl/error.hpp>
 #include <boost/asio/write.hpp>
@@ -64,6 +66,11 @@ void HttpConnection::Sweep(Clock::time_point now) {
         Refusal("read_timeout", absl::DeadlineExceededError(absl::StrCat(
                                     "the headers did not arrive within --read-timeout, which is ",
                                     settings_.read_timeout))));
+  }
+  // Read() has stopped, and so would not see the caller leave.
+  if (stage_ == Stage::kCalling && !reading_ && !input_ended_) {
+    pollfd watched{.fd = socket_.native_handle(), .events = POLLRDHUP};
+    if (poll(&watched, 1, 0) > 0) return Close();
   }
   const bool quiet =
       stage_ == Stage::kLingering && now >= std::max(entered_, last_read_) + kLingerQuiet;

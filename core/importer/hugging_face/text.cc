@@ -105,10 +105,15 @@ class TextWriter {
       for (const std::string& key : group.Keys()) {
         const std::string value = group.Json(key);
         const bool cuts_as_usual = value == "true" || value == R"("longest_first")";
+        // Padding on the left moves even a lone text's positions.
+        bool harmless = key == "truncation" && cuts_as_usual;
+        if (key == "padding" || key == "pad_to_multiple_of") {
+          ABSL_ASSIGN_OR_RETURN(const bool left, IsOnLeft("padding"));
+          harmless = !left || !group.IsSet(key) || value == "true" || value == R"("longest")";
+        }
         if (key == "max_length" && group.Has(key)) {
           limit = group.Count(key);
-        } else if (key != "padding" && key != "pad_to_multiple_of" &&
-                   !(key == "truncation" && cuts_as_usual)) {
+        } else if (!harmless) {
           return group.Refuse(absl::StrCat("processing_kwargs with ", Printable(key), ": ",
                                            Printable(value.substr(0, 80))));
         }

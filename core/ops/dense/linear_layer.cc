@@ -44,8 +44,11 @@ void CopyRows(const float* from, int64_t rows, int64_t width, int64_t pitch, flo
 
 // The rows that meet each strip in turn. They should stay in the L2 cache meanwhile, and be many,
 // since each group reads all the weights from further away.
-int64_t GroupRows(int64_t rows, int64_t row_bytes, int64_t strips, int threads) {
+int64_t GroupRows(int64_t rows, int64_t row_bytes, const PackedMatrix& matrix, int threads) {
+  const int64_t strips = matrix.strips();
   int64_t group = row_bytes <= 2048 ? 2 * kRowBlock : kRowBlock;
+  // Panels are narrow, so the rows are read more often, and the CPUs that use them have less cache.
+  if (matrix.in_panels()) group = 12 * std::clamp<int64_t>((160 << 10) / 12 / row_bytes, 2, 20);
   const auto shares_evenly = [&] {
     const int64_t tasks = std::max<int64_t>(rows / group, 1) * strips;
     return tasks % threads == 0 || tasks >= 8 * threads;
@@ -302,7 +305,7 @@ absl::Status LinearLayer::Run(const float* x, int64_t rows, const float* residua
   // A task is a group of rows and a strip. Laid end to end, each as long as its rows, they are cut
   // evenly between the threads; a task goes to the thread that has its middle.
   const int64_t strips = matrix_.strips();
-  const int64_t group = GroupRows(rows, operands.row_bytes, strips, threads);
+  const int64_t group = GroupRows(rows, operands.row_bytes, matrix_, threads);
   ParallelFor(threads, rows * strips, [&](int64_t begin, int64_t end) {
     Worker worker(*this, operands, context);
     Pacer pacer(context);

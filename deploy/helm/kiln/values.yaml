@@ -25,6 +25,7 @@ resources:
 
 # Models of the Hugging Face Hub, each [NAME=]ID[@REVISION]. A Pod downloads those that its cache
 # lacks. Give a commit as the revision, so that Pods which start on different days agree.
+# The default memory limit holds one model of about 100 MB; raise it for more.
 modelIds: []
 # f32, bf16 or int8, for modelIds and for Hugging Face folders without a manifest. f32 if empty.
 precision: ""

@@ -225,7 +225,8 @@ absl::Status DecodeQuestionAnswering(const absl::Cord& body, const Route::Decode
 absl::Status DecodePipeline(const absl::Cord& body, const Limits& limits, Route::Decoded decoded) {
   const absl::StatusOr<ModelHandle> model = FindTextModel(decoded.state, *decoded.http);
   if (decoded.http->model.empty() && absl::IsInvalidArgument(model.status())) {
-    return Invalid(model.status().message(), "; each is at /models/NAME");
+    return Invalid(model.status().message(),
+                   "; call /models/NAME, since the model decides what the body means");
   }
   ABSL_RETURN_IF_ERROR(model.status());
   switch (TextOf(**model)->task()) {

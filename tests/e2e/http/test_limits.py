@@ -113,11 +113,13 @@ def test_a_deadline_is_answered_while_the_request_still_waits(start, dial):
     await_idle(server)
 
 
-def test_hanging_up_cancels_the_call(start, repository, dial):
+@pytest.mark.parametrize("sent_early", [0, 40_000])
+def test_hanging_up_cancels_the_call(start, repository, dial, sent_early):
     write_slow_model(repository / "slow", 2000)
     server = start()
     connection = dial(server).send(post_of(SLOW, zeros(4, 1, 2)))
     eventually(lambda: server.metric("kiln_admitted_bytes") > MIB)
+    connection.send(b"x" * sent_early)
     connection.close()
     await_idle(server)
     assert server.metric("kiln_requests_total", model="slow", code="CANCELLED") == 1

@@ -102,6 +102,51 @@ def test_a_folder_is_a_record_only_if_its_graph_cannot_fit(serve, tmp_path):
     assert_exposed(server, "a", tmp_path / "a")
 
 
+def test_an_import_leaves_room_for_the_records_that_load_after_it(serve, tmp_path):
+    for name in "abcd":
+        file = copy_model("hub/distilbert", tmp_path / name) / "model.safetensors"
+        table = {"embeddings.word_embeddings.weight": np.ones((MIB // 12, 12), np.float32)}
+        write_safetensors(file, read_safetensors(file) | table)
+    server = serve("--models", tmp_path, "--max-model-bytes", 22 * MIB)
+    assert server.health() == "SERVING"
+    assert [describe(server, name).summary.has_graph for name in "abcd"] == [True] + [False] * 3
+    assert_exposed(server, "d", tmp_path / "d")
+
+
+@pytest.mark.parametrize(
+    ("file", "lost"), [("tokenizer.json", "take no text"), ("config.json", "have no graph")]
+)
+def test_a_damaged_version_does_not_replace_one_that_works(
+    operate, repository, tmp_path, file, lost
+):
+    copy_model("text/embedder", repository / "words/1")
+    damaged = copy_model("text/embedder", tmp_path / "damaged")
+    (damaged / file).write_text('{"model_type": "bert", "truncation": null, "model": {')
+    server = operate().server
+    admin = ("--token-file", tmp_path / "admin.token")
+    assert_failed(server.kiln(*admin, "upload", "words", damaged), lost)
+    shutil.copytree(damaged, repository / "words/2")
+    assert lost in server.kiln(*admin, "load", "words").stderr
+    succeeded(server.kiln("embed", "words", "clay"))
+
+
+def test_a_damaged_tokenizer_fails_a_model_id(launch, tmp_path):
+    folder = copy_model("text/embedder", tmp_path / "words")
+    (folder / "tokenizer.json").write_bytes((folder / "tokenizer.json").read_bytes()[:-50])
+    server = launch("--model-id", folder)
+    assert server.wait() == 1
+    assert "tokenizer.json" in server.log
+
+
+def test_padding_that_would_move_a_text_is_refused(serve, tmp_path):
+    folder = copy_model("text/embedder", tmp_path / "words")
+    edit(folder / "tokenizer_config.json", padding_side="left")
+    edit(
+        folder / "sentence_bert_config.json", processing_kwargs={"text": {"padding": "max_length"}}
+    )
+    assert_failed(serve("--models", folder).kiln("embed", "words", "clay"), "padding")
+
+
 def test_execute_keeps_the_lone_record_beside_an_encoder_that_is_apart(serve, tmp_path):
     folder = copy_model("hub_layouts/encoder_apart", tmp_path / "model")
     shutil.copy(MODELS / "hub/distilbert_answers/model.safetensors", folder)

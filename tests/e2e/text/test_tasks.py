@@ -4,7 +4,9 @@ import shutil
 
 import numpy as np
 import pytest
+from kiln_testing.callers import write_slow_model
 from kiln_testing.cases import TEXT_MODELS
+from kiln_testing.operating import held_up
 from kiln_testing.programs import PATIENCE, Server
 from kiln_testing.protocol import refused, text_pb2
 
@@ -166,6 +168,23 @@ def test_a_reply_past_the_limit_is_refused(serve):
         embed(server, *[SHORT] * 100)
     with refused("RESOURCE_EXHAUSTED", "--max-output-bytes"):
         call(server, "Tokenize", model="embedder", texts=[LONG])
+
+
+def test_a_query_counts_against_the_limit_once_for_each_text(serve):
+    server = serve("--models", TEXT_MODELS, "--max-request-bytes", 100_000)
+    assert len(call(server, "Rerank", query=LONG, texts=["a"] * 50).results) == 50
+    with refused("RESOURCE_EXHAUSTED", "--max-request-bytes"):
+        call(server, "Rerank", query=LONG, texts=["a"] * 200)
+
+
+def test_no_model_is_chosen_while_another_loads(launch, tmp_path):
+    shutil.copytree(TEXT_MODELS / "embedder", tmp_path / "a")
+    write_slow_model(tmp_path / "b", nodes=1)
+    with held_up(tmp_path / "b/model.safetensors"):
+        server = launch("--models", tmp_path).connect(until="listening")
+        server.wait_for_log('"a" version 1 is serving')
+        with refused("UNAVAILABLE", "still loading"):
+            embed(server, SHORT)
 
 
 def test_the_log_has_the_callers_ids_and_not_its_text(texts_server):
