@@ -52,7 +52,7 @@ KILN_AVX2 void MultiplyFloatTile(const PanelsProduct given, const PanelTile& til
   __m256 sums[Rows * kVectors];
 #pragma GCC unroll 12
   for (int i = 0; i < Rows * kVectors; ++i) sums[i] = _mm256_setzero_ps();
-#pragma GCC unroll 4
+  // Unrolling this loop makes it slower.
   for (int64_t k = 0; k < depth; ++k, weights += kPanelColumns, fetch += fetch_step) {
     if constexpr (Panels == 1) _mm_prefetch(fetch, _MM_HINT_T1);
 #pragma GCC unroll 12

@@ -180,7 +180,7 @@ def test_a_query_counts_against_the_limit_once_for_each_text(serve):
 def test_no_model_is_chosen_while_another_loads(launch, tmp_path):
     shutil.copytree(TEXT_MODELS / "embedder", tmp_path / "a")
     write_slow_model(tmp_path / "b", nodes=1)
-    with held_up(tmp_path / "b/model.safetensors"):
+    with held_up(tmp_path / "b/model.pbtxt"):
         server = launch("--models", tmp_path).connect(until="listening")
         server.wait_for_log('"a" version 1 is serving')
         with refused("UNAVAILABLE", "still loading"):
