@@ -44,11 +44,8 @@ void CopyRows(const float* from, int64_t rows, int64_t width, int64_t pitch, flo
 
 // The rows that meet each strip in turn. They should stay in the L2 cache meanwhile, and be many,
 // since each group reads all the weights from further away.
-int64_t GroupRows(int64_t rows, int64_t row_bytes, const PackedMatrix& matrix, int threads) {
-  const int64_t strips = matrix.strips();
+int64_t GroupRows(int64_t rows, int64_t row_bytes, int64_t strips, int threads) {
   int64_t group = row_bytes <= 2048 ? 2 * kRowBlock : kRowBlock;
-  // Panels are narrow, so the rows are read more often, and the CPUs that use them have less cache.
-  if (matrix.in_panels()) group = 12 * std::clamp<int64_t>((160 << 10) / 12 / row_bytes, 2, 20);
   const auto shares_evenly = [&] {
     const int64_t tasks = std::max<int64_t>(rows / group, 1) * strips;
     return tasks % threads == 0 || tasks >= 8 * threads;
@@ -83,7 +80,7 @@ class LinearLayer::Worker {
 
   // Only the layer's last rows may be other than a multiple of 4.
   void Multiply(int64_t first_row, int64_t rows, int64_t strip) {
-    if (matrix_.in_panels()) return MultiplyPanels(first_row, rows, strip);
+    if (matrix_.in_panels()) return MultiplyInPanels(first_row, rows, strip);
     for (const int64_t end = first_row + rows; first_row < end;) {
       const size_t block = NextBlock(end - first_row);
       const int64_t count = std::min(kBlockSizes[block], end - first_row);
@@ -98,10 +95,10 @@ class LinearLayer::Worker {
     std::optional<Execution> execution;
   };
 
-  void MultiplyPanels(int64_t first_row, int64_t rows, int64_t strip) {
+  void MultiplyInPanels(int64_t first_row, int64_t rows, int64_t strip) {
     const int64_t column = matrix_.FirstColumn(strip);
     const int64_t corner = first_row * matrix_.outputs() + column;
-    PanelsProduct product = {
+    const PanelsProduct product = {
         .rows = rows,
         .depth = matrix_.inputs(),
         .columns = matrix_.Width(strip),
@@ -110,13 +107,11 @@ class LinearLayer::Worker {
         .bias = layer_.bias_.data() + column,
         .residual = operands_.residual == nullptr ? nullptr : operands_.residual + corner,
         .y = operands_.y + corner,
-        .pitch = matrix_.outputs()};
-    if (integer_) {
-      product.row_scales = operands_.scales + first_row;
-      product.totals = matrix_.totals() + column;
-      product.scales = matrix_.scales() + column;
-    }
-    (integer_ ? MultiplyIntegerPanels : MultiplyFloatPanels)(product);
+        .pitch = matrix_.outputs(),
+        .row_scales = operands_.scales + first_row,
+        .totals = matrix_.totals() + column,
+        .scales = matrix_.scales() + column};
+    MultiplyPanels(product);
     ActivateTile(layer_.after_, product.y, rows, product.columns, product.pitch);
   }
 
@@ -220,9 +215,8 @@ LinearLayer::LinearLayer(PackedMatrix matrix, const Tensor* bias, v1::Fusion fus
       bias_(matrix_.outputs() + kVector),
       fusion_(std::move(fusion)),
       before_(LoopActivation(fusion_.before())),
-      after_(matrix_.precision() == DType::kInt8 || matrix_.in_panels()
-                 ? LoopActivation(fusion_.after())
-                 : AfterPostOps(fusion_)) {
+      after_(matrix_.precision() == DType::kInt8 ? LoopActivation(fusion_.after())
+                                                 : AfterPostOps(fusion_)) {
   if (bias != nullptr) {
     const Tensor wide = WeightAsFp32(*bias);
     std::ranges::copy(wide.values<float>(), bias_.begin());
@@ -305,7 +299,7 @@ absl::Status LinearLayer::Run(const float* x, int64_t rows, const float* residua
   // A task is a group of rows and a strip. Laid end to end, each as long as its rows, they are cut
   // evenly between the threads; a task goes to the thread that has its middle.
   const int64_t strips = matrix_.strips();
-  const int64_t group = GroupRows(rows, operands.row_bytes, matrix_, threads);
+  const int64_t group = GroupRows(rows, operands.row_bytes, strips, threads);
   ParallelFor(threads, rows * strips, [&](int64_t begin, int64_t end) {
     Worker worker(*this, operands, context);
     Pacer pacer(context);

@@ -50,16 +50,8 @@ bool StaysPlain(int64_t width, DType precision) {
   return precision == DType::kFp32 && width < kPanel;
 }
 
-// With VNNI, oneDNN multiplies bytes faster. Fewer columns than a panel's would be padded too much.
-bool GoesInPanels(int64_t outputs, DType precision) {
-  const bool integer = precision == DType::kInt8;
-  return IsAvx2Widest() && (integer ? !HasVnni() : outputs >= kPanelColumns);
-}
-
-size_t PanelsBytes(int64_t inputs, int64_t columns, DType precision) {
-  const bool integer = precision == DType::kInt8;
-  return DivideUp(columns, kPanelColumns) *
-         (integer ? IntegerPanelBytes(inputs) : FloatPanelBytes(inputs));
+bool GoesInPanels(DType precision) {
+  return precision == DType::kInt8 && IsAvx2Widest() && !HasVnni();
 }
 
 // The least scale at which the column's integers fit their kernel. Zeros fill up its last step.
@@ -95,14 +87,15 @@ PackedMatrix::PackedMatrix(int64_t inputs, int64_t outputs, DType precision)
       inputs_(inputs),
       outputs_(outputs),
       width_(StripWidth(inputs, outputs, precision_)),
-      in_panels_(GoesInPanels(outputs, precision_)) {
+      in_panels_(GoesInPanels(precision_)) {
   const int64_t last = strips() - 1;
   if (!in_panels_) {
     layouts_[0] = PreferredLayout(width_);
     if (IsNarrow(last)) layouts_[1] = PreferredLayout(Width(last));
   }
   const auto bytes = [&](int64_t strip) {
-    return in_panels_ ? PanelsBytes(inputs, Width(strip), precision_) : Layout(strip).get_size();
+    return in_panels_ ? DivideUp(Width(strip), kPanelColumns) * PanelBytes(inputs)
+                      : Layout(strip).get_size();
   };
   strip_bytes_ = DivideUp(bytes(0), 64) * 64;
   data_ = AllocateBuffer(last * strip_bytes_ + bytes(last));
@@ -117,7 +110,7 @@ size_t PackedMatrix::Bytes(int64_t inputs, int64_t outputs, DType precision) {
   const int64_t line = 64;
   precision = PrecisionFor(inputs, precision);
   const int64_t column = BoundedProduct({inputs, static_cast<int64_t>(ElementSize(precision))});
-  const int64_t unit = GoesInPanels(outputs, precision) ? kPanelColumns
+  const int64_t unit = GoesInPanels(precision)          ? kPanelColumns
                        : StaysPlain(outputs, precision) ? 1
                                                         : kPanel;
   const int64_t columns = BoundedProduct({DivideUp(outputs, unit), unit});
@@ -145,7 +138,7 @@ absl::StatusOr<PackedMatrix> PackedMatrix::Pack(const Tensor& weight, bool trans
       }
     }
     if (matrix.precision_ == DType::kFp32) {
-      matrix.Store(strip, floats, context);
+      matrix.Reorder(strip, floats, context);
     } else if (matrix.precision_ == DType::kBf16) {
       FromFp32(DType::kBf16, floats, narrow.get(), inputs * width);
       matrix.Reorder(strip, narrow.get(), context);
@@ -205,8 +198,7 @@ absl::Status PackedMatrix::Quantize(int64_t strip, const float* plain, int8_t* i
   return absl::OkStatus();
 }
 
-template <typename Element>
-void PackedMatrix::Store(int64_t strip, const Element* plain, Context& context) {
+void PackedMatrix::Store(int64_t strip, const int8_t* plain, Context& context) {
   if (!in_panels_) return Reorder(strip, plain, context);
   PackPanels(plain, inputs_, Width(strip), data_.get() + strip * strip_bytes_);
 }

@@ -61,8 +61,7 @@ class PackedMatrix {
   dnnl::memory::desc PreferredLayout(int64_t width) const;
   // From `plain`, which is the strip as FP32 [inputs, width].
   absl::Status Quantize(int64_t strip, const float* plain, int8_t* integers);
-  template <typename Element>
-  void Store(int64_t strip, const Element* plain, Context& context);
+  void Store(int64_t strip, const int8_t* plain, Context& context);
   void Reorder(int64_t strip, const void* plain, Context& context);
 
   DType precision_;

@@ -1,6 +1,7 @@
 #include "core/ops/dense/panels.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/ops/simd/avx2.h"
@@ -41,33 +42,6 @@ KILN_AVX2_INLINE void StoreSums(const PanelsProduct& product, __m256 sums, int64
   }
 }
 
-template <int Rows, int Panels>
-KILN_AVX2 void MultiplyFloatTile(const PanelsProduct given, const PanelTile& tile) {
-  constexpr int kVectors = 2 * Panels;
-  const int64_t depth = given.depth;
-  const float* x = reinterpret_cast<const float*>(given.x) + tile.row * depth;
-  const auto* weights = reinterpret_cast<const float*>(tile.panel);
-  const std::byte* fetch = tile.fetch;
-  const int64_t fetch_step = tile.fetch_step;
-  __m256 sums[Rows * kVectors];
-#pragma GCC unroll 12
-  for (int i = 0; i < Rows * kVectors; ++i) sums[i] = _mm256_setzero_ps();
-  // Unrolling this loop makes it slower.
-  for (int64_t k = 0; k < depth; ++k, weights += kPanelColumns, fetch += fetch_step) {
-    if constexpr (Panels == 1) _mm_prefetch(fetch, _MM_HINT_T1);
-#pragma GCC unroll 12
-    for (int i = 0; i < Rows * kVectors; ++i) {
-      const float* factors = weights + i % kVectors / 2 * depth * kPanelColumns + i % 2 * 8;
-      sums[i] = _mm256_fmadd_ps(_mm256_set1_ps(x[i / kVectors * depth + k]),
-                                _mm256_load_ps(factors), sums[i]);
-    }
-  }
-#pragma GCC unroll 12
-  for (int i = 0; i < Rows * kVectors; ++i) {
-    StoreSums(given, sums[i], tile.row + i / kVectors, tile.column + i % kVectors * 8);
-  }
-}
-
 KILN_AVX2_INLINE __m256i RepeatFourBytes(const std::byte* bytes) {
   int32_t four;
   std::memcpy(&four, bytes, sizeof(four));
@@ -75,7 +49,7 @@ KILN_AVX2_INLINE __m256i RepeatFourBytes(const std::byte* bytes) {
 }
 
 template <int Rows>
-KILN_AVX2 void MultiplyIntegerTile(const PanelsProduct given, const PanelTile& tile) {
+KILN_AVX2 void MultiplyTile(const PanelsProduct given, const PanelTile& tile) {
   const int64_t depth = given.depth;
   const std::byte* x = given.x + tile.row * depth;
   const auto* weights = reinterpret_cast<const __m256i*>(tile.panel);
@@ -109,50 +83,14 @@ KILN_AVX2 void MultiplyIntegerTile(const PanelsProduct given, const PanelTile& t
   }
 }
 
-using TileKernel = void (*)(PanelsProduct, const PanelTile&);
-
-// Multiplies by the panels from `column` on. `kernels` take one row, two rows and so on.
-template <size_t MostRows>
-void MultiplyEachPanel(const PanelsProduct& product, int64_t column, size_t panel_bytes,
-                       const TileKernel (&kernels)[MostRows]) {
-  const int64_t tiles = DivideUp(product.rows, MostRows);
-  // Even tiles, since one of a few rows waits for its sums.
-  const int64_t rows = product.rows / tiles;
-  const int64_t longer = product.rows % tiles;
-  const int64_t fetching = std::min(tiles, kLine);
-  const int64_t fetch_step = DivideUp(kLine, fetching);
-  for (; column < product.columns; column += kPanelColumns) {
-    const std::byte* panel = product.panels + column / kPanelColumns * panel_bytes;
-    PanelTile tile{0, column, panel, panel + panel_bytes, fetch_step};
-    for (int64_t i = 0; i < tiles; ++i) {
-      const int64_t count = rows + (i < longer ? 1 : 0);
-      kernels[count - 1](product, tile);
-      tile.row += count;
-      tile.fetch += panel_bytes / fetching;
-    }
-  }
-}
-
 }  // namespace
 
-size_t FloatPanelBytes(int64_t depth) { return depth * kPanelColumns * sizeof(float); }
-
-size_t IntegerPanelBytes(int64_t depth) {
+size_t PanelBytes(int64_t depth) {
   return DivideUp(depth, kIntegerStep) * kIntegerStep * kPanelColumns;
 }
 
-void PackPanels(const float* plain, int64_t depth, int64_t columns, std::byte* panels) {
-  auto* next = reinterpret_cast<float*>(panels);
-  for (int64_t column = 0; column < columns; column += kPanelColumns) {
-    const int64_t width = std::min(kPanelColumns, columns - column);
-    for (int64_t k = 0; k < depth; ++k, next += kPanelColumns) {
-      std::fill(std::copy_n(plain + k * columns + column, width, next), next + kPanelColumns, 0.0F);
-    }
-  }
-}
-
 void PackPanels(const int8_t* plain, int64_t depth, int64_t columns, std::byte* panels) {
-  const size_t panel_bytes = IntegerPanelBytes(depth);
+  const size_t panel_bytes = PanelBytes(depth);
   std::fill_n(panels, DivideUp(columns, kPanelColumns) * panel_bytes, std::byte{0});
   // A cache line has four consecutive weights of each of the panel's columns.
   for (int64_t k = 0; k < depth; ++k) {
@@ -164,27 +102,20 @@ void PackPanels(const int8_t* plain, int64_t depth, int64_t columns, std::byte* 
   }
 }
 
-void MultiplyFloatPanels(const PanelsProduct& product) {
-  const size_t panel_bytes = FloatPanelBytes(product.depth);
-  int64_t column = 0;
-  // So few rows have too few sums in one panel to keep the multipliers busy.
-  if (product.rows <= 3) {
-    constexpr TileKernel kWide[] = {MultiplyFloatTile<1, 4>, MultiplyFloatTile<2, 2>,
-                                    MultiplyFloatTile<3, 2>};
-    const int64_t width = (product.rows == 1 ? 4 : 2) * kPanelColumns;
-    for (; column + width <= product.columns; column += width) {
-      kWide[product.rows - 1](product,
-                              {0, column, product.panels + column / kPanelColumns * panel_bytes});
+void MultiplyPanels(const PanelsProduct& product) {
+  constexpr std::array kKernels = {MultiplyTile<1>, MultiplyTile<2>, MultiplyTile<3>};
+  const size_t panel_bytes = PanelBytes(product.depth);
+  const int64_t tiles = DivideUp(product.rows, kKernels.size());
+  const int64_t fetching = std::min(tiles, kLine);
+  const std::byte* panel = product.panels;
+  for (int64_t column = 0; column < product.columns;
+       column += kPanelColumns, panel += panel_bytes) {
+    PanelTile tile{0, column, panel, panel + panel_bytes, DivideUp(kLine, fetching)};
+    for (; tile.row < product.rows; tile.row += kKernels.size()) {
+      kKernels[std::min<size_t>(product.rows - tile.row, kKernels.size()) - 1](product, tile);
+      tile.fetch += panel_bytes / fetching;
     }
   }
-  MultiplyEachPanel(product, column, panel_bytes,
-                    {MultiplyFloatTile<1, 1>, MultiplyFloatTile<2, 1>, MultiplyFloatTile<3, 1>,
-                     MultiplyFloatTile<4, 1>, MultiplyFloatTile<5, 1>, MultiplyFloatTile<6, 1>});
-}
-
-void MultiplyIntegerPanels(const PanelsProduct& product) {
-  MultiplyEachPanel(product, 0, IntegerPanelBytes(product.depth),
-                    {MultiplyIntegerTile<1>, MultiplyIntegerTile<2>, MultiplyIntegerTile<3>});
 }
 
 }  // namespace kiln::dense

@@ -1,7 +1,5 @@
-// A linear layer's products on a CPU whose widest instructions are AVX2, where oneDNN's matmuls
-// are slower, most of all for a few rows. Thread-safe.
-//
-// A row's result does not depend on the other rows, even in its last bit.
+// A linear layer's products in INT8, on a CPU that has AVX2 but no VNNI, where oneDNN's take a
+// third more multiplications. Thread-safe.
 
 #pragma once
 
@@ -15,7 +13,7 @@ namespace kiln::dense {
 // The weights lie in panels of this many columns, one after another. Zeros fill up the last.
 inline constexpr int64_t kPanelColumns = 16;
 
-// In INT8, four products are summed in 16 bits, which takes a quarter fewer multiplications than
+// Four products are summed in 16 bits, which takes a quarter fewer multiplications than
 // summing two. So that this never overflows, an input is at most kLargestPanelInput, and among the
 // four weights neither the positive nor the negative ones add up to more than kLargestPanelQuad.
 inline constexpr int kLargestPanelInput = 127;
@@ -25,11 +23,9 @@ inline constexpr int kLargestPanelQuad = INT16_MAX / kLargestPanelInput;
 inline constexpr int64_t kIntegerStep = 8;
 inline constexpr int kQuadPlaces[] = {0, 1, 4, 5};
 
-size_t FloatPanelBytes(int64_t depth);
-size_t IntegerPanelBytes(int64_t depth);
+size_t PanelBytes(int64_t depth);
 
 // From `plain` [depth, columns]. `panels` is aligned to a cache line.
-void PackPanels(const float* plain, int64_t depth, int64_t columns, std::byte* panels);
 void PackPanels(const int8_t* plain, int64_t depth, int64_t columns, std::byte* panels);
 
 // y = x * panels + bias + residual.
@@ -37,19 +33,18 @@ struct PanelsProduct {
   int64_t rows;
   int64_t depth;
   int64_t columns;
-  // [rows, depth]. In INT8, kIntegerStep bytes after its end must be readable.
+  // [rows, depth]. The kIntegerStep bytes after its end must be readable.
   const std::byte* x;
   const std::byte* panels;
   const float* bias;      // Padded.
   const float* residual;  // Null, or laid out like `y`, which it may be.
   float* y;
   int64_t pitch;
-  // Only in INT8, as in IntegerProducts.
+  // As in IntegerProducts.
   const RowScale* row_scales;
   const float* totals;
   const float* scales;
 };
-void MultiplyFloatPanels(const PanelsProduct& product);
-void MultiplyIntegerPanels(const PanelsProduct& product);
+void MultiplyPanels(const PanelsProduct& product);
 
 }  // namespace kiln::dense

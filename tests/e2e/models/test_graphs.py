@@ -140,8 +140,7 @@ def test_plan_gives_each_steps_nodes_implementation_and_time(serve, tmp_path, rn
     first = warm.steps[0]
     assert re.findall(r"layers\.0\.mha\.(\w+)", first.nodes) == ["query", "key", "value"]
     assert first.notes == ["query, key and value merged"]
-    # With AVX2 and no more, Kiln's own kernel runs it.
-    assert re.fullmatch("(brg|gemm).*|", first.implementation)
+    assert re.match("brg|gemm", first.implementation)
 
     for _ in range(3):
         server.infer("m", {"x": np.ones((*PAD.shape, WIDTH), np.float32), "pad": PAD})

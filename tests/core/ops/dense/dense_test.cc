@@ -102,7 +102,7 @@ TEST(Linear, CompilesAFewFastPrimitivesWhateverTheBatch) {
       Must(runner.Run(FusedLinear(precision), call));
     }
     // The cache charges 512 KiB for each of 11 matmuls, and less for the reorder of the weights.
-    const bool in_panels = IsAvx2Widest() && (precision == std::string("FP32") || !HasVnni());
+    const bool in_panels = precision == std::string("INT8") && IsAvx2Widest() && !HasVnni();
     EXPECT_EQ(runner.primitives.bytes() / (512 << 10), in_panels ? 0 : 11);
     EXPECT_THAT(runner.implementations, Each(Not(HasSubstr("ref"))));
   }
