@@ -117,7 +117,7 @@ absl::StatusOr<size_t> RequestParser::Feed(std::string_view bytes) {
   }
   if (error && !waits) return Invalid("the request is not valid HTTP/1.1: ", error.message());
   if (had_head || !has_head()) return taken;
-  const absl::Status status = beast_->EndHead();
+  absl::Status status = beast_->EndHead();
   if (!status.ok()) return status;
   return taken;
 }

@@ -34,7 +34,7 @@ bool Matches(Segments pattern, Segments path, PathVariables& variables) {
   for (const std::string_view segment : pattern) {
     if (segment == "{model}") {
       const std::string_view last = next[spare];
-      variables.model = {next->data(), last.data() + last.size()};
+      variables.model = {next->begin(), last.end()};
       next += std::exchange(spare, 0);
     } else if (segment == "{version}") {
       variables.version = *next;
@@ -149,6 +149,7 @@ HttpRouter::Match HttpRouter::Find(std::string_view method, std::string_view tar
 
 HttpRouter::Match HttpRouter::NoRoute(std::string_view path) const {
   std::vector<std::string_view> patterns;
+  patterns.reserve(entries_.size());
   for (const Entry& entry : entries_) patterns.push_back(entry.route->pattern);
   const auto kin = std::ranges::find_if(entries_, [&](const Entry& entry) {
     return !entry.segments.empty() && path.starts_with(absl::StrCat("/", entry.segments[0], "/"));
