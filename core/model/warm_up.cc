@@ -74,9 +74,10 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, const Tr
   };
   // Ops split their work into blocks whose sizes are powers of two, so a size of 255 compiles many
   // block sizes. An image's kernels serve only one size, so images get the most common one, 224.
+  // Text gets a query's size: a longer text takes far longer than compiling its kernels does.
   const bool images =
       std::ranges::any_of(graph.inputs(), [](auto& in) { return in.value.rank() == 4; });
-  const int64_t size = images ? 224 : 255;
+  const int64_t size = images ? 224 : graph.manifest().has_text() ? 32 : 255;
   constexpr size_t kMostBytes = 16 << 20;
   NamedSpecs sample = Guessed(graph, 1, size);
   ABSL_ASSIGN_OR_RETURN(bool ran, attempt(sample, kMostBytes));
@@ -94,10 +95,8 @@ absl::Status WarmUp(const CompiledGraph& graph, const OpLimits& limits, const Tr
     ABSL_RETURN_IF_ERROR(attempt(batch, kMostBytes).status());
   }
   // Until the first request, the profile shows this run: one sample, with its kernels compiled.
-  // For text that is a query, since a server of text should be ready soon.
   graph.RestartProfile();
   if (ran) {
-    if (graph.manifest().has_text()) sample = Guessed(graph, 1, 16);
     ABSL_RETURN_IF_ERROR(attempt(sample, 4 * kMostBytes).status());
   }
   graph.RestartProfile();
