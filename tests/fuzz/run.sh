@@ -21,7 +21,7 @@ for argument in "$@"; do
 done
 [[ ${#names[@]} -gt 0 ]] || names=("${all[@]}")
 
-[[ -f build/fuzz/build.ninja ]] || cmake --preset fuzz --log-level=WARNING
+[[ build/fuzz/build.ninja -nt CMakePresets.json ]] || cmake --preset fuzz --log-level=WARNING
 cmake --build build/fuzz --target "${names[@]/#/fuzz_}"
 
 # shellcheck source=tests/sanitizers/options.sh
