@@ -87,6 +87,7 @@ def test_embeddings_in_int8_are_no_worse_than_onnx_runtimes(serve_hub):
         print(f"int8, {name}: mean cosine {found.mean():.6f}, least {found.min():.6f}")
     assert ours.mean() >= max(found.mean() for found in theirs.values())
     assert ours.min() >= max(found.min() for found in theirs.values())
+    assert ours.mean() >= 0.999
 
 
 @pytest.mark.parametrize("name", [name for name in MNIST if name.endswith(".bin")])
