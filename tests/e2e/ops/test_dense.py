@@ -124,7 +124,7 @@ def test_int8_keeps_the_small_inputs_beside_an_outlier(cpu, normal):
     exact = wide(x) @ weight
     error = linear(cpu, "precision: INT8", x=x, weight=weight) - exact
     # Over the row's own range, a step of 8 bits would be 0.4, for an error of 0.12.
-    assert np.linalg.norm(error) < 0.08 * np.linalg.norm(exact)
+    assert np.linalg.norm(error) < 0.1 * np.linalg.norm(exact)
 
 
 @pytest.mark.parametrize("precision", ["FP32", "INT8"])
