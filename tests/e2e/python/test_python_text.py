@@ -143,7 +143,7 @@ def test_a_pandas_column_is_read_in_order_and_a_table_is_refused(server):
         (["a", float("nan")], {}, r"texts\[1\] must be a str, but is the float nan"),
         ([[101, 102]], {}, r"texts\[0\] must be a str, but is the list \[101, 102\]"),
         (["a", "ab\ud83d"], {}, r"texts\[1\] has the lone surrogate '\\ud83d' at 2"),
-        ({"a", "b"}, {}, "but is a set"),
+        ({"a"}, {}, "but is a set"),
         ({"text": "a"}, {}, "but is a dict"),
         (np.array([["a"]]), {}, "of 2 axes"),
         ("a", {"prompt": "\udc80"}, "prompt has the lone surrogate"),
