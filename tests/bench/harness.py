@@ -39,6 +39,10 @@ class Figure:
         )
 
 
+class Skipped(Exception):
+    """Raised by a case that this machine cannot run, with the reason. It is no miss."""
+
+
 @dataclass(frozen=True)
 class Case:
     """Work to measure. Only `measure` imports frameworks or makes data, so skipping it is free."""

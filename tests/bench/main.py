@@ -25,7 +25,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness import Case, Figure
+from harness import Case, Figure, Skipped
 
 BENCHMARKS = ("kernels", "wire", "records", "models", "text", "train", "serving", "sizing", "soak")
 
@@ -87,13 +87,19 @@ def main() -> int:
     if not cases:
         parser.error("no case matches")
 
-    missed = []
+    missed, skipped = [], []
     for case in cases:
         print(case.name, flush=True)
-        for figure in measure(case, arguments.runs):
-            print(format_row(figure), flush=True)
-            if not figure.met:
-                missed.append(f"{case.name}: {figure.name}")
+        try:
+            for figure in measure(case, arguments.runs):
+                print(format_row(figure), flush=True)
+                if not figure.met:
+                    missed.append(f"{case.name}: {figure.name}")
+        except Skipped as reason:
+            print(f"  skipped: {reason}", flush=True)
+            skipped.append(case.name)
+    if skipped:
+        print(f"\nSkipped: {len(skipped)}", *skipped, sep="\n  ")
     print(f"\nTargets missed: {len(missed)}", *missed, sep="\n  ")
     return 1 if missed and arguments.check else 0
 

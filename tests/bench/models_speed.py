@@ -20,7 +20,7 @@ import numpy as np
 import peers
 import served
 import subjects
-from harness import Array, Case, Contender, Figure, Times, race, require_close, timed
+from harness import Array, Case, Contender, Figure, Skipped, Times, race, require_close, timed
 from kiln_testing.models import exports
 from kiln_testing.models.burn_models import BACKENDS
 from kiln_testing.protocol import models_pb2, tensor_pb2
@@ -114,10 +114,7 @@ def compare(
         kiln = served.Served(stack.enter_context(served.start(subject, THREADS)), subject)
         described = kiln.server.models.Describe(models_pb2.DescribeRequest(model="model"))
         if (actual := tensor_pb2.DataType.Name(described.precision)) != precision:
-            detail = f"NOT MEASURED: this CPU lacks the instructions, so Kiln fell back to {actual}"
-            target = targets[ONNX_RUNTIME]
-            yield Figure(f"speed / {ONNX_RUNTIME}", float("nan"), at_least=target, detail=detail)
-            return
+            raise Skipped(f"this CPU lacks the instructions for {precision}, so Kiln runs {actual}")
         entrants = {peer: list(PEERS[peer](subject, precision, stack)) for peer in chosen}
         contenders: dict[str, Contender] = {"Kiln": kiln.compute}
         for peer, ways in entrants.items():
