@@ -153,7 +153,9 @@ def test_it_is_not_ready_while_a_model_loads(launch, repository):
 
 
 def test_a_flood_of_large_bodies_stays_within_the_memory(start):
-    server = start("--max-memory-bytes", "192MiB")
+    # ASan's own memory would fill the limit, so there only the requests' part of it is set.
+    limit = ("--max-admitted-bytes", "64MiB") if SANITIZED else ("--max-memory-bytes", "192MiB")
+    server = start(*limit)
     body = bytes(12 * MIB)
     with ThreadPoolExecutor(24) as pool:
         statuses = set(pool.map(lambda _: server.http(INFER, body, headers=BARE).status, range(48)))
