@@ -9,6 +9,7 @@ function(kiln_benchmark name)
 endfunction()
 
 kiln_benchmark(runner kiln_ops)
+kiln_benchmark(onednn kiln_tensor kiln_messages DNNL::dnnl)
 kiln_benchmark(open_record kiln_record)
 kiln_benchmark(adagrad kiln_optimizer)
 

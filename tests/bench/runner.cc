@@ -4,7 +4,7 @@
 //   bench_runner 'OP { ATTRIBUTES }' THREADS
 //
 // It reads the weights and the inputs from standard input, then answers commands until that ends.
-// A list is its length and then its items. A tensor is `NAME DTYPE SHAPE`, a newline and its bytes.
+// commands.h says how lists and tensors are written.
 //
 //   outputs          the list of output tensors
 //   run SECONDS      the times of calls, repeated for that long
@@ -14,7 +14,6 @@
 
 #include <google/protobuf/text_format.h>
 
-#include <chrono>
 #include <cstring>
 #include <deque>
 #include <iostream>
@@ -24,6 +23,7 @@
 
 #include "core/ops/dnnl/primitive_cache.h"
 #include "core/ops/module.h"
+#include "tests/bench/commands.h"
 
 namespace kiln {
 namespace {
@@ -41,42 +41,6 @@ T Require(absl::StatusOr<T> result) {
   return *std::move(result);
 }
 
-template <typename T>
-T Read() {
-  T value{};
-  if (!(std::cin >> value)) throw std::runtime_error("a command is cut short or malformed");
-  return value;
-}
-
-Shape ReadShape() {
-  Shape shape(Read<size_t>());
-  for (int64_t& size : shape) size = Read<int64_t>();
-  return shape;
-}
-
-// `names` keeps the text that the result refers to.
-NamedTensors ReadTensors(std::deque<std::string>& names) {
-  NamedTensors tensors;
-  for (int left = Read<int>(); left > 0; --left) {
-    names.push_back(Read<std::string>());
-    Tensor tensor = Tensor::Allocate({static_cast<DType>(Read<int>()), ReadShape()});
-    std::cin.ignore().read(reinterpret_cast<char*>(tensor.buffer().get()),
-                           std::ssize(tensor.bytes()));
-    tensors.Add(names.back(), tensor);
-  }
-  return tensors;
-}
-
-void WriteTensors(const NamedTensors& tensors) {
-  std::cout << tensors.size() << '\n';
-  for (const auto& [name, tensor] : tensors) {
-    std::cout << name << ' ' << static_cast<int>(tensor.dtype());
-    for (const int64_t size : tensor.shape()) std::cout << ' ' << size;
-    std::cout.put('\n').write(reinterpret_cast<const char*>(tensor.buffer().get()),
-                              std::ssize(tensor.bytes()));
-  }
-}
-
 // `inputs`, with some of them cut down to the shapes that standard input gives.
 NamedTensors ReadReshaped(NamedTensors inputs) {
   for (int left = Read<int>(); left > 0; --left) {
@@ -88,25 +52,6 @@ NamedTensors ReadReshaped(NamedTensors inputs) {
     *input = Tensor(spec, input->buffer());
   }
   return inputs;
-}
-
-double Time(const auto& work) {
-  const auto start = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-// The first call is not counted: it brings the data back into the CPU's caches.
-std::vector<double> Repeat(double seconds, const auto& work) {
-  work();
-  std::vector<double> times;
-  while (seconds > 0) seconds -= times.emplace_back(Time(work));
-  return times;
-}
-
-void WriteTimes(const std::vector<double>& times) {
-  for (const double time : times) std::cout << time << ' ';
-  std::cout << '\n';
 }
 
 // What the server does for a request, from shape inference on.

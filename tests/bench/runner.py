@@ -23,19 +23,20 @@ def _counted(items: Sequence[object]) -> str:
     return " ".join(map(str, [len(items), *items]))
 
 
-class Kiln:
-    """A process that holds one op with its hosted weights and its inputs. Use it in `with`."""
+class Runner:
+    """A process that holds one op with its weights and its inputs. Use it in `with`."""
 
     def __init__(
         self,
-        op: str,
+        program: str,
+        arguments: Sequence[str],
         inputs: Mapping[str, Array],
         weights: Mapping[str, Array] | None = None,
-        threads: int = 1,
         environment: Mapping[str, str] | None = None,
     ) -> None:
+        self._program = program
         self._process = subprocess.Popen(
-            [PROGRAMS / "bench_runner", op, str(threads)],
+            [PROGRAMS / program, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **(environment or {})},
@@ -65,8 +66,33 @@ class Kiln:
         return outputs
 
     def run(self, seconds: float) -> list[float]:
-        """The contender that runs the op, into buffers from the pool."""
+        """The contender that runs the op."""
         return self._times(f"run {seconds}")
+
+    def _times(self, command: str) -> list[float]:
+        return [float(word) for word in self._ask(command).split()]
+
+    def _ask(self, command: str) -> bytes:
+        self._commands.write(f"{command}\n".encode())
+        self._commands.flush()
+        answer: bytes = self._answers.readline()
+        if not answer:
+            raise RuntimeError(f"{self._program} exited with status {self._process.wait()}")
+        return answer
+
+
+class Kiln(Runner):
+    """One of Kiln's ops, with hosted weights. It writes into buffers from the pool."""
+
+    def __init__(
+        self,
+        op: str,
+        inputs: Mapping[str, Array],
+        weights: Mapping[str, Array] | None = None,
+        threads: int = 1,
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__("bench_runner", [op, str(threads)], inputs, weights, environment)
 
     def memcpy(self, seconds: float) -> list[float]:
         """The contender that copies the first input, into a buffer from the pool."""
@@ -96,14 +122,3 @@ class Kiln:
     def cache_bytes(self) -> int:
         """What the primitive cache counts against its bound, which is 64 MiB."""
         return int(self._ask("cache"))
-
-    def _times(self, command: str) -> list[float]:
-        return [float(word) for word in self._ask(command).split()]
-
-    def _ask(self, command: str) -> bytes:
-        self._commands.write(f"{command}\n".encode())
-        self._commands.flush()
-        answer: bytes = self._answers.readline()
-        if not answer:
-            raise RuntimeError(f"bench_runner exited with status {self._process.wait()}")
-        return answer
