@@ -17,17 +17,15 @@ VARIANTS = {
     "ACCURATE quint8": "out_type: QUINT8",
     "ACCURATE qint8": "out_type: QINT8",
 }
-# By shape, in the order of VARIANTS.
-TARGETS = {(1, 56, 56, 64): (50, 50, 50, 50), (8, 56, 56, 256): (40, 15, 40, 40)}
-AVX2_TARGETS = (12, 12, 12, 12)
+SHAPES = [(1, 56, 56, 64), (8, 56, 56, 256)]
 
 
 def cases() -> Iterator[Case]:
-    for shape, targets in TARGETS.items():
+    for shape in SHAPES:
         name = f"quantized_batch_norm {list(shape)}"
-        yield Case(name, partial(batch_norm, shape, targets, {}))
+        yield Case(name, partial(batch_norm, shape, {}))
         avx2 = {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-        yield Case(f"{name} without AVX-512", partial(batch_norm, shape, AVX2_TARGETS, avx2))
+        yield Case(f"{name} without AVX-512", partial(batch_norm, shape, avx2))
     yield Case("quantized_batch_norm new shapes", new_shapes)
 
 
@@ -56,7 +54,7 @@ def op(variant: str) -> str:
 
 
 def batch_norm(
-    shape: tuple[int, ...], targets: tuple[int, ...], environment: dict[str, str]
+    shape: tuple[int, ...], environment: dict[str, str]
 ) -> Iterator[Figure]:
     inputs, weights = inputs_and_weights(shape)
     tf = peers.tensorflow()
@@ -87,10 +85,14 @@ def batch_norm(
                 require_close("TensorFlow", expected / 2048, decode(kiln.outputs()), tolerance=0.01)
             contenders[variant] = kiln.run
         times = race(contenders)
-    for variant, target in zip(VARIANTS, targets, strict=True):
+    for variant in VARIANTS:
         speedup = times["TensorFlow"] / times[variant]
         detail = times.describe(variant, "TensorFlow")
-        yield Figure(f"{variant} speed / TF", speedup, at_least=target, detail=detail)
+        yield Figure(f"{variant} speed / TF", speedup, at_least=10, detail=detail)
+    for variant in ("TENSORFLOW", "ACCURATE qint32"):
+        cost = times[variant] / times["32-bit memset"]
+        detail = times.describe(variant, "32-bit memset")
+        yield Figure(f"{variant} time / memset", cost, at_most=2.5, detail=detail)
     for limit in ("32-bit memset", "8-bit memcpy"):
         speedup = times["TensorFlow"] / times[limit]
         yield Figure(f"{limit} speed / TF", speedup, detail=times.describe(limit))

@@ -11,7 +11,7 @@ The cases of the benchmark NAME are in the files NAME_*.py here, each with a fun
         with Kiln("layer_norm {}", {"x": x}, {"gamma": gamma}) as kiln:
             require_close("ONNX Runtime", onnx()[0], kiln.outputs()["y"])
             times = race({"Kiln": kiln.run, "memcpy": kiln.memcpy, "ONNX Runtime": timed(onnx)})
-        yield times.speedup("ONNX Runtime", at_least=5)
+        yield times.speedup("ONNX Runtime", at_least=2)
         yield times.cost("memcpy", at_most=2.2)
 
 harness.py has the timing, runner.py runs any of Kiln's ops, and peers.py sets up the frameworks.
