@@ -20,6 +20,7 @@ E5 = "intfloat/e5-small-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 ENTITIES = "dslim/bert-base-NER"
 SQUAD = "distilbert/distilbert-base-cased-distilled-squad"
+ROBERTA = "FacebookAI/roberta-base"
 RESNET18 = "timm/resnet18.a1_in1k"
 RESNET50 = "microsoft/resnet-50"
 
