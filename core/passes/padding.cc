@@ -20,6 +20,7 @@
 #include "core/ops/mask.h"
 #include "core/ops/registry.h"
 #include "core/passes/passes.h"
+#include "core/passes/per_token.h"
 
 namespace kiln {
 namespace {
@@ -86,23 +87,17 @@ class TokenPacker {
 
   // Whether each token of its output needs only the same token of its inputs, or only tokens.
   bool IsPackable(const Node& node) const {
-    if (node.internal != nullptr || node.outputs.size() != 1) return false;
-    const int rank = Rank(node.y());
-    if (rank < 3 || !grids_.contains(GridOf(node.y()))) return false;
-    const OpNode rules = Describe(graph_, node);
-    if (rules.rewrites.per_token == PerToken::kNo) return false;
-    const bool attends = AttendsUnderMask(node);
-    for (const auto& [port, value] : node.inputs) {
-      if (attends && IsPaddingMask(port)) continue;
-      if (Rank(value) != rank || GridOf(value) != GridOf(node.y())) return false;
-      if (!attends && (rules.Follow(port, 0) != 0 || rules.Follow(port, 1) != 1)) {
-        return false;
-      }
-    }
-    // A weight that broadcasts must not vary along the batch or the length.
-    return !rules.axes.broadcasts || std::ranges::all_of(node.weights, [&](const auto& weight) {
-      return weight.value.spec.rank() <= rank - 2;
+    if (Rank(node.y()) < 3 || !grids_.contains(GridOf(node.y()))) return false;
+    if (!AttendsUnderMask(node)) return TreatsPositionsAlone(graph_, node);
+    return std::ranges::all_of(node.inputs, [&](const auto& input) {
+      return IsPaddingMask(input.name) || HaveSamePositions(graph_, input.value, node.y());
     });
+  }
+
+  // Whether it attends to the tokens from queries that lie elsewhere, such as one position's. It
+  // then reads its keys and values unpacked, and hides their padding.
+  bool AttendsFromOutside(const Node& node) const {
+    return AttendsUnderMask(node) && !grids_.contains(GridOf(node.y()));
   }
 
   bool PoolsTokens(const Node& node) const {
@@ -129,7 +124,10 @@ class TokenPacker {
       if (std::ranges::count(node.outputs, mask_.first, &Wires::Entry::value) > 0) break;
       region[index] = !(unobserved && observed[node.y()]) && IsPackable(node);
       if (region[index] || PoolsTokens(node)) continue;
-      for (const auto& input : node.inputs) observed[input.value] = true;
+      const bool hides_padding = AttendsFromOutside(node);
+      for (const auto& [port, value] : node.inputs) {
+        if (!hides_padding || port == "query") observed[value] = true;
+      }
     }
     return region;
   }
@@ -145,7 +143,9 @@ class TokenPacker {
         only_packed_.insert(node.y());
       } else {
         region[index] = false;
-        reads_first_ = reads_first_ || (follows && TakesFirst(rules, 1));
+        // Under a causal mask, a first query sees no key if the first is padding.
+        const bool looks_back = AttendsFromOutside(node) && rules.axes.attention(node.op).causal;
+        reads_first_ = reads_first_ || (follows && (TakesFirst(rules, 1) || looks_back));
       }
     }
     return region;

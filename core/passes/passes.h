@@ -58,6 +58,10 @@ void CancelTransposes(Graph& graph);
 // constant, into the weights of the preceding linear layer or convolution.
 void FoldAffines(Graph& graph);
 
+// Where one position of each sequence is all that is read, as by a classifier, selects it before
+// the nodes that treat each position alone, and before an attention's queries.
+void SelectPositionsEarly(Graph& graph);
+
 // Merges the three linear layers that produce an attention's query, key and value into one.
 void MergeProjections(Graph& graph);
 

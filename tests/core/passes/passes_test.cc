@@ -2,7 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <map>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -254,6 +257,108 @@ TEST_F(PassTest, OnlyTokensAreFound) {
   EXPECT_THAT(Doubles(found.at("lengths")), testing::ElementsAre(2, 4, 2, 2, 4));
   EXPECT_THAT(Doubles(found.at("rows")),
               testing::ElementsAre(0, 1, 4, 5, 6, 7, 10, 11, 12, 15, 16, 17, 18, 19));
+}
+
+class SelectionTest : public PassTest {
+ protected:
+  static constexpr std::string_view kFirst = "slice { dim: 1 end: 1 }";
+
+  std::string Layer(const std::string& x, const Wiring& masks, std::string_view attributes = "") {
+    const std::string y = Apply("layer_norm {}", Sum(Linear(Attend(x, masks, attributes)), x));
+    return Sum(Linear(Apply("gelu {}", Linear(y))), y);
+  }
+
+  // The ops that run on one position, once `value` is an output. All the passes together must
+  // change no result either.
+  std::string Narrowed(const std::string& value) {
+    After(SelectPositionsEarly, value);
+    EXPECT_TRUE(Agree(Sketch::Run(*MakeGraph(/*passes=*/true), request()),
+                      Sketch::Run(*MakeGraph(/*passes=*/false), request())))
+        << text();
+    Graph graph = MakeGraph();
+    SelectPositionsEarly(graph);
+    // The shapes are those that the ops themselves infer for the request.
+    Plan plan;
+    std::map<int, Plan::Value> planned;
+    for (const auto& [name, input] : graph.inputs) {
+      planned[input] = plan.AddInput(request().at(name).spec());
+    }
+    std::vector<std::unique_ptr<Module>> modules;
+    std::vector<std::string> narrow;
+    for (const Node& node : graph.nodes) {
+      Plan::Values inputs;
+      for (const auto& [port, input] : node.inputs) inputs.Add(port, planned.at(input));
+      modules.push_back(Must(node.Outliner()));
+      planned[node.y()] = Must(plan.AddStep("", *modules.back(), inputs, {})).at("y");
+      const Shape& y = plan.spec(planned[node.y()]).shape;
+      if (y.size() == 3 && y[1] == 1) narrow.emplace_back(OpName(node.op));
+    }
+    return absl::StrJoin(narrow, " ");
+  }
+};
+
+TEST_F(SelectionTest, LastLayerKeepsOnlyKeysAndValuesWhole) {
+  const Wiring mask = {{"mask_keep", Keep()}};
+  EXPECT_EQ(Narrowed(Apply(kFirst, Layer(Layer(Tokens(), mask), mask))),
+            "slice linear attention linear add layer_norm linear gelu linear add");
+}
+
+TEST_F(SelectionTest, FirstTokenUnderAMaskIsFoundForEachSequence) {
+  Wiring inputs = {{"mask_keep", Keep()}};
+  inputs["x"] = Layer(Layer(Tokens(), inputs), inputs);
+  // A mask that is made after the layers.
+  inputs["mask_pool"] = Apply("flip { axes: 1 }", inputs["mask_keep"]);
+  EXPECT_EQ(Narrowed(Add("first_dim { dim: 1 keep_dim: false }", inputs)),
+            "first_dim linear attention linear add layer_norm linear gelu linear add");
+}
+
+TEST_F(SelectionTest, OnlyPositionZeroPassesACausalAttention) {
+  const Wiring mask = {{"mask_keep", Keep()}};
+  const auto attended = [&] { return Linear(Attend(Tokens(), mask, "causal: true")); };
+  Output(Apply(kFirst, attended()));
+  Output(Apply("slice { dim: 1 start: -1 }", attended()));
+  Output(Apply(R"(slice { dim: -2 start_at: "2" end_at: "3" })", attended()));
+  EXPECT_EQ(Narrowed(Add("first_dim { dim: 1 }", {{"x", attended()}, *mask.begin()})),
+            "slice linear attention linear slice linear slice linear first_dim linear");
+}
+
+TEST_F(SelectionTest, MaskOfEachQueryIsSelectedToo) {
+  const Tensor hidden = MakeTensor(DType::kBool, {1, 3, 3}, {0, 1, 1, 0, 0, 0, 1, 0, 0});
+  const Wiring mask = {{"mask_attn", Input(hidden, "1 n n")}};
+  const auto attended = [&] { return Linear(Attend(Input({1, 3, 4}, "1 n 4"), mask)); };
+  Output(Apply("slice { dim: 1 start: -1 }", attended()));
+  // first_dim takes only floats.
+  EXPECT_EQ(Narrowed(Apply("first_dim { dim: 1 }", attended())),
+            "slice linear slice attention linear first_dim linear");
+}
+
+TEST_F(SelectionTest, PositionsThatSomeoneReadsAreComputed) {
+  const std::string keep = Keep();
+  const std::string shown = Linear(Tokens());
+  Output(shown).Output(Apply(kFirst, shown));
+  const std::string twice = Linear(Tokens());
+  Output(Apply(kFirst, twice)).Output(Apply("slice { dim: 1 start: -1 }", twice));
+  Output(Apply(kFirst, Apply("softmax { dim: 1 }", Linear(Tokens()))));
+  Output(Apply(kFirst, Apply("add {}", Linear(Input({2, 3, 4}, "2 3 4")), {{"weight", {3, 4}}})));
+  Output(Apply(kFirst, Sum(Linear(Tokens()), Input({5, 4, 4}, "batch ? 4"))));
+  EXPECT_EQ(Narrowed(Add("last_dim { dim: 1 }", {{"x", Linear(Tokens())}, {"mask_keep", keep}})),
+            "slice slice slice slice slice slice last_dim");
+}
+
+TEST_F(SelectionTest, EmptyBatchOrSequenceHasNoFirstPosition) {
+  for (const Shape& grid : {Shape{0, 3}, Shape{2, 0}}) {
+    const Wiring mask = {{"mask_keep", Input(MakeTensor(DType::kBool, grid, {}), "? ?")}};
+    Output(Apply(kFirst, Layer(Layer(Input({grid[0], grid[1], 4}, "? ? 4"), mask), mask)));
+  }
+  EXPECT_THAT(Narrowed(Rows()), testing::StartsWith("slice linear attention"));
+}
+
+TEST_F(SelectionTest, PaddingIsStillSkippedBeforeTheSelection) {
+  const Wiring mask = {{"mask_keep", Keep()}};
+  EXPECT_EQ(After([](Graph& graph) { RunPasses(graph); },
+                  Apply(kFirst, Attend(Attend(Tokens(), mask), mask))),
+            "find_tokens pack_tokens linear attention linear linear unpack_tokens slice linear "
+            "unpack_tokens unpack_tokens attention");
 }
 
 TEST_F(PassTest, PrecisionGoesToTheLayersThatHaveItAndDoNotSayOtherwise) {

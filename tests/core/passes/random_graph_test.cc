@@ -74,7 +74,8 @@ class RandomGraph : public Sketch {
 
   Added Pool(const std::string& x) {
     if (Chance(2)) return TryAdd("slice { dim: 1 end: 1 }", {{"x", x}});
-    return TryAdd(Pick({"mean_dim", "max_dim"}) + " { dim: 1 }", {{"x", x}, {mask_port_, mask_}});
+    return TryAdd(Pick({"mean_dim", "max_dim", "first_dim"}) + " { dim: 1 }",
+                  {{"x", x}, {mask_port_, mask_}});
   }
 
   Added Propose() {
@@ -215,9 +216,10 @@ TEST(RandomGraphTest, PassesChangeNoResult) {
       for (const std::string& note : step.notes()) ++seen[note];
     }
   }
-  for (const char* note : {"batch_norm folded", "add folded", "mul folded", "residual fused",
-                           "relu fused", "relu fused before", "query, key and value merged",
-                           "channels-last", "two transposes in one", "no padding", "no copy"}) {
+  for (const char* note :
+       {"batch_norm folded", "add folded", "mul folded", "residual fused", "relu fused",
+        "relu fused before", "query, key and value merged", "channels-last",
+        "two transposes in one", "no padding", "no copy", "one position"}) {
     EXPECT_GE(seen[note], 3) << note;
   }
 }

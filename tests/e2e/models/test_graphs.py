@@ -124,8 +124,24 @@ def test_encoder_matches_float64_at_every_position(serve, tmp_path, rng, flags):
         assert not describe(server, name).warnings
     steps = [step.op for step in describe(server, "BURN-False-1").steps]
     layer = ["linear", "attention", "linear", "layer_norm", "linear", "linear", "layer_norm"]
-    planned = ["find_tokens", "pack_tokens", *layer, *layer, "unpack_tokens", "slice"]
+    # Of the last layer, only the keys and values are computed for every token.
+    last = ["linear", "linear", "unpack_tokens", "slice", "linear", *["unpack_tokens"] * 2]
+    planned = ["find_tokens", "pack_tokens", *layer, *last, *layer[1:]]
     assert len(steps) == 25 if flags else steps == planned
+
+
+def test_layers_that_share_weights_hold_them_once_if_one_token_is_read(serve, tmp_path, rng):
+    layer = burn_layer(rng)
+    twice = SEQUENCES + 2 * encoder_node("layout: BURN")
+    for name, manifest in {"all": twice, "first": twice + FIRST_TOKEN}.items():
+        write_model(tmp_path / name, manifest, under_paths([layer]))
+    server = serve("--models", tmp_path)
+    x = rng.standard_normal((*PAD.shape, WIDTH), np.float32)
+    expected = encoder_layer(encoder_layer(x, layer, False), layer, False)
+    assert_close(server.infer("first", {"x": x, "pad": PAD})["y"], expected[:, :1])
+    first = describe(server, "first")
+    assert any("one position" in step.notes for step in first.steps)
+    assert first.summary.bytes == describe(server, "all").summary.bytes
 
 
 def test_plan_gives_each_steps_nodes_implementation_and_time(serve, tmp_path, rng):

@@ -204,8 +204,8 @@ OF_SEQUENCES = {
     "along_length": (lambda t: t.normalized("x", 1), "not layer_norm"),
     "encoder": (
         encoder,
-        "positions embedding add find_tokens pack_tokens linear attention linear layer_norm linear "
-        "linear unpack_tokens slice reshape",
+        "positions embedding add find_tokens pack_tokens linear linear slice linear "
+        "unpack_tokens unpack_tokens attention linear layer_norm linear linear reshape",
     ),
     "table": (
         lambda t: t.add("x", t.slice(t.sin(t.parameter(9, WIDTH)), dim=0, end_at="length")),
