@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
-#include "core/tasks/text_model.h"
 
 namespace kiln {
 namespace {
@@ -36,7 +35,7 @@ absl::StatusOr<std::string_view> ChoosePrompt(const v1::TextModel& text,
 }  // namespace
 
 absl::StatusOr<TextReader> TextReader::Create(const Model& model, const v1::TextOptions& options) {
-  const v1::TextModel& text = *TextOf(model);
+  const v1::TextModel& text = model.graph->manifest().text();
   if (!v1::TextModel::Side_IsValid(options.cut_side())) {
     return Invalid("cut_side must be RIGHT or LEFT, but is ", options.cut_side());
   }

@@ -121,7 +121,6 @@ absl::Status RunTexts(std::span<Job* const> jobs, const Limits& limits, Context&
 // The memory for tokenizing, for the rows that wait, and for a batch. A token is taken to have at
 // least one byte.
 absl::StatusOr<size_t> ScratchOf(const Job& job, const Task::Extent& extent, const Engine& engine) {
-  constexpr size_t kSpecialTokens = 4;
   constexpr size_t kTokenizingPerByte = 512;
   constexpr size_t kBytesPerWaitingToken = 32;
   const Task& task = *job.task;
@@ -134,8 +133,8 @@ absl::StatusOr<size_t> ScratchOf(const Job& job, const Task::Extent& extent, con
 
   const size_t count = task.texts().size();
   const size_t length =
-      std::min<size_t>(extent.longest_bytes + kSpecialTokens, task.reader().max_tokens());
-  const size_t tokens = extent.text_bytes + count * kSpecialTokens;
+      std::min<size_t>(extent.longest_bytes + Task::kSpecialTokens, task.reader().max_tokens());
+  const size_t tokens = extent.text_bytes + count * Task::kSpecialTokens;
   const size_t positions = std::min<size_t>(std::max(tokens, count * length), limits.batch_tokens);
   const size_t rows = (positions + length - 1) / length;
   ABSL_ASSIGN_OR_RETURN(const Plan::Footprint batch,

@@ -12,7 +12,6 @@ namespace kiln {
 absl::StatusOr<Task::Extent> Task::Begin(const Model& model, size_t most_reply_bytes) {
   // Of English, in the usual vocabularies.
   constexpr size_t kBytesPerToken = 4;
-  constexpr size_t kSpecialTokens = 4;
   ABSL_ASSIGN_OR_RETURN(reader_, TextReader::Create(model, options()));
   pools_without_prompt_ = model.graph->inputs().contains("pooling_mask");
   most_reply_bytes_ = most_reply_bytes;
@@ -43,7 +42,8 @@ absl::StatusOr<std::vector<TextRow>> Task::Split(int index) const {
   std::vector<TextRow> rows(1);
   ABSL_ASSIGN_OR_RETURN(rows[0].tokens, reader_->Read(input.first, input.second, options));
   if (pools_without_prompt_) {
-    ABSL_ASSIGN_OR_RETURN(rows[0].prompt_tokens, reader_->CountPromptTokens());
+    absl::call_once(prompt_counted_, [this] { prompt_tokens_ = reader_->CountPromptTokens(); });
+    ABSL_ASSIGN_OR_RETURN(rows[0].prompt_tokens, prompt_tokens_);
   }
   return rows;
 }

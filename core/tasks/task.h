@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/base/call_once.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/cord.h"
 #include "core/tasks/reader.h"
@@ -50,6 +51,9 @@ class Task {
     // A guess.
     int64_t tokens = 0;
   };
+
+  // The most that a tokenizer is taken to add to a text or a pair.
+  static constexpr size_t kSpecialTokens = 4;
 
   virtual ~Task() = default;
 
@@ -97,6 +101,9 @@ class Task {
  private:
   std::optional<TextReader> reader_;
   bool pools_without_prompt_ = false;
+  // The first Split() counts them, since Begin() does not run on a worker.
+  mutable absl::once_flag prompt_counted_;
+  mutable absl::StatusOr<int64_t> prompt_tokens_ = 0;
   size_t most_reply_bytes_ = 0;
   size_t reply_bytes_ = 0;
 };

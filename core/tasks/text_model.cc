@@ -40,7 +40,7 @@ bool CanDo(const TextModel& text, TextModel::Task task) {
 }
 
 absl::Status CheckCanDo(const ModelVersion& model, TextModel::Task task) {
-  const TextModel* text = TextOf(model);
+  const TextModel* text = model.text_model();
   if (text != nullptr && CanDo(*text, task)) return absl::OkStatus();
   std::string why;
   if (!model.import_error.ok()) {
@@ -72,7 +72,7 @@ absl::StatusOr<std::string> NameOfOnlyModel(const Repository& repository, TextMo
       all_serve = false;
       loading |=
           std::ranges::any_of(versions, [](const auto& each) { return each.second.loading; });
-    } else if (const TextModel* text = TextOf(*newest->second.model)) {
+    } else if (const TextModel* text = newest->second.model->text_model()) {
       if (IsMadeFor(*text, task)) made_for.push_back(name);
       if (CanDo(*text, task)) able.push_back(name);
     }
@@ -93,10 +93,6 @@ absl::StatusOr<std::string> NameOfOnlyModel(const Repository& repository, TextMo
 }
 
 }  // namespace
-
-const TextModel* TextOf(const Model& model) {
-  return model.tokenizer == nullptr ? nullptr : &model.graph->manifest().text();
-}
 
 absl::StatusOr<ModelHandle> FindTextModel(const Repository& repository, std::string_view name,
                                           std::optional<int64_t> version, TextModel::Task task) {

@@ -12,9 +12,6 @@
 
 namespace kiln {
 
-// Null if the model takes no text.
-const v1::TextModel* TextOf(const Model& model);
-
 // A model that does `task`; with TASK_UNSPECIFIED, any that takes text. `name` may be empty if
 // there is only one such model. FAILED_PRECONDITION says why the named model cannot do the task.
 absl::StatusOr<ModelHandle> FindTextModel(const Repository& repository, std::string_view name,

@@ -49,7 +49,7 @@ absl::Status CheckDocumentLimit(int64_t limit, const v1::RerankRequest& request,
       FindTextModel(state.repository, request.model(),
                     options.has_version() ? std::optional(options.version()) : std::nullopt,
                     v1::TextModel::RERANK));
-  const int64_t most = TextOf(*model)->max_tokens();
+  const int64_t most = model->text_model()->max_tokens();
   if (limit >= most || (options.has_max_tokens() && limit >= options.max_tokens())) {
     return absl::OkStatus();
   }

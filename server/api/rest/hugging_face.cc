@@ -229,7 +229,7 @@ absl::Status DecodePipeline(const absl::Cord& body, const Limits& limits, Route:
                    "; call /models/NAME, since the model decides what the body means");
   }
   ABSL_RETURN_IF_ERROR(model.status());
-  switch (TextOf(**model)->task()) {
+  switch ((*model)->text_model()->task()) {
     case v1::TextModel::RERANK:
     case v1::TextModel::CLASSIFY:
       return DecodeTextClassification(body, limits, decoded);

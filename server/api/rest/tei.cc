@@ -240,7 +240,7 @@ absl::Cord TeiError(const absl::Status& status, int& code) {
 
 absl::StatusOr<absl::Cord> TeiInfo(const ActionContext& context, HttpExchange& http) {
   ABSL_ASSIGN_OR_RETURN(const ModelHandle model, FindTextModel(context.state, http));
-  const v1::TextModel& text = *TextOf(*model);
+  const v1::TextModel& text = *model->text_model();
   const Settings& settings = context.state.settings;
   const DType precision = model->graph->precision();
   JsonWriter json;
