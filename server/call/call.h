@@ -67,6 +67,7 @@ class Call final : private MessageStream {
   void Refuse(absl::Status status);
 
   const Route& route() const { return route_; }
+  const CallerIds& ids() const { return ids_; }
   const absl::Status& status() const { return job.response.status; }
 
   // The transport sets its `deadline` and `cancelled`.

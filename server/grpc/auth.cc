@@ -25,8 +25,11 @@ class MethodChecker final : public grpc::AuthMetadataProcessor {
     const absl::Status status =
         route != nullptr ? state_.policy.CheckPhase(route->role)
                          : absl::UnimplementedError("there is no method " + Quoted(path) + hint_);
-    if (!status.ok())
-      state_.recorder.Record({route == nullptr ? "unknown" : route->name()}, status);
+    if (!status.ok()) {
+      state_.recorder.Record({route == nullptr ? "unknown" : route->name()}, status,
+                             {.traceparent = std::string(Header(headers, "traceparent")),
+                              .request_id = std::string(Header(headers, "x-request-id"))});
+    }
     return ToGrpc(status);
   }
 

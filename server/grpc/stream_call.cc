@@ -71,7 +71,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
   void Abort(const absl::Status& status) override {
     absl::MutexLock lock(mutex_);
     if (finished_) return;
-    state_.recorder.Record({whole_.route().name()}, status);
+    state_.recorder.Record({whole_.route().name()}, status, whole_.ids());
     if (!window_.empty()) return context_.TryCancel();
     finished_ = true;
     Finish(ToGrpc(status, context_));

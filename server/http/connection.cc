@@ -150,7 +150,7 @@ void HttpConnection::ParseHead() {
   if (head.body_bytes.value_or(SIZE_MAX) <= input_.size()) Parse().IgnoreError();
   HttpExchange exchange{.headers = std::move(head.headers)};
   const auto [status, route] = site_.router.Find(head.method, head.target, exchange);
-  if (!status.ok()) return Refuse(status, *route, std::move(exchange.reply_headers));
+  if (!status.ok()) return Refuse(status, *route, exchange);
   const auto call = std::make_shared<HttpCall>(site_, *this, *route, std::move(exchange));
   call_ = call;
   if (!call->Open(head.body_bytes)) return;
@@ -195,12 +195,20 @@ void HttpConnection::AwaitRequest() {
 }
 
 void HttpConnection::Refuse(const absl::Status& status, const HttpRoute& route,
-                            HttpHeaders headers) {
-  site_.state.recorder.Record({"unknown"}, status);
+                            const HttpExchange& exchange) {
+  const auto header = [&](std::string_view name) {
+    const std::string* value = FindHeader(exchange.headers, name);
+    return value == nullptr ? std::string() : *value;
+  };
+  site_.state.recorder.Record(
+      {"unknown"}, status,
+      {.traceparent = header("traceparent"), .request_id = header("x-request-id")});
   // No API's own codes apply to a request that has not reached it.
   const bool malformed = absl::IsInvalidArgument(status) && !status.GetPayload(kHttpCodePayload);
   HttpReply reply = ErrorReply(malformed ? WithHttpCode(400, status) : status, route.error_shape);
-  reply.headers.insert(reply.headers.end(), headers.begin(), headers.end());
+  reply.headers.insert(reply.headers.end(), exchange.reply_headers.begin(),
+                       exchange.reply_headers.end());
+  reply.RepeatId(exchange.headers);
   Reply(std::move(reply));
 }
 
@@ -208,7 +216,8 @@ void HttpConnection::RefuseHead(const absl::Status& status) {
   RequestHead& head = parser_->head;
   head.keep_alive = false;
   HttpExchange unused;
-  Refuse(status, *site_.router.Find(head.method, head.target, unused).route);
+  Refuse(status, *site_.router.Find(head.method, head.target, unused).route,
+         {.headers = std::move(head.headers)});
 }
 
 void HttpConnection::Reply(HttpReply reply) {

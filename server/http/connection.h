@@ -79,7 +79,7 @@ class HttpConnection : public std::enable_shared_from_this<HttpConnection> {
   void SkipBody();
   void AwaitRequest();
   // Answers a request that has no route, or that has no valid head.
-  void Refuse(const absl::Status& status, const HttpRoute& route, HttpHeaders headers = {});
+  void Refuse(const absl::Status& status, const HttpRoute& route, const HttpExchange& exchange);
   void RefuseHead(const absl::Status& status);
   void Write();
   void OnReplied();

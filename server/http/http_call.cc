@@ -21,7 +21,6 @@ namespace {
 
 // A loop decodes a body up to this size itself, in less than a millisecond.
 constexpr size_t kMostBytesDecodedOnLoop = 64 << 10;
-constexpr size_t kMostEchoedIdBytes = 256;
 
 }  // namespace
 
@@ -197,9 +196,7 @@ void HttpCall::Send(HttpReply reply) {
   deadline_.reset();
   const std::shared_ptr<HttpConnection> connection = connection_.lock();
   if (std::exchange(sent_, true) || connection == nullptr) return;
-  const std::string_view id = Header("x-request-id");
-  if (!id.empty() && id.size() <= kMostEchoedIdBytes)
-    reply.headers.emplace_back("x-request-id", id);
+  reply.RepeatId(exchange_.headers);
   connection->Reply(std::move(reply));
 }
 

@@ -62,6 +62,14 @@ const std::string& DateNow() {
 
 }  // namespace
 
+void HttpReply::RepeatId(const HttpHeaders& request) {
+  constexpr size_t kMostBytes = 256;
+  const std::string* id = FindHeader(request, "x-request-id");
+  if (id != nullptr && !id->empty() && id->size() <= kMostBytes) {
+    headers.emplace_back("x-request-id", *id);
+  }
+}
+
 std::string HttpReply::FormatHead(bool keep_alive) const {
   namespace http = boost::beast::http;
   const std::string_view reason = code == kCallerLeft

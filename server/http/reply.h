@@ -12,6 +12,8 @@
 namespace kiln {
 
 struct HttpReply {
+  // Repeats the request's x-request-id, unless that is very long.
+  void RepeatId(const HttpHeaders& request);
   // The status line and the headers, with the empty line after them.
   std::string FormatHead(bool keep_alive) const;
 

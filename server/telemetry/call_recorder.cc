@@ -55,9 +55,10 @@ void CallRecorder::Record(const Metrics::Call& call, const Job& job, const Calle
   if (ShouldLog(response.status)) LogCall(call, job.request, ids, response.status);
 }
 
-void CallRecorder::Record(const Metrics::Call& call, const absl::Status& status) {
+void CallRecorder::Record(const Metrics::Call& call, const absl::Status& status,
+                          const CallerIds& ids) {
   metrics_->Record(call, status);
-  if (ShouldLog(status)) LogCall(call, {}, {}, status);
+  if (ShouldLog(status)) LogCall(call, {}, ids, status);
 }
 
 }  // namespace kiln

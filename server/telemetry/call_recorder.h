@@ -27,7 +27,7 @@ class CallRecorder {
 
   void Record(const Metrics::Call& call, const Job& job, const CallerIds& ids);
   // For a call that has no Job.
-  void Record(const Metrics::Call& call, const absl::Status& status);
+  void Record(const Metrics::Call& call, const absl::Status& status, const CallerIds& ids);
 
   const std::shared_ptr<Metrics>& metrics() const { return metrics_; }
 

@@ -216,3 +216,15 @@ def test_calls_are_counted_and_logged_as_grpc_ones_are(serve):
     assert server.metric("kiln_requests_total", method="Embed", model="embedder", code="OK") == 2
     assert server.metric("kiln_requests_total", method="unknown") == 1
     assert "made-up" not in server.scrape()
+
+
+@pytest.mark.parametrize(
+    "path, headers, code",
+    [("/made-up", {}, 404), ("/embed", {}, 405), ("/health", {"Transfer-Encoding": "x"}, 400)],
+)
+def test_a_request_that_reaches_no_route_keeps_its_ids(serve, path, headers, code):
+    server = serve("--models", TEXT_MODELS)
+    reply = server.http(path, headers=headers | {"X-Request-Id": "mine", "traceparent": "00-1"})
+    reply.error(code)
+    assert reply.headers["x-request-id"] == "mine"
+    server.wait_for_log('method="unknown" request_id="mine" traceparent="00-1"')

@@ -195,3 +195,6 @@ def test_the_log_has_the_callers_ids_and_not_its_text(texts_server):
     assert f'request_id="a\\" b" traceparent="{trace}"' in line
     assert 'model="embedder"' in line
     assert "confidential" not in texts_server.log
+    with refused("UNIMPLEMENTED", "there is no method"):
+        texts_server.channel.unary_unary("/kiln.v1.Text/Sing")(b"", metadata=headers)
+    texts_server.wait_for_log(f'method="unknown" request_id=.* traceparent="{trace}"')
