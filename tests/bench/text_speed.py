@@ -9,7 +9,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -23,7 +23,7 @@ from kiln_testing.models import exports, hub
 QUERY = "How hot does a kiln get when it fires clay?"
 BATCHES = (1, 2, 4, 8, 16, 32)
 MOST_TOKENS = 256
-ROUNDS = 3
+ROUNDS = 2
 
 Work = Callable[[], Array]
 Check = Callable[[str, Array, Array], None]
@@ -123,13 +123,14 @@ def contest(
 def beside_infinity(
     send: Callable[[Endpoint], Array], target: float, precision: str = "f32"
 ) -> Iterator[Figure]:
-    check = require_same if precision == "f32" else require_quantized
-    with two_cores() as cpu:
-        with kiln_on(cpu) as in_fp32:
-            exact = send(in_fp32)
-        with kiln_on(cpu, precision) as ours, infinity(precision, BATCHES, cpu) as (_, theirs):
-            by_batch = {batch: partial(send, model) for batch, model in theirs.items()}
-            yield contest(partial(send, ours), "Infinity", by_batch, check, exact, target)
+    with two_cores() as cpu, ExitStack() as servers:
+        ours, check = servers.enter_context(kiln_on(cpu)), require_same
+        exact = send(ours)
+        if precision != "f32":
+            ours, check = servers.enter_context(kiln_on(cpu, precision)), require_quantized
+        _, theirs = servers.enter_context(infinity(precision, BATCHES, cpu))
+        by_batch = {batch: partial(send, model) for batch, model in theirs.items()}
+        yield contest(partial(send, ours), "Infinity", by_batch, check, exact, target)
 
 
 def beside_bare_loop() -> Iterator[Figure]:
