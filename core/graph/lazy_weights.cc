@@ -31,7 +31,9 @@ Weight Zeros(int64_t size) {
 }
 
 Weight Joined(std::span<const Weight> parts, int axis) {
-  TensorSpec spec{DType::kFp32, parts[0].spec.shape};
+  TensorSpec spec = parts[0].spec;
+  const auto is_alike = [&](const Weight& part) { return part.spec.dtype == spec.dtype; };
+  if (!std::ranges::all_of(parts, is_alike)) spec.dtype = DType::kFp32;
   spec.shape[axis] *= std::ssize(parts);
   std::string key = absl::StrCat("join(", axis);
   for (const Weight& part : parts) absl::StrAppend(&key, ",", part.key);
@@ -39,13 +41,12 @@ Weight Joined(std::span<const Weight> parts, int axis) {
             Tensor joined = Tensor::Allocate(spec);
             if (joined.elements() == 0) return joined;
             const int64_t rows = axis == 0 ? 1 : spec.shape[0];
-            const int64_t width = parts[0].spec.elements() / rows;
+            const size_t width = joined.spec().bytes() / parts.size() / rows;
             for (size_t index = 0; index < parts.size(); ++index) {
-              const Tensor part = Convert(parts[index].make(), DType::kFp32);
+              const Tensor part = Convert(parts[index].make(), spec.dtype);
               for (int64_t row = 0; row < rows; ++row) {
-                std::copy_n(
-                    part.values<float>().data() + row * width, width,
-                    joined.mutable_values<float>().data() + (row * parts.size() + index) * width);
+                std::copy_n(part.buffer().get() + row * width, width,
+                            joined.buffer().get() + (row * parts.size() + index) * width);
               }
             }
             return joined;

@@ -13,7 +13,8 @@ import subjects
 from harness import MIB, Case, Figure
 from subjects import Subject
 
-AT_MOST = 1.3
+# A model may take this multiple of its weights, and these bytes for its kernels and plans.
+AT_MOST, ALLOWANCE = 1.3, 8 * MIB
 
 
 def anonymous_bytes(server: Any) -> int:
@@ -31,11 +32,14 @@ def memory(make: Callable[[], Subject], activations: int) -> Iterator[Figure]:
         loaded = anonymous_bytes(server) - empty
         served.Served(server, subject).compute(0)
         used = anonymous_bytes(server) - empty
-    detail = f"{loaded / MIB:.1f} MiB, for {weights / MIB:.1f} MiB"
-    yield Figure("loaded / weights", loaded / weights, at_most=AT_MOST, detail=detail)
-    detail = f"{used / MIB:.1f} MiB, of which activations {4 * activations / MIB:.1f} MiB"
-    ratio = (used - 4 * activations) / weights
-    yield Figure("in use, less activations", ratio, at_most=AT_MOST, detail=detail)
+    bound = round((AT_MOST * weights + ALLOWANCE) / MIB, 1)
+    detail = f"the weights have {weights / MIB:.1f} MiB"
+    yield Figure("loaded", loaded / MIB, "MiB", at_most=bound, detail=detail)
+    held, detail = (
+        (used - 4 * activations) / MIB,
+        f"the activations have {4 * activations / MIB:.1f} MiB",
+    )
+    yield Figure("in use, less activations", held, "MiB", at_most=bound, detail=detail)
 
 
 def cases() -> Iterator[Case]:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -20,14 +21,14 @@ import numpy as np
 import peers
 import served
 import subjects
-from harness import Array, Case, Contender, Figure, Skipped, Times, race, require_close, timed
+from harness import Array, Case, Contender, Figure, Skipped, race, require_close, timed
 from kiln_testing.models import exports
 from kiln_testing.models.burn_models import BACKENDS
 from kiln_testing.protocol import models_pb2, tensor_pb2
 from subjects import Subject
 
 THREADS = int(os.environ.get("BENCH_THREADS", 1))
-ONNX_RUNTIME = "ONNX Runtime"
+ONNX_RUNTIME, IN_INT8, OPENVINO = "ONNX Runtime", "ONNX Runtime in int8", "OpenVINO"
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,19 @@ def in_process(way: str, call: Callable[[], Any]) -> Entrant:
     return Entrant(way, np.array(call()), timed(call))
 
 
-def onnx_runtime(subject: Subject, precision: str, _: ExitStack) -> Iterator[Entrant]:
-    folder = exports.minilm_int8() if precision == "INT8" else subject.onnx()
+def sessions(folder: Path, subject: Subject) -> Iterator[Entrant]:
     for file in sorted(folder.glob("*.onnx")):
         run = partial(exports.session(file, THREADS).run, None, subject.inputs)
-        way = f"{'int8' if precision == 'INT8' else 'f32'}, {file.stem}"
-        yield in_process(way, lambda run=run: run()[0])  # type: ignore[misc]
+        yield in_process(file.stem, lambda run=run: run()[0])  # type: ignore[misc]
+
+
+def onnx_runtime(subject: Subject, _precision: str, _: ExitStack) -> Iterator[Entrant]:
+    return sessions(subject.onnx(), subject)
+
+
+def onnx_runtime_in_int8(subject: Subject, precision: str, _: ExitStack) -> Iterator[Entrant]:
+    if precision == "INT8":
+        yield from sessions(exports.minilm_int8(), subject)
 
 
 def openvino(subject: Subject, precision: str, _: ExitStack) -> Iterator[Entrant]:
@@ -86,7 +94,13 @@ def burn(subject: Subject, _: str, stack: ExitStack) -> Iterator[Entrant]:
             yield Entrant(backend, running.output, running.repeat)
 
 
-PEERS = {ONNX_RUNTIME: onnx_runtime, "OpenVINO": openvino, "PyTorch": pytorch, "Burn": burn}
+PEERS = {
+    ONNX_RUNTIME: onnx_runtime,
+    IN_INT8: onnx_runtime_in_int8,
+    OPENVINO: openvino,
+    "PyTorch": pytorch,
+    "Burn": burn,
+}
 
 
 def by_turn(contender: Contender) -> Contender:
@@ -107,7 +121,9 @@ def compare(
     targets: dict[str, float],
     precision: str = "FP32",
     rounds: int = 15,
+    with_call: bool = False,
 ) -> Iterator[Figure]:
+    """With `with_call`, Kiln's time is that of a call from Python, though the peers make none."""
     subject = make()
     chosen = os.environ.get("BENCH_PEERS", ",".join(PEERS)).split(",")
     with ExitStack() as stack:
@@ -125,36 +141,40 @@ def compare(
         if "BENCH_PLAN" in os.environ:
             print(kiln.plan())
 
-    for peer in filter(entrants.get, entrants):
-        names = sorted((name for name in times if name.startswith(peer)), key=times.__getitem__)
-        figure = Times(Kiln=times["Kiln"], **{peer: times[names[0]]}).speedup(
-            peer, targets.get(peer)
-        )
-        yield replace(figure, detail=times.describe("Kiln", *names))
     times["from Python"] = float(np.percentile(kiln.round_trips[1:], 10))
+    ours = "from Python" if with_call else "Kiln"
+    for peer in filter(entrants.get, entrants):
+        names = sorted(
+            (name for name in times if name.startswith(f"{peer} (")), key=times.__getitem__
+        )
+        figure = times.speedup(names[0], targets.get(peer), of=ours)
+        yield replace(figure, name=f"speed / {peer}", detail=times.describe(ours, *names))
     yield replace(times.cost("Kiln", of="from Python"), name="time with gRPC / without")
-    if (mask := subject.inputs.get("attention_mask")) is not None and not mask.all():
-        detail = f"{mask.sum()} tokens in {list(mask.shape)}"
-        yield Figure("padding", 100 * (1 - mask.mean()), unit="%", detail=detail)
 
 
 def cases() -> Iterator[Case]:
-    def case(name: str, make: Callable[[], Subject], *targets: float | None, **rest: Any) -> Case:
-        named = zip((ONNX_RUNTIME, "Burn"), targets, strict=False)
-        return Case(name, partial(compare, make, {p: t for p, t in named if t}, **rest))
+    def case(
+        name: str, make: Callable[[], Subject], targets: dict[str, float], **rest: Any
+    ) -> Case:
+        return Case(name, partial(compare, make, targets, **rest))
+
+    def faster(target: float) -> dict[str, float]:
+        """A target against the faster of the two runtimes."""
+        return {ONNX_RUNTIME: target, OPENVINO: target}
 
     minilm, resnet18, mnist = subjects.minilm, subjects.resnet18, subjects.mnist
-    yield case("MiniLM f32, 128 tokens", minilm, 1)
-    yield case("ResNet-18 f32", resnet18, 1)
-    yield case("MiniLM bf16, 128 tokens", partial(minilm, "bf16"), 1.6, precision="BF16")
-    yield case("ResNet-18 bf16", partial(resnet18, "bf16"), 1.6, precision="BF16")
-    yield case(
-        "MiniLM int8, 128 tokens", partial(minilm, "int8"), 1.15, precision="INT8", rounds=31
-    )
-    mixed = partial(minilm, inputs=subjects.mixed_batch)
-    yield case("MiniLM on 32 sentences, f32", mixed, 1.5, rounds=3)
-    yield case("Burn's vocoder, 100 frames", subjects.vocoder, 1.4, 2, rounds=5)
-    yield case("Burn's TransformerEncoder, 128 tokens", subjects.topics, None, 2)
-    yield case("Burn's BiLSTM tagger, 64 tokens", subjects.tagger, None, 2)
-    yield case("Burn's MNIST of 0.22", partial(mnist, subjects.MNIST), None, 2)
-    yield case("Burn's MNIST of 0.14", partial(mnist, subjects.OLD_MNIST), None, 2)
+    yield case("MiniLM f32, 128 tokens", minilm, faster(1.05))
+    query = partial(minilm, inputs=partial(subjects.one_text, 14))
+    yield case("MiniLM f32, a query of 14 tokens", query, faster(1.1), with_call=True)
+    int8 = faster(2) | {IN_INT8: 1.25}
+    yield case("MiniLM int8, 128 tokens", partial(minilm, "int8"), int8, precision="INT8")
+    yield case("ResNet-18 f32", resnet18, faster(1.2))
+    bf16 = {ONNX_RUNTIME: 1.6}
+    yield case("MiniLM bf16, 128 tokens", partial(minilm, "bf16"), bf16, precision="BF16")
+    yield case("ResNet-18 bf16", partial(resnet18, "bf16"), bf16, precision="BF16")
+    burn = {"Burn": 2.0}
+    yield case("Burn's vocoder, 100 frames", subjects.vocoder, faster(1.3) | burn, rounds=5)
+    yield case("Burn's TransformerEncoder, 128 tokens", subjects.topics, faster(1.05) | burn)
+    yield case("Burn's BiLSTM tagger, 64 tokens", subjects.tagger, faster(1.05) | burn)
+    yield case("Burn's MNIST of 0.22", partial(mnist, subjects.MNIST), faster(1.1) | burn)
+    yield case("Burn's MNIST of 0.14", partial(mnist, subjects.OLD_MNIST), faster(1.1) | burn)

@@ -70,18 +70,9 @@ def published(name: str, inputs: dict[str, Array], precision: str = "f32", **pee
     return Subject(inputs, folder / "model.safetensors", manifest, **peers)
 
 
-def one_text() -> dict[str, Array]:
-    """128 tokens, with no padding."""
-    return dict(hub.tokenize(hub.MINILM, [" ".join(hub.sentences()[:20])], 128))
-
-
-def mixed_batch() -> dict[str, Array]:
-    """Of all the batches of 32 sentences, the one with the median share of padding."""
-    texts = hub.sentences()
-    lengths = hub.tokenize(hub.MINILM, texts)["attention_mask"].sum(1)
-    batches = lengths[: len(texts) // 32 * 32].reshape(-1, 32)
-    median = np.argsort(batches.mean(1) / batches.max(1))[len(batches) // 2]
-    return dict(hub.tokenize(hub.MINILM, texts[32 * median :][:32]))
+def one_text(length: int = 128) -> dict[str, Array]:
+    """So many tokens, with no padding."""
+    return dict(hub.tokenize(hub.MINILM, [" ".join(hub.sentences()[:20])], length))
 
 
 def minilm(precision: str = "f32", inputs: Callable[[], dict[str, Array]] = one_text) -> Subject:

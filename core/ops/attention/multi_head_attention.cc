@@ -9,7 +9,7 @@
 #include "core/ops/attention/layer_parts.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
-#include "core/ops/dense/linear_layer.h"
+#include "core/ops/linear/layer.h"
 #include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 

@@ -1,9 +1,5 @@
 #include "core/ops/dense/kernels.h"
 
-#include <algorithm>
-#include <cmath>
-#include <limits>
-
 #include "core/ops/simd/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -50,60 +46,6 @@ void AddOnePanelProduct(const PanelProduct& product) {
       product.rows, product.width);
 }
 
-RowScale QuantizeOneRow(const float* x, uint8_t* bytes, int64_t count, uint8_t largest) {
-  Floats least = All(0);
-  Floats most = All(0);
-  Floats nan_unless_finite = All(0);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats values = LoadUpTo(x + i, count - i);
-    least = hn::Min(least, values);
-    most = hn::Max(most, values);
-    nan_unless_finite = hn::MulAdd(values, All(0), nan_unless_finite);
-  }
-  if (!hn::AllFalse(kTag, hn::IsNaN(nan_unless_finite))) {
-    std::fill_n(bytes, count, 0);
-    return {.scale = std::numeric_limits<float>::quiet_NaN(), .zero = 0};
-  }
-  const float lowest = hn::ReduceMin(kTag, least);
-  const float scale = std::max(hn::ReduceMax(kTag, most) / largest - lowest / largest,
-                               std::numeric_limits<float>::min());
-  const float zero = std::nearbyint(-lowest / scale);
-  const hn::Rebind<uint8_t, Tag> narrow;
-  const Floats inverse = All(1 / scale);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Floats steps = hn::MulAdd(LoadUpTo(x + i, count - i), inverse, All(zero));
-    const auto rounded = hn::DemoteTo(narrow, hn::NearestInt(hn::Min(steps, All(largest))));
-    if (HWY_LIKELY(count - i >= kLanes)) {
-      hn::StoreU(rounded, narrow, bytes + i);
-    } else {
-      hn::StoreN(rounded, narrow, bytes + i, count - i);
-    }
-  }
-  return {.scale = scale, .zero = zero};
-}
-
-void DequantizeTile(const IntegerProducts& given) {
-  // A copy, which the stores cannot be taken to change.
-  const IntegerProducts tile = given;
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    const Floats scale = All(tile.row_scales[row].scale);
-    const Floats zero = All(tile.row_scales[row].zero);
-    const int32_t* sums = tile.sums + row * tile.columns;
-    float* y = tile.y + row * tile.pitch;
-    for (int64_t i = 0; i < tile.columns; i += kLanes) {
-      Floats value = hn::ConvertTo(kTag, hn::LoadU(hn::RebindToSigned<Tag>(), sums + i));
-      value = hn::NegMulAdd(zero, hn::LoadU(kTag, tile.totals + i), value);
-      value = hn::MulAdd(hn::Mul(value, hn::LoadU(kTag, tile.scales + i)), scale,
-                         hn::LoadU(kTag, tile.bias + i));
-      if (tile.residual != nullptr) {
-        value = hn::Add(value, LoadUpTo(tile.residual + row * tile.pitch + i, tile.columns - i));
-      }
-      StoreUpTo(value, y + i, tile.columns - i);
-    }
-  }
-  ActivateTile(tile.after, tile.y, tile.rows, tile.columns, tile.pitch);
-}
-
 void StepLstmRows(const LstmStep& step) {
   const int64_t panels = DivideUp(step.units, kVector);
   const int64_t pitch = panels * kVector;
@@ -140,8 +82,6 @@ namespace kiln::dense {
 HWY_EXPORT(AreAllFinite);
 HWY_EXPORT(AddOneRowProduct);
 HWY_EXPORT(AddOnePanelProduct);
-HWY_EXPORT(QuantizeOneRow);
-HWY_EXPORT(DequantizeTile);
 HWY_EXPORT(StepLstmRows);
 
 bool AllFinite(const float* values, int64_t count) {
@@ -154,12 +94,6 @@ void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t
 }
 
 void AddPanelProduct(const PanelProduct& product) { KILN_DISPATCH(AddOnePanelProduct)(product); }
-
-RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count, uint8_t largest) {
-  return KILN_DISPATCH(QuantizeOneRow)(x, bytes, count, largest);
-}
-
-void Dequantize(const IntegerProducts& products) { KILN_DISPATCH(DequantizeTile)(products); }
 
 void StepLstm(const LstmStep& step) { KILN_DISPATCH(StepLstmRows)(step); }
 

@@ -35,33 +35,6 @@ struct PanelProduct {
 };
 void AddPanelProduct(const PanelProduct& product);
 
-// A row's value is (byte - zero) * scale.
-struct RowScale {
-  float scale;
-  float zero;
-};
-
-// Spreads the range of `x`, with 0, over 0 to `largest`. The scale is NaN unless all of `x` is
-// finite.
-RowScale QuantizeRow(const float* x, uint8_t* bytes, int64_t count, uint8_t largest);
-
-// y = after((sums - zero * totals) * scale * scales + bias + residual).
-struct IntegerProducts {
-  int64_t rows;
-  int64_t columns;
-  const int32_t* sums;  // [rows, columns], padded.
-  const RowScale* row_scales;
-  // For each column, padded: the sum of its quantized weights, their scale, and its bias.
-  const float* totals;
-  const float* scales;
-  const float* bias;
-  const float* residual;  // Null, or laid out like `y`, which it may be.
-  float* y;
-  int64_t pitch;
-  Activation after;
-};
-void Dequantize(const IntegerProducts& products);
-
 // One step of an LSTM for some rows of a batch. A panel holds kVector units' input, forget, output
 // and cell gates, in that order.
 struct LstmStep {

@@ -9,8 +9,8 @@
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
-#include "core/ops/dense/linear_layer.h"
 #include "core/ops/dense/recurrent_layer.h"
+#include "core/ops/linear/layer.h"
 #include "core/ops/parallel.h"
 
 namespace kiln::dense {

@@ -61,7 +61,7 @@ HWY_INLINE void MultiplyBlock(const Product& product, int64_t row, int64_t colum
   const bool add = product.add;
   HWY_UNROLL(6)
   for (int i = 0; i < Rows; ++i, c += c_pitch) {
-    HWY_UNROLL(4)
+    HWY_UNROLL(8)
     for (int j = 0; j < Vectors; ++j) {
       const Floats sum = sums[i * Vectors + j];
       hn::Store(add ? hn::Add(sum, hn::Load(kTag, c + j * kLanes)) : sum, kTag, c + j * kLanes);
@@ -80,6 +80,10 @@ HWY_NOINLINE void MultiplyColumns(const Product& product, int64_t rows, int64_t 
 // `width` is whole vectors, and at most kPanel.
 HWY_INLINE void Multiply(const Product& product, int64_t rows, int64_t width) {
   int64_t column = 0;
+  // One row has too few sums in two vectors to keep the multipliers busy.
+  if constexpr (kLanes == kPanel / 8) {
+    if (rows == 1 && width == kPanel) return MultiplyBlock<1, 8>(product, 0, 0);
+  }
   // Only AVX-512 has the registers for these two.
   if constexpr (kLanes == kVector) {
     if (width == 4 * kLanes) return MultiplyColumns<4>(product, rows, 0);

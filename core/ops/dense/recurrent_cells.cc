@@ -10,8 +10,8 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
-#include "core/ops/dense/linear_layer.h"
 #include "core/ops/dense/recurrent_layer.h"
+#include "core/ops/linear/layer.h"
 
 namespace kiln::dense {
 namespace {

@@ -4,6 +4,12 @@
 
 #include "core/ops/simd/dispatch.h"
 
+// An activation is a long chain of operations, each of which waits for the last. This has GCC
+// interleave the chains of several vectors, which makes GELU half as fast again.
+#ifndef __clang__
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/simd/activation.cc"
 #include <hwy/foreach_target.h>
@@ -29,21 +35,30 @@ HWY_INLINE Floats Activated(Floats x, float slope) {
   return x;
 }
 
+constexpr int kTogether = 4;
+
 template <Activation::Kind Kind, bool kFetches>
 void ActivateAs(float slope, const float* from, float* to, int64_t rows, int64_t columns,
                 int64_t pitch) {
   for (int64_t row = 0; row < rows; ++row, from += pitch, to += pitch) {
     int64_t i = 0;
-    HWY_UNROLL(2)
-    for (; i + kLanes <= columns; i += kLanes) {
-      hn::StoreU(Activated<Kind>(hn::LoadU(kTag, from + i), slope), kTag, to + i);
-      if constexpr (kFetches) {
-        FetchAhead(from + i);
-        FetchAhead(to + i);
+    for (; i + kTogether * kLanes <= columns; i += kTogether * kLanes) {
+      Floats values[kTogether];
+      HWY_UNROLL(4)
+      for (int j = 0; j < kTogether; ++j) {
+        values[j] = Activated<Kind>(hn::LoadU(kTag, from + i + j * kLanes), slope);
+      }
+      HWY_UNROLL(4)
+      for (int j = 0; j < kTogether; ++j) {
+        hn::StoreU(values[j], kTag, to + i + j * kLanes);
+        if (kFetches && j * kLanes % 16 == 0) {
+          FetchAhead(from + i + j * kLanes);
+          FetchAhead(to + i + j * kLanes);
+        }
       }
     }
-    if (const int64_t left = columns - i; left > 0) {
-      hn::StoreN(Activated<Kind>(hn::LoadN(kTag, from + i, left), slope), kTag, to + i, left);
+    for (; i < columns; i += kLanes) {
+      StoreUpTo(Activated<Kind>(LoadUpTo(from + i, columns - i), slope), to + i, columns - i);
     }
   }
 }

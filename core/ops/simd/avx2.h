@@ -4,5 +4,5 @@
 
 #include <immintrin.h>
 
-#define KILN_AVX2 __attribute__((target("avx2,fma")))
+#define KILN_AVX2 __attribute__((target("avx2,fma,f16c")))
 #define KILN_AVX2_INLINE KILN_AVX2 __attribute__((always_inline)) inline

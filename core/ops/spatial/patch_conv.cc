@@ -10,9 +10,9 @@
 #include "core/ops/conv/layer.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
-#include "core/ops/dense/linear_layer.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
+#include "core/ops/linear/layer.h"
 #include "core/ops/parallel.h"
 #include "core/ops/simd/as_fp32.h"
 

@@ -96,6 +96,22 @@ def test_linear_takes_pytorchs_layout_any_rank_and_halves(cpu, normal):
     assert linear(cpu, "", x=[1, 2], weight=[[3], [4]]).tolist() == [11]
 
 
+@pytest.mark.parametrize("stored", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize(("inputs", "outputs"), [(9, 8), (100, 215), (1101, 83)])
+def test_a_weight_in_half_precision_gives_what_it_does_widened(
+    cpu, normal, stored, inputs, outputs
+):
+    weight = normal(inputs, outputs)
+    weight[0, :3] = 1e-7, -6e4, 0  # The first is subnormal in FP16.
+    weight, bias = weight.astype(stored), normal(outputs)
+    for rows in (1, 2, 3, 4, 5, 6, 14, 25, 150):
+        x = normal(rows, inputs)
+        y = linear(cpu, "", x=x, weight=weight, bias=bias)
+        assert_close(y[:, 2:], (wide(x) @ wide(weight) + bias)[:, 2:])
+        widened = linear(cpu, "", x=x, weight=weight.astype(np.float32), bias=bias)
+        np.testing.assert_array_equal(y, widened, strict=True)
+
+
 @pytest.mark.parametrize("kind", ACTIVATIONS)
 def test_linear_applies_an_activation_before_or_after(cpu, kind):
     x = np.concatenate([np.linspace(-9, 9, 993), [0, 1e-4, -1e-4, 95, -95, 1e6, -1e6]])
@@ -116,6 +132,16 @@ def test_int8_does_not_saturate(cpu):
     first = np.float32(np.arange(256) % 128 == 0)
     x, weight = np.outer(np.float32([1, -2]), first), np.outer(first, np.float32([1, -3]))
     assert_close(linear(cpu, "precision: INT8", x=x, weight=weight), x @ weight, 0.005)
+
+
+@pytest.mark.parametrize("inputs", [2, 7, 8, 64, 70, 384, 1000])
+def test_int8_holds_the_largest_sums_at_any_scale(cpu, normal, inputs):
+    # A row's product with itself is the largest that two vectors of their lengths can have.
+    rows = np.concatenate([normal(40, inputs), np.ones((1, inputs), np.float32)])
+    exact = np.square(wide(rows)).sum(1)
+    for of_x, of_weight in (1, 1), (1, -1), (-1, 1), (-1, -1), (1e30, 1e-30), (1e-30, 1e30):
+        y = linear(cpu, "precision: INT8", x=rows * of_x, weight=rows.T * of_weight)
+        np.testing.assert_allclose(np.diagonal(y), exact * of_x * of_weight, rtol=0.03)
 
 
 def test_int8_keeps_the_small_inputs_beside_an_outlier(cpu, normal):

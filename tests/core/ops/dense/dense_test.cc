@@ -1,5 +1,5 @@
 // What the dense ops do that a caller cannot see: threads, buffers, primitives and deadlines.
-// tests/e2e/test_dense.py compares their numbers with references.
+// tests/e2e/ops/test_dense.py compares their numbers with references.
 
 #include <string>
 
@@ -102,7 +102,7 @@ TEST(Linear, CompilesAFewFastPrimitivesWhateverTheBatch) {
       Must(runner.Run(FusedLinear(precision), call));
     }
     // The cache charges 512 KiB for each of 11 matmuls, and less for the reorder of the weights.
-    const bool in_panels = precision == std::string("INT8") && IsAvx2Widest() && !HasVnni();
+    const bool in_panels = precision == std::string("INT8") ? !HasVnni() : IsAvx2Widest();
     EXPECT_EQ(runner.primitives.bytes() / (512 << 10), in_panels ? 0 : 11);
     EXPECT_THAT(runner.implementations, Each(Not(HasSubstr("ref"))));
   }
@@ -110,6 +110,14 @@ TEST(Linear, CompilesAFewFastPrimitivesWhateverTheBatch) {
 
 Outline OutlineOf(std::string_view op, const NamedSpecs& specs) {
   return Must(Must(Module::Create(ParseOp(op)))->Infer(specs, {}));
+}
+
+TEST(Linear, HoldsAWeightInHalfPrecisionAsItIs) {
+  if (!IsAvx2Widest()) GTEST_SKIP() << "oneDNN's matmul takes its weights in FP32";
+  for (const DType stored : {kFp16, kBf16}) {
+    const NamedSpecs specs = {{"x", {kFp32, {1, 1024}}}, {"weight", {stored, {1024, 1024}}}};
+    EXPECT_LT(OutlineOf("linear {}", specs).prepared_bytes, 2.01 * 1024 * 1024);
+  }
 }
 
 TEST(Dense, InfersFromUnknownSizes) {

@@ -7,9 +7,9 @@
 #include "absl/status/status_macros.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
-#include "core/ops/dense/linear_layer.h"
 #include "core/ops/dnnl/fusion.h"
 #include "core/ops/dnnl/precision.h"
+#include "core/ops/linear/layer.h"
 #include "core/ops/registry.h"
 #include "kiln/v1/op.pb.h"
 
@@ -72,7 +72,7 @@ absl::StatusOr<Outline> InferLinear(const v1::Op& op, const NamedSpecs& tensors,
 
   Outline outline = {.outputs = {{"y", y}}, .in_place = fusion.residual() ? "residual" : ""};
   Fp32Kernel::Reserve(tensors, outline);
-  LinearLayer::Reserve(LeadingElements(x, 1), inputs, outputs, fusion, outline);
+  LinearLayer::Reserve(LeadingElements(x, 1), inputs, outputs, fusion, outline, weight.dtype);
   return outline;
 }
 

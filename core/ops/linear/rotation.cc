@@ -1,4 +1,4 @@
-#include "core/ops/dense/rotation.h"
+#include "core/ops/linear/rotation.h"
 
 #include <algorithm>
 #include <array>

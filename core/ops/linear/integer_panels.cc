@@ -1,0 +1,197 @@
+// A linear layer in INT8, on a CPU without VNNI. There oneDNN's matmul takes twice as many
+// multiplications; block_scales.h says how this one saves them.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/status_macros.h"
+#include "core/ops/dense/checks.h"
+#include "core/ops/dnnl/fusion.h"
+#include "core/ops/linear/block_scales.h"
+#include "core/ops/linear/matrix.h"
+#include "core/ops/linear/panels.h"
+#include "core/ops/linear/rotation.h"
+#include "core/ops/parallel.h"
+
+namespace kiln::dense {
+namespace {
+
+// A block of a panel is a line with the first values of its 16-bit sums, and then lines that have
+// four consecutive weights of each column.
+constexpr int64_t kLineBytes = 4 * kPanelColumns;
+// The inputs that one turn of the kernel's loop takes. Zeros fill up the last.
+constexpr int64_t kIntegerTurn = 8;
+constexpr int64_t kIntegerTileRows = 4;
+
+int64_t IntegerPanelBytes(int64_t inputs) {
+  return (DivideUp(inputs, kIntegerBlock) + RoundUp(inputs, kIntegerTurn) / 4) * kLineBytes;
+}
+
+KILN_AVX2_INLINE __m256i RepeatFourBytes(const std::byte* bytes) {
+  int32_t four;
+  std::memcpy(&four, bytes, sizeof(four));
+  return _mm256_set1_epi32(four);
+}
+
+template <int Rows>
+KILN_AVX2 void MultiplyIntegerTile(const PanelTile& tile) {
+  const int64_t depth = tile.depth;
+  const int64_t blocks = DivideUp(depth, kIntegerBlock);
+  const auto* weights = reinterpret_cast<const __m256i*>(tile.weights);
+  const std::byte* x = tile.x;
+  uintptr_t fetch = tile.fetch;
+  __m256 totals[2 * Rows];
+#pragma GCC unroll 8
+  for (__m256& total : totals) total = _mm256_setzero_ps();
+  FetchTileOfY<Rows>(tile);
+  for (int64_t block = 0; block < blocks; ++block) {
+    __m256i sums[2 * Rows];
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * Rows; ++i) sums[i] = weights[i % 2];
+    weights += 2;
+    const std::byte* end = tile.x + std::min((block + 1) * kIntegerBlock, depth);
+    for (; x < end; x += kIntegerTurn, fetch += tile.fetch_step) {
+      FetchWeights(fetch);
+#pragma GCC unroll 2
+      for (int line = 0; line < kIntegerTurn / 4; ++line, weights += 2) {
+#pragma GCC unroll 8
+        for (int i = 0; i < 2 * Rows; ++i) {
+          const __m256i inputs = RepeatFourBytes(x + i / 2 * depth + 4 * line);
+          sums[i] = _mm256_add_epi16(sums[i], _mm256_maddubs_epi16(inputs, weights[i % 2]));
+          // Or GCC regroups the additions, and runs out of registers.
+          asm("" : "+x"(sums[i]));
+        }
+      }
+    }
+    // Leaves the totals in memory, and the registers to the loop above.
+    asm("" : "+m"(totals));
+#pragma GCC unroll 8
+    for (int i = 0; i < 2 * Rows; ++i) {
+      const __m256 sum = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[i], _mm256_set1_epi16(1)));
+      totals[i] =
+          _mm256_fmadd_ps(sum, _mm256_set1_ps(tile.x_scales[i / 2 * blocks + block]), totals[i]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < 2 * Rows; ++i) {
+    totals[i] = _mm256_mul_ps(totals[i], _mm256_loadu_ps(tile.weight_scales + i % 2 * 8));
+  }
+  StoreTile<Rows, 2>(tile, totals);
+}
+
+class IntegerPanels final : public PackedMatrix {
+ public:
+  IntegerPanels(const PlainMatrix& weight, const v1::Fusion& fusion)
+      : PackedMatrix(weight),
+        depth_(RoundUp(inputs(), kIntegerTurn)),
+        panel_bytes_(IntegerPanelBytes(inputs())),
+        after_(LoopActivation(fusion.after())),
+        scales_(RoundUp(outputs(), kPanelColumns)),
+        bytes_(DivideUp(outputs(), kPanelColumns) * panel_bytes_),
+        data_(AllocateBuffer(bytes_)) {}
+
+  absl::Status Fill(const PlainMatrix& weight) {
+    std::fill_n(data_.get(), bytes_, std::byte{0});
+    std::vector<float> column(depth_);
+    for (int64_t output = 0; output < outputs(); ++output) {
+      ABSL_RETURN_IF_ERROR(weight.ReadRotated(output, column.data()));
+      const float scale = scales_[output] = ScaleOfWeights(column);
+      std::byte* next =
+          data_.get() + output / kPanelColumns * panel_bytes_ + output % kPanelColumns * 4;
+      for (int64_t block = 0; block < depth_; block += kIntegerBlock) {
+        std::byte* first_line = next;
+        uint16_t first_sums[2] = {};
+        for (int64_t k = block; k < std::min(block + kIntegerBlock, depth_); ++k) {
+          if (k % 4 == 0) next += kLineBytes;
+          const int8_t integer = NearestByte(column[k] / scale);
+          next[k % 4] = static_cast<std::byte>(integer);
+          first_sums[HalfOf(k)] -= kInputOffset * integer;
+        }
+        std::memcpy(first_line, first_sums, sizeof(first_sums));
+        next += kLineBytes;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  RowForm row_form() const override {
+    return {DType::kInt8, depth_, DivideUp(depth_, kIntegerBlock)};
+  }
+
+  void Stage(const float* row, float* spare, std::byte* staged, float* scales) const override {
+    Rotate(row, spare, inputs());
+    QuantizeBlocks(spare, inputs(), reinterpret_cast<uint8_t*>(staged), scales);
+  }
+
+  absl::Status Multiply(const LinearOperands& operands, Context& context) const override {
+    const StripGrid grid = PanelGrid(*this, operands.rows, context.threads);
+    return SharePieces(grid.pieces(), Work(operands.rows), context, [&](PieceQueue& queue) {
+      while (const std::optional<int64_t> piece = queue.Next()) {
+        MultiplyStrip(operands, grid.Rows(*piece), grid.Columns(*piece));
+      }
+    });
+  }
+
+ private:
+  void MultiplyStrip(const LinearOperands& operands, Interval rows, Interval strip) const {
+    static constexpr std::array<void (*)(const PanelTile&), kIntegerTileRows> kTiles = {
+        MultiplyIntegerTile<1>, MultiplyIntegerTile<2>, MultiplyIntegerTile<3>,
+        MultiplyIntegerTile<4>};
+    const int64_t corner = rows.begin * outputs() + strip.begin;
+    const int64_t blocks = row_form().scales;
+    const PanelTile first = {
+        .x = operands.x + rows.begin * depth_,
+        .x_pitch = depth_,
+        .depth = depth_,
+        .bias = operands.bias + strip.begin,
+        .addend = operands.residual == nullptr ? nullptr : operands.residual + corner,
+        .y = operands.y + corner,
+        .pitch = outputs(),
+        .columns = strip.size()};
+    for (int64_t column = strip.begin; column < strip.end; column += kPanelColumns) {
+      PanelTile tile = AtColumn(first, column - strip.begin);
+      tile.weights = data_.get() + column / kPanelColumns * panel_bytes_;
+      tile.weight_scales = scales_.data() + column;
+      const std::span next =
+          WeightsAfter(std::span(tile.weights, panel_bytes_), std::span(data_.get(), bytes_));
+      ForEachTile(tile, rows.size(), kIntegerTileRows, depth_ / kIntegerTurn, next,
+                  [&](PanelTile& each, int64_t row, int64_t height) {
+                    each.x_scales = operands.scales + (rows.begin + row) * blocks;
+                    kTiles[height - 1](each);
+                  });
+    }
+    ActivateTile(after_, first.y, rows.size(), strip.size(), outputs());
+  }
+
+  const int64_t depth_;
+  const int64_t panel_bytes_;
+  const Activation after_;
+  std::vector<float> scales_;
+  const size_t bytes_;
+  const Buffer data_;
+};
+
+void ReserveIntegerPanels(const LinearForm& form, int64_t /*rows*/, Outline& outline) {
+  outline.prepared_bytes += BoundedProduct(
+      {DivideUp(form.outputs, kPanelColumns), IntegerPanelBytes(form.inputs) + 4 * kPanelColumns});
+}
+
+absl::StatusOr<std::unique_ptr<const PackedMatrix>> PackIntegerPanels(const LinearForm& /*form*/,
+                                                                      const PlainMatrix& weight,
+                                                                      const v1::Fusion& fusion,
+                                                                      Context& /*context*/) {
+  auto matrix = std::make_unique<IntegerPanels>(weight, fusion);
+  ABSL_RETURN_IF_ERROR(matrix->Fill(weight));
+  return matrix;
+}
+
+}  // namespace
+
+const MatrixMethod kIntegerPanels = {ReserveIntegerPanels, PackIntegerPanels};
+
+}  // namespace kiln::dense
