@@ -67,7 +67,7 @@ def to_message(name: str, value: Any) -> Any:
         message.MergeFrom(value)
         return message
     array = np.asarray(value, None if isinstance(value, np.ndarray | np.generic) else np.float32)
-    dtype = array.dtype.name.replace("float", "fp").upper()
+    dtype = array.dtype.name.replace("bfloat", "bf").replace("float", "fp").upper()
     return tensor_pb2.Tensor(name=name, dtype=dtype, shape=array.shape, data=array.tobytes())
 
 
