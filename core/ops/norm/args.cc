@@ -1,6 +1,7 @@
 #include "core/ops/norm/args.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 #include <span>
@@ -17,6 +18,13 @@ namespace {
 
 // About 15 microseconds of work.
 constexpr int64_t kElementsWorthAThread = 96 << 10;
+
+// A power of two, which most teams of threads divide evenly. A part has enough elements for each
+// channel that its own sums cost little time and memory.
+int64_t PartsOfSum(int64_t elements, int64_t channels) {
+  const int64_t least = std::max(kElementsWorthAThread, 32 * channels);
+  return std::bit_floor<uint64_t>(std::clamp<int64_t>(elements / least, 1, 64));
+}
 
 // The elements of an FP32 tensor, or null if there is none of this name.
 float* Find(const NamedTensors& tensors, std::string_view name) {
@@ -46,8 +54,7 @@ absl::Status CheckVariance(const Attributes& norm, std::string_view name, const 
       norm.epsilon_outside_sqrt ? "sqrt(variance)" : "variance", " + epsilon must be above 0"));
 }
 
-// oneDNN has only reference code for weights of other types. Every row reads them, so they must not
-// straddle cache lines either, as they may where a file put them.
+// Every row reads a weight, so it must not straddle cache lines, as it may where a file put it.
 Tensor AlignedFp32(const Tensor& weight) {
   Tensor fp32 = Convert(weight, DType::kFp32);
   if (reinterpret_cast<uintptr_t>(fp32.buffer().get()) % 64 == 0) return fp32;
@@ -132,21 +139,28 @@ void ChannelSums::StoreAsGradients(const Args& args) const {
 }
 
 ChannelSums ParallelSum(
-    int threads, int64_t count, int64_t channels,
+    const Args& args, int64_t count, int64_t channels,
     absl::FunctionRef<void(int64_t begin, int64_t end, ChannelSums& sums)> work) {
-  const int64_t parts = std::clamp<int64_t>(count, 1, threads);
+  const int64_t parts = std::min(count, PartsOfSum(args.x.elements(), channels));
   std::vector<ChannelSums> sums(parts, ChannelSums(0));
-  ParallelFor(threads, parts, [&](int64_t part, int64_t /*end*/) {
-    sums[part] = ChannelSums(channels);
-    work(count * part / parts, count * (part + 1) / parts, sums[part]);
+  ParallelFor(args.threads(), parts, [&](int64_t begin, int64_t end) {
+    for (int64_t part = begin; part < end; ++part) {
+      sums[part] = ChannelSums(channels);
+      work(count * part / parts, count * (part + 1) / parts, sums[part]);
+    }
   });
   for (int64_t part = 1; part < parts; ++part) {
+#pragma omp simd
     for (int64_t c = 0; c < channels; ++c) {
       sums[0].first[c] += sums[part].first[c];
       sums[0].second[c] += sums[part].second[c];
     }
   }
   return std::move(sums[0]);
+}
+
+size_t ParallelSumBytes(int64_t elements, int64_t channels) {
+  return PartsOfSum(elements, channels) * (sizeof(ChannelSums) + 2 * sizeof(double) * channels);
 }
 
 absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Attributes& norm, const NamedTensors& weights,

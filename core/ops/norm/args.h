@@ -16,13 +16,16 @@ namespace kiln::norm {
 
 // An array is null if the run has no such tensor. Threads may share them.
 struct Args {
-  // Statistic `index` as the caller gave it; or else what `measure()` returns, which is also stored
-  // if statistics are among the outputs.
+  // Statistic `index` as the caller gave it.
+  Statistics Given(int64_t index) const {
+    return {given_mean == nullptr ? 0 : given_mean[index], given_variance[index]};
+  }
+
+  // That; or if none is given, what `measure()` returns, which is also stored if statistics are
+  // among the outputs.
   template <typename Measure>
   Statistics Resolve(int64_t index, Measure measure) const {
-    if (given_variance != nullptr) {
-      return {given_mean == nullptr ? 0 : given_mean[index], given_variance[index]};
-    }
+    if (given_variance != nullptr) return Given(index);
     const Statistics statistics = measure();
     if (mean != nullptr) mean[index] = static_cast<float>(statistics.mean);
     if (variance != nullptr) variance[index] = static_cast<float>(statistics.variance);
@@ -65,11 +68,14 @@ struct ChannelSums {
   std::vector<double> first, second;
 };
 
-// ParallelFor() in which each thread adds to sums of its own. Returns their total, which does not
-// depend on how the threads were scheduled.
+// Cuts [0, count) into parts, has `work` add each to sums of its own, and returns their total. The
+// parts follow from the size of x alone, so the total does not depend on the number of threads.
 ChannelSums ParallelSum(
-    int threads, int64_t count, int64_t channels,
+    const Args& args, int64_t count, int64_t channels,
     absl::FunctionRef<void(int64_t begin, int64_t end, ChannelSums& sums)> work);
+
+// What that allocates for an x of so many elements.
+size_t ParallelSumBytes(int64_t elements, int64_t channels);
 
 // A kernel that hands each run to `compute`, but for those on an empty x.
 absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const Attributes& norm, const NamedTensors& weights,

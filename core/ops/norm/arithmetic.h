@@ -15,6 +15,18 @@ namespace kiln::norm {
 // Starts on a cache line: a vector loaded across two takes twice as long.
 using AlignedFloats = hwy::AlignedVector<float>;
 
+// The most elements summed in FP32 before the sum moves to FP64.
+inline constexpr int64_t kLongestSum = 4096;
+
+// Where a loop writes.
+struct Output {
+  Output operator+(int64_t offset) const { return {data + offset, stream}; }
+
+  float* data;
+  // Whether it may write past the caches. See core/ops/simd/streaming.h.
+  bool stream = false;
+};
+
 // Of some numbers. The variance is divided by their count.
 struct Statistics {
   double mean = 0;
@@ -69,15 +81,15 @@ struct Affines {
 };
 
 // y = f(x) * gamma + beta. Those two have an element for each of x's, or are null.
-void Apply(Affine f, const float* gamma, const float* beta, const float* x, float* y,
+void Apply(Affine f, const float* gamma, const float* beta, const float* x, Output y,
            int64_t count);
 
 // y = f(x) over `planes` runs of `length` elements, which are the channels from `first` on.
 void ApplyToPlanes(const Affines& f, int64_t first, int64_t planes, int64_t length, const float* x,
-                   float* y);
+                   Output y);
 
 // y = f(x), where x goes through the channels again and again. It may stop part of the way.
-void ApplyInTurn(const Affines& f, const float* x, float* y, int64_t count);
+void ApplyInTurn(const Affines& f, const float* x, Output y, int64_t count);
 
 // The sums of dy and of dy * h(x). If h normalizes x, they are the gradients of beta and gamma.
 struct GradientSums {
@@ -94,14 +106,7 @@ GradientSums SumGradient(Affine h, const float* x, const float* dy, int64_t coun
 // dx = (dy * gamma - means.dy - h(x) * means.dy_h) * h.scale: the gradient through a normalization
 // h whose statistics are x's own.
 void Backpropagate(Affine h, float gamma, GradientSums means, const float* x, const float* dy,
-                   float* dx, int64_t count);
-
-// As those two, for a gamma with an element for each of x's. The sums are of dy * gamma in place of
-// dy; meanwhile diff_gamma += dy * h(x), and diff_beta += dy.
-GradientSums SumRowGradient(Affine h, const float* gamma, const float* x, const float* dy,
-                            float* diff_gamma, float* diff_beta, int64_t count);
-void BackpropagateRow(Affine h, const float* gamma, GradientSums means, const float* x,
-                      const float* dy, float* dx, int64_t count);
+                   Output dx, int64_t count);
 
 // The rest take `rows` rows of `width` elements. Every other array has an element for each column.
 
@@ -115,6 +120,6 @@ void SumColumnGradients(const Affines& h, const float* x, const float* dy, int64
 
 // dx = (dy - g.center) * g.scale - h(x) * slopes.
 void BackpropagateColumns(const Affines& h, const Affines& g, const float* slopes, const float* x,
-                          const float* dy, float* dx, int64_t rows);
+                          const float* dy, Output dx, int64_t rows);
 
 }  // namespace kiln::norm

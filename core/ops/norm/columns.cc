@@ -4,6 +4,7 @@
 #include <bit>
 #include <vector>
 
+#include "core/ops/norm/result_writer.h"
 #include "core/ops/parallel.h"
 #include "core/ops/simd/as_fp32.h"
 
@@ -14,7 +15,7 @@ namespace {
 constexpr int64_t kColumnBlockElements = 32 << 10;
 
 // Shorter rows are joined, so that vectors are full and loops are long.
-constexpr int64_t kShortestTurn = 256;
+constexpr int64_t kShortestTurn = 64;
 
 int64_t BlockRows(int64_t width) {
   return std::bit_floor<uint64_t>(std::max<int64_t>(kColumnBlockElements / width, 1));
@@ -39,8 +40,8 @@ class Columns {
 
   void Backward() const {
     const Affines h = Normalizers();
-    const ChannelSums sums = ParallelSum(
-        args_.threads(), rows_, width_, [&](int64_t begin, int64_t end, ChannelSums& part) {
+    const ChannelSums sums =
+        ParallelSum(args_, rows_, width_, [&](int64_t begin, int64_t end, ChannelSums& part) {
           ForEachPair(begin, end, [&](int64_t, int64_t rows, const float* x, const float* dy) {
             SumColumnGradients(h, x, dy, rows, width_, part.first.data(), part.second.data());
           });
@@ -59,10 +60,10 @@ class Columns {
     }
     if (share == 0) return Transform(g, *args_.diff_y);
     ParallelFor(args_.threads(), rows_, [&](int64_t begin, int64_t end) {
-      Fp32Writer sink(args_.result, capacity_, buffers_);
+      ResultWriter sink(args_, capacity_);
       ForEachPair(begin, end, [&](int64_t start, int64_t rows, const float* x, const float* dy) {
         sink.Write(start * width_, rows * width_,
-                   [&](float* dx) { BackpropagateColumns(h, g, slopes.data(), x, dy, dx, rows); });
+                   [&](Output dx) { BackpropagateColumns(h, g, slopes.data(), x, dy, dx, rows); });
       });
     });
   }
@@ -95,20 +96,22 @@ class Columns {
   }
 
   ChannelSums SumFrom(const float* origin) const {
-    return ParallelSum(args_.threads(), rows_, width_,
-                       [&](int64_t begin, int64_t end, ChannelSums& sums) {
-                         Fp32Reader x(args_.x, capacity_, buffers_);
-                         ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
-                           SumColumns(origin, x.Read(start * width_, rows * width_), rows, width_,
-                                      sums.first.data(), sums.second.data());
-                         });
-                       });
+    return ParallelSum(args_, rows_, width_, [&](int64_t begin, int64_t end, ChannelSums& sums) {
+      Fp32Reader x(args_.x, capacity_, buffers_);
+      ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
+        SumColumns(origin, x.Read(start * width_, rows * width_), rows, width_, sums.first.data(),
+                   sums.second.data());
+      });
+    });
   }
 
   // result = f(input).
   void Transform(const Affines& f, const Tensor& input) const {
     if (width_ >= kShortestTurn) return TransformInTurns(f, input);
-    Affines repeated(std::min(rows_, 2 * kShortestTurn / width_) * width_);
+    // A power of two divides a block, and from 16 on it leaves no vector partly filled.
+    const int64_t joined =
+        std::max<int64_t>(std::bit_floor<uint64_t>(4 * kShortestTurn / width_), 16);
+    Affines repeated(std::min(rows_, joined) * width_);
     for (int64_t row = 0; row < std::ssize(repeated.center); row += width_) {
       std::ranges::copy(f.center, &repeated.center[row]);
       std::ranges::copy(f.scale, &repeated.scale[row]);
@@ -121,11 +124,11 @@ class Columns {
   void TransformInTurns(const Affines& f, const Tensor& input) const {
     ParallelFor(args_.threads(), rows_, [&](int64_t begin, int64_t end) {
       Fp32Reader source(input, capacity_, buffers_);
-      Fp32Writer sink(args_.result, capacity_, buffers_);
+      ResultWriter sink(args_, capacity_);
       ForEachBlock(begin, end, block_, [&](int64_t start, int64_t rows) {
         const float* x = source.Read(start * width_, rows * width_);
         sink.Write(start * width_, rows * width_,
-                   [&](float* y) { ApplyInTurn(f, x, y, rows * width_); });
+                   [&](Output y) { ApplyInTurn(f, x, y, rows * width_); });
       });
     });
   }
@@ -140,10 +143,9 @@ class Columns {
 Scratch ColumnScratch(const Attributes& /*norm*/, const TensorSpec& x, int64_t channels) {
   const size_t row = channels * sizeof(float);
   const size_t block = std::min(BlockRows(channels), x.elements() / channels) * row;
-  // A thread has two rows of FP64 sums. All share two Affines, two more rows, the sums' total, and
-  // the Affines of joined rows.
-  return {.per_thread = (x.dtype == DType::kFp32 ? 0 : 3) * block + 4 * row,
-          .shared = 12 * row + (32 << 10)};
+  // All share two Affines, two more rows, the Affines of joined rows, and the sums.
+  return {.per_thread = (x.dtype == DType::kFp32 ? 0 : 3) * block,
+          .shared = 8 * row + (32 << 10) + ParallelSumBytes(x.elements(), channels)};
 }
 
 void NormalizeColumns(const Args& args, int64_t channels) {

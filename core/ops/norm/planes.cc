@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "core/ops/norm/result_writer.h"
 #include "core/ops/parallel.h"
 #include "core/ops/simd/as_fp32.h"
 
@@ -90,7 +91,7 @@ struct Planes {
 
 void Forward(const Args& args, const Planes& planes, int64_t begin, int64_t end) {
   Fp32Reader source(args.x, kTile, args.context.buffers);
-  Fp32Writer sink(args.result, kTile, args.context.buffers);
+  ResultWriter sink(args, kTile);
   Affines f(std::min(planes.tile_planes, planes.set_channels));
   for (int64_t set = begin; set < end; ++set) {
     const Affine h = args.norm.Normalizer(args.Resolve(set, [&] {
@@ -104,7 +105,7 @@ void Forward(const Args& args, const Planes& planes, int64_t begin, int64_t end)
       }
       const float* x = source.Read(tile.offset, tile.count());
       sink.Write(tile.offset, tile.count(),
-                 [&](float* y) { ApplyToPlanes(f, 0, tile.planes, tile.length, x, y); });
+                 [&](Output y) { ApplyToPlanes(f, 0, tile.planes, tile.length, x, y); });
     });
   }
 }
@@ -113,7 +114,7 @@ void Forward(const Args& args, const Planes& planes, int64_t begin, int64_t end)
 // for the whole tile, so that no set waits for its sums or its square root.
 void ForwardSmall(const Args& args, const Planes& planes, int64_t begin, int64_t end) {
   Fp32Reader source(args.x, kTile, args.context.buffers);
-  Fp32Writer sink(args.result, kTile, args.context.buffers);
+  ResultWriter sink(args, kTile);
   const int64_t set_size = planes.set_channels * planes.length;
   const int64_t tile_sets = planes.SetsInATile();
   std::vector<Statistics> storage(tile_sets);
@@ -133,17 +134,17 @@ void ForwardSmall(const Args& args, const Planes& planes, int64_t begin, int64_t
       if (channel == planes.channels) channel = 0;
     }
     sink.Write(start * set_size, count,
-               [&](float* y) { ApplyToPlanes(f, 0, plane, planes.length, x, y); });
+               [&](Output y) { ApplyToPlanes(f, 0, plane, planes.length, x, y); });
   }
 }
 
 // With nothing to measure, this goes through the planes [begin, end) in the order of memory.
 void ForwardFolded(const Args& args, const Planes& planes, int64_t begin, int64_t end) {
   Fp32Reader source(args.x, kTile, args.context.buffers);
-  Fp32Writer sink(args.result, kTile, args.context.buffers);
+  ResultWriter sink(args, kTile);
   const auto apply = [&](Tile tile) {
     const float* x = source.Read(tile.offset, tile.count());
-    sink.Write(tile.offset, tile.count(), [&](float* y) {
+    sink.Write(tile.offset, tile.count(), [&](Output y) {
       ApplyToPlanes(*args.folded, tile.channel, tile.planes, tile.length, x, y);
     });
   };
@@ -158,7 +159,7 @@ void Backward(const Args& args, const Planes& planes, int64_t begin, int64_t end
               ChannelSums& sums) {
   Fp32Reader x_source(args.x, kTile, args.context.buffers);
   Fp32Reader dy_source(*args.diff_y, kTile, args.context.buffers);
-  Fp32Writer sink(args.result, kTile, args.context.buffers);
+  ResultWriter sink(args, kTile);
   const double share = 1.0 / (planes.set_samples * planes.set_channels * planes.length);
   for (int64_t set = begin; set < end; ++set) {
     const Statistics statistics = args.Resolve(set, [&] { return planes.Measure(set, x_source); });
@@ -178,7 +179,7 @@ void Backward(const Args& args, const Planes& planes, int64_t begin, int64_t end
     planes.ForEachTile(set, [&](Tile tile) {
       const float* x = x_source.Read(tile.offset, tile.count());
       const float* dy = dy_source.Read(tile.offset, tile.count());
-      sink.Write(tile.offset, tile.count(), [&](float* dx) {
+      sink.Write(tile.offset, tile.count(), [&](Output dx) {
         for (int64_t i = 0, c = tile.channel; i < tile.count(); i += tile.length, ++c) {
           if (args.norm.use_global_stats) {
             Apply({.scale = h.scale * args.Gamma(c)}, nullptr, nullptr, dy + i, dx + i,
@@ -194,7 +195,7 @@ void Backward(const Args& args, const Planes& planes, int64_t begin, int64_t end
 
 void Normalize(const Args& args, const Planes& planes) {
   if (args.norm.backward()) {
-    ParallelSum(args.threads(), planes.sets, planes.channels,
+    ParallelSum(args, planes.sets, planes.channels,
                 [&](int64_t begin, int64_t end, ChannelSums& sums) {
                   Backward(args, planes, begin, end, sums);
                 })
@@ -212,9 +213,11 @@ void Normalize(const Args& args, const Planes& planes) {
 
 }  // namespace
 
-Scratch PlaneScratch(const Attributes& norm, const TensorSpec& /*x*/, int64_t channels) {
+Scratch PlaneScratch(const Attributes& norm, const TensorSpec& x, int64_t channels) {
   constexpr size_t kTileBytes = kTile * sizeof(float);
-  if (norm.backward()) return {.per_thread = 3 * kTileBytes + 2 * sizeof(double) * channels};
+  if (norm.backward()) {
+    return {.per_thread = 3 * kTileBytes, .shared = ParallelSumBytes(x.elements(), channels)};
+  }
   return {.per_thread = 2 * kTileBytes + sizeof(Statistics) * kMostTilePlanes +
                         sizeof(Affine) * std::clamp(channels, kMostTilePlanes, kTile)};
 }

@@ -1,156 +1,106 @@
 #include "core/ops/norm/rows.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <span>
 #include <vector>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/ops/norm/row_primitive.h"
+#include "core/ops/norm/result_writer.h"
+#include "core/ops/norm/row_arithmetic.h"
 #include "core/ops/parallel.h"
 #include "core/ops/simd/as_fp32.h"
 
 namespace kiln::norm {
 namespace {
 
-constexpr int64_t kLongestDnnlRow = 16 << 10;
-constexpr int64_t kMostBlockRows = 1024;
-
-// A block is measured and then normalized, and stays in a cache meanwhile: the first level, or the
-// second for oneDNN, since starting a primitive costs as much as normalizing 20,000 elements.
-constexpr int64_t kBlockElements = 4 << 10;
-constexpr int64_t kDnnlBlockElements = 96 << 10;
+// A block of rows is converted, measured and normalized, and stays in the first-level cache
+// meanwhile. Backward, diff_y and the weights' gradients share that cache too.
+constexpr int64_t kForwardBlockElements = 4 << 10;
+constexpr int64_t kBackwardBlockElements = 2 << 10;
 
 // The most rows whose share of the weights' gradients is summed in FP32.
 constexpr int64_t kMostRowsSummed = 128;
-
-bool RunsOnDnnl(const Attributes& norm, int64_t length) {
-  return norm.centered && !norm.backward() && length <= kLongestDnnlRow;
-}
+static_assert(kMostRowsSummed % kMostGradientRows == 0);
 
 int64_t BlockRows(const Attributes& norm, int64_t length) {
-  int64_t elements = RunsOnDnnl(norm, length) ? kDnnlBlockElements : kBlockElements;
-  // diff_y and the weights' gradients share the cache too.
-  if (norm.backward()) elements /= 4;
-  return std::bit_floor<uint64_t>(std::clamp<int64_t>(elements / length, 1, kMostBlockRows));
+  if (length > kLongestSum) return 1;
+  return std::bit_floor<uint64_t>(
+      norm.backward() ? std::clamp<int64_t>(kBackwardBlockElements / length, 2, kMostGradientRows)
+                      : std::max<int64_t>(kForwardBlockElements / length, kRowsTogether));
 }
 
-// A block of x in FP32, with the statistics of each row.
-struct Block {
-  int64_t offset;
-  int64_t count;
-  const float* x;
-  std::span<const Statistics> rows;
-};
-
-// One thread's rows.
-class Rows {
- public:
-  Rows(const Args& args, int64_t begin, int64_t end)
-      : args_(args),
-        length_(args.x.shape().back()),
-        begin_(begin),
-        end_(end),
-        block_(std::min<int64_t>(BlockRows(args.norm, length_),
-                                 std::bit_floor<uint64_t>(end - begin))),
-        capacity_(block_ * length_) {}
-
-  void Forward() const {
-    if (RunsOnDnnl(args_.norm, length_)) {
-      RowPrimitive primitive(args_, block_);
-      return Transform(
-          [&](const Block& block, float* y) { primitive.Run(block.rows, block.x, y); });
-    }
-    std::vector<Affine> h(block_);
-    Transform([&](const Block& block, float* y) {
-      // All first, so that no row waits for its square root.
-      std::ranges::transform(block.rows, h.begin(),
-                             [&](Statistics row) { return args_.norm.Normalizer(row); });
-      for (size_t i = 0; i < block.rows.size(); ++i) {
-        Apply(h[i], args_.gamma, args_.beta, block.x + i * length_, y + i * length_, length_);
+void ForwardOverRows(const Args& args, int64_t begin, int64_t end) {
+  const int64_t length = args.x.shape().back();
+  const RowNorm f = {args.norm, length, args.gamma, args.beta};
+  // FP32 needs no converting, and so no blocks.
+  const int64_t block = args.x.dtype() == DType::kFp32
+                            ? end - begin
+                            : std::min(BlockRows(args.norm, length), end - begin);
+  Fp32Reader source(args.x, block * length, args.context.buffers);
+  ResultWriter sink(args, block * length);
+  for (int64_t start = begin; start < end; start += block) {
+    const int64_t rows = std::min(block, end - start);
+    const float* x = source.Read(start * length, rows * length);
+    sink.Write(start * length, rows * length, [&](Output y) {
+      if (args.given_variance == nullptr) {
+        const auto from_start = [&](float* all) { return all == nullptr ? nullptr : all + start; };
+        return MeasureAndNormalizeRows(f, x, rows, y, from_start(args.mean),
+                                       from_start(args.variance));
+      }
+      for (int64_t i = 0; i < rows; ++i) {
+        Apply(args.norm.Normalizer(args.Given(start + i)), f.gamma, f.beta, x + i * length,
+              y + i * length, length);
       }
     });
   }
+}
 
-  void Backward(ChannelSums& sums) const {
-    const Attributes& norm = args_.norm;
-    AlignedFloats diff_beta(length_);
-    AlignedFloats diff_gamma(length_);
-    const AlignedFloats ones(args_.gamma == nullptr ? length_ : 0, 1);
-    const float* gamma = args_.gamma == nullptr ? ones.data() : args_.gamma;
-    const double share = 1.0 / length_;
-    std::vector<Affine> h(block_);
-    std::vector<GradientSums> means(block_);
-    int64_t rows_done = 0;
-    Fp32Reader diff_y(*args_.diff_y, capacity_, args_.context.buffers);
-    // Each step is taken for the whole block, so that no row waits for its square root or its sums.
-    Transform([&](const Block& block, float* dx) {
-      const float* dy = diff_y.Read(block.offset, block.count);
-      std::ranges::transform(block.rows, h.begin(),
-                             [&](Statistics row) { return norm.Normalizer(row); });
-      for (int64_t i = 0, at = 0; at < block.count; ++i, at += length_) {
-        const GradientSums row = SumRowGradient(h[i], gamma, block.x + at, dy + at,
-                                                diff_gamma.data(), diff_beta.data(), length_);
-        means[i] = {norm.centered ? row.dy * share : 0,
-                    row.dy_h * share * norm.DivisorSlope(block.rows[i].variance)};
-        ++rows_done;
-        if (rows_done % kMostRowsSummed == 0 || rows_done == end_ - begin_) {
-          Drain(diff_beta, sums.first);
-          Drain(diff_gamma, sums.second);
-        }
-      }
-      for (int64_t i = 0, at = 0; at < block.count; ++i, at += length_) {
-        if (norm.use_global_stats) {
-          Apply({.scale = h[i].scale}, gamma, nullptr, dy + at, dx + at, length_);
-        } else {
-          BackpropagateRow(h[i], gamma, means[i], block.x + at, dy + at, dx + at, length_);
-        }
-      }
-    });
-  }
-
- private:
-  // Calls `fill(block, result)` for each block.
-  template <typename Fill>
-  void Transform(Fill fill) const {
-    Fp32Reader source(args_.x, capacity_, args_.context.buffers);
-    Fp32Writer sink(args_.result, capacity_, args_.context.buffers);
-    std::vector<Statistics> storage(block_);
-    for (int64_t start = begin_; start < end_; start += block_) {
-      const int64_t rows = std::min(block_, end_ - start);
-      const int64_t offset = start * length_;
-      const int64_t count = rows * length_;
-      const float* x = source.Read(offset, count);
-      const std::span statistics(storage.data(), rows);
-      if (args_.given_variance == nullptr) MeasureRows(x, length_, args_.norm.centered, statistics);
-      if (args_.given_variance != nullptr || args_.variance != nullptr) {
-        for (int64_t i = 0; i < rows; ++i) {
-          statistics[i] = args_.Resolve(start + i, [&] { return statistics[i]; });
-        }
-      }
-      sink.Write(offset, count,
-                 [&](float* result) { fill(Block{offset, count, x, statistics}, result); });
-    }
-  }
-
-  static void Drain(AlignedFloats& terms, std::vector<double>& sums) {
+void Drain(AlignedFloats& terms, std::vector<double>& sums) {
 #pragma omp simd
-    for (size_t c = 0; c < terms.size(); ++c) sums[c] += terms[c];
-    std::ranges::fill(terms, 0);
-  }
+  for (size_t c = 0; c < terms.size(); ++c) sums[c] += terms[c];
+  std::ranges::fill(terms, 0);
+}
 
-  const Args& args_;
-  const int64_t length_, begin_, end_, block_, capacity_;
-};
+void BackwardOverRows(const Args& args, int64_t begin, int64_t end, ChannelSums& sums) {
+  const int64_t length = args.x.shape().back();
+  const AlignedFloats ones(args.gamma == nullptr ? length : 0, 1);
+  const RowNorm f = {args.norm, length, args.gamma == nullptr ? ones.data() : args.gamma, nullptr};
+  AlignedFloats diff_beta(length);
+  AlignedFloats diff_gamma(length);
+  const int64_t block = std::min(BlockRows(args.norm, length), end - begin);
+  Fp32Reader x_source(args.x, block * length, args.context.buffers);
+  Fp32Reader dy_source(*args.diff_y, block * length, args.context.buffers);
+  ResultWriter sink(args, block * length);
+  std::array<Statistics, kMostGradientRows> storage;
+  for (int64_t start = begin; start < end; start += block) {
+    const int64_t rows = std::min(block, end - start);
+    const float* x = x_source.Read(start * length, rows * length);
+    const float* dy = dy_source.Read(start * length, rows * length);
+    const std::span statistics(storage.data(), rows);
+    if (args.given_variance == nullptr) {
+      MeasureRows(x, length, args.norm.centered, statistics);
+    } else {
+      for (int64_t i = 0; i < rows; ++i) statistics[i] = args.Given(start + i);
+    }
+    sink.Write(start * length, rows * length, [&](Output dx) {
+      BackpropagateRows(f, statistics, x, dy, dx, diff_gamma.data(), diff_beta.data());
+    });
+    if (start + rows == end || (start + rows - begin) % kMostRowsSummed == 0) {
+      Drain(diff_beta, sums.first);
+      Drain(diff_gamma, sums.second);
+    }
+  }
+}
 
 Scratch RowScratch(const Attributes& norm, const TensorSpec& x, int64_t length) {
   const size_t row = length * sizeof(float);
   const size_t block = std::min(BlockRows(norm, length), x.elements() / length) * row;
   const size_t staged = x.dtype == DType::kFp32 ? 0 : block;
-  const size_t statistics = 48 << 10;  // With oneDNN's scratchpad, and padding.
-  // Backward, three rows of FP32 and two of FP64.
-  return {.per_thread = statistics + (norm.backward() ? 3 * staged + 7 * row : 2 * staged)};
+  if (!norm.backward()) return {.per_thread = 2 * staged};
+  return {.per_thread = 3 * staged + 3 * row, .shared = ParallelSumBytes(x.elements(), length)};
 }
 
 }  // namespace
@@ -175,10 +125,10 @@ void NormalizeRows(const Args& args) {
   const int64_t rows = args.x.elements() / length;
   if (!args.norm.backward()) {
     return ParallelFor(args.threads(), rows,
-                       [&](int64_t begin, int64_t end) { Rows(args, begin, end).Forward(); });
+                       [&](int64_t begin, int64_t end) { ForwardOverRows(args, begin, end); });
   }
-  ParallelSum(args.threads(), rows, length, [&](int64_t begin, int64_t end, ChannelSums& sums) {
-    Rows(args, begin, end).Backward(sums);
+  ParallelSum(args, rows, length, [&](int64_t begin, int64_t end, ChannelSums& sums) {
+    BackwardOverRows(args, begin, end, sums);
   }).StoreAsGradients(args);
 }
 

@@ -1,9 +1,7 @@
 // Normalizes each row of x, where the weights lie along the row: layer_norm and rms_norm.
 //
-// layer_norm's forward pass is oneDNN's, through row_primitive.h. These run on arithmetic.h:
-//  - very long rows, for which oneDNN makes megabytes of code;
-//  - rms_norm, whose gradient oneDNN gets wrong, and whose forward pass it makes a third slower;
-//  - the backward passes, which take oneDNN twice as long.
+// This runs on row_arithmetic.h. oneDNN compiles a kernel for each length of row, its FP32 sums
+// drift, its rms_norm has a wrong gradient, and it is slower in both directions.
 
 #pragma once
 

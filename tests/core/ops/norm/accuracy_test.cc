@@ -91,7 +91,7 @@ TEST(NormAccuracy, AnElementAloneGivesBeta) {
 // The means cover both sides of the point at which a row takes the careful path.
 TEST(NormAccuracy, ALargeMeanCostsNothing) {
   for (const Case& c : kCentered) {
-    for (const double mean : {7.5, 8.5, -100.0, 10'000.0}) {
+    for (const double mean : {1.9, 2.1, 8.5, -100.0, 10'000.0}) {
       SCOPED_TRACE(mean);
       ExpectRightBothWays(c, RandomTensor(kFp32, c.shape, 1, mean));
     }

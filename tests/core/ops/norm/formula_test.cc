@@ -1,5 +1,6 @@
 // The norms on ordinary data: against PyTorch's autograd, and against the float64 reference.
 
+#include <cstring>
 #include <deque>
 #include <initializer_list>
 #include <random>
@@ -135,8 +136,6 @@ TEST_P(EachNorm, AgreesWithTheReferenceOverShapesTypesAndFlags) {
         Agrees(Must(runner.Run(call.op, call.tensors)), ReferenceNorm(call.op, call.tensors)))
         << Describe(call) << (runner.in_place ? ", in place" : "");
   }
-  // Whatever the weights' type, since oneDNN has only reference code for all but FP32.
-  EXPECT_THAT(runner.implementations, testing::Each(testing::Not(testing::HasSubstr("ref"))));
 }
 
 INSTANTIATE_TEST_SUITE_P(Norms, EachNorm,
@@ -226,7 +225,6 @@ TEST(Norms, DivideLargeWorkAndStayWithinTheScratchTheyOutline) {
   }
 }
 
-// With oneDNN's own scratchpads, callers that share a primitive get each other's numbers.
 TEST(Norms, GiveConcurrentCallersTheirOwnAnswers) {
   const char* const op = "layer_norm {}";
   const Tensor gamma = RandomTensor(DType::kFp32, {96}, 0);
@@ -247,13 +245,86 @@ TEST(Norms, GiveConcurrentCallersTheirOwnAnswers) {
   }
 }
 
-TEST(Norms, LayerNormRunsCommonShapesOnOneDnnsCompiledCode) {
-  for (const Shape& shape : {Shape{1, 768}, Shape{2, 50, 384}, Shape{3, 4096}, Shape{7, 100}}) {
-    for (const DType dtype : {DType::kFp32, DType::kBf16, DType::kFp16}) {
+// With gamma, and with diff_y if the op is backward.
+NamedTensors TensorsFor(const std::string& op, const Tensor& x) {
+  NamedTensors tensors = {
+      {"x", x}, {"gamma", RandomTensor(DType::kFp32, ShapesFor(op, x.shape()).weights, 2)}};
+  if (op.starts_with("batch_norm")) tensors.Add("beta", tensors.at("gamma"));
+  if (op.find("BACKWARD") != std::string::npos) {
+    tensors.Add("diff_y", RandomTensor(DType::kFp32, x.shape(), 3));
+  }
+  return tensors;
+}
+
+testing::AssertionResult HaveSameBits(const NamedTensors& a, const NamedTensors& b) {
+  for (const auto& [name, tensor] : a) {
+    if (std::memcmp(tensor.buffer().get(), b.at(name).buffer().get(), tensor.bytes().size()) != 0) {
+      return testing::AssertionFailure() << name << " differs";
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+constexpr const char* kBothWays[] = {" prop_kind: FORWARD_TRAINING }", " prop_kind: BACKWARD }"};
+
+// Rows are taken several at a time, in vectors of up to 16, and summed in runs of 4,096.
+TEST(Norms, TakeEveryCountAndLengthOfRows) {
+  OpRunner runner;
+  for (const std::string start : {"layer_norm {", "rms_norm {"}) {
+    for (const int64_t length : {7, 8, 9, 15, 16, 17, 31, 32, 33, 4'096, 4'097}) {
+      for (int64_t rows = 1; rows <= 9; rows += length < 100 ? 1 : 4) {
+        for (const char* end : kBothWays) {
+          const std::string op = start + end;
+          const Call call = {op, TensorsFor(op, RandomTensor(DType::kFp32, {rows, length}, 1, 1))};
+          runner.in_place = rows % 2 == 1;
+          ASSERT_TRUE(Agrees(Must(runner.Run(op, call.tensors)), ReferenceNorm(op, call.tensors)))
+              << Describe(call);
+        }
+      }
+    }
+  }
+}
+
+TEST(Norms, GiveTheSameBitsOnAnyNumberOfThreads) {
+  const std::pair<std::string, Shape> cases[] = {
+      {"layer_norm {", {523, 771}},
+      {"group_norm { num_groups: 7", {601, 21, 33}},
+      {"batch_norm { use_global_stats: false", {3, 15, 9'371}},
+      {"batch_norm { use_global_stats: false channels_last: true", {6'007, 67}},
+  };
+  for (const auto& [start, shape] : cases) {
+    const Tensor x = RandomTensor(DType::kFp32, shape, 1, 2);
+    for (const char* end : kBothWays) {
+      const NamedTensors tensors = TensorsFor(start + end, x);
       OpRunner runner;
-      Must(runner.Run("layer_norm {}", {{"x", RandomTensor(dtype, shape, 1)},
-                                        {"gamma", RandomTensor(dtype, {shape.back()}, 2)}}));
-      EXPECT_THAT(runner.implementations, testing::ElementsAre(testing::StartsWith("jit")));
+      runner.threads = 1;
+      const NamedTensors alone = Must(runner.Run(start + end, tensors));
+      for (const int threads : {2, 3}) {
+        runner.threads = threads;
+        EXPECT_TRUE(HaveSameBits(alone, Must(runner.Run(start + end, tensors)))) << start << end;
+      }
+    }
+  }
+}
+
+// A result of 16 MiB is streamed past the caches, unless it lies over the input.
+TEST(Norms, GiveALargeResultTheSameBitsInPlaceAndApart) {
+  const Tensor data = RandomTensor(DType::kFp32, {4'099, 1'024}, 1);
+  const std::pair<std::string, Shape> cases[] = {
+      {"layer_norm {", {4'099, 1'024}},
+      {"group_norm { num_groups: 2", {4'099, 4, 256}},
+      {"batch_norm { use_global_stats: false channels_last: true", {4'099 * 32, 32}},
+  };
+  for (const auto& [start, shape] : cases) {
+    const Tensor x({DType::kFp32, shape}, data.buffer());
+    NamedTensors tensors = TensorsFor(start + "}", x);
+    for (const char* end : kBothWays) {
+      if (end == kBothWays[1]) tensors.Add("diff_y", x);
+      OpRunner runner;
+      runner.in_place = true;
+      const NamedTensors in_place = Must(runner.Run(start + end, tensors));
+      runner.in_place = false;
+      EXPECT_TRUE(HaveSameBits(in_place, Must(runner.Run(start + end, tensors)))) << start << end;
     }
   }
 }
@@ -281,39 +352,12 @@ TEST(Norms, ARowGivesTheSameBitsWhereverItIsInABatch) {
   }
 }
 
-TEST(Norms, CompileNothingForANewBatchSizeOrLength) {
-  const auto zeros = [](const Shape& shape) { return RandomTensor(DType::kFp32, shape, 1, 0, 0); };
+TEST(Norms, CompileNothing) {
   OpRunner runner;
-  const auto run_all = [&](int64_t size) {
-    Must(runner.Run("layer_norm {}", {{"x", zeros({size, 16})}}));
-    Must(runner.Run("instance_norm {}", {{"x", zeros({1, 16, size})}}));
-    Must(runner.Run("batch_norm { affine: false use_global_stats: false }",
-                    {{"x", zeros({size, 16})}}));
-  };
-  for (int64_t size = 1; size < 255; size *= 2) run_all(size);
-  const size_t warm = runner.primitives.bytes();
-  for (int64_t size = 1; size < 255; ++size) run_all(size);
-  EXPECT_EQ(runner.primitives.bytes(), warm);
-}
-
-// oneDNN compiles epsilon into its code.
-TEST(Norms, CompileNothingForANewEpsilon) {
-  const NamedTensors x = {{"x", RandomTensor(DType::kFp32, {4, 16}, 1)}};
-  OpRunner runner;
-  Must(runner.Run("layer_norm {}", x));
-  const size_t one_primitive = runner.primitives.bytes();
-  ASSERT_GT(one_primitive, 0);
-  for (const char* op : {"layer_norm {}", "layer_norm { epsilon: 2 }",
-                         "layer_norm { epsilon: 2 epsilon_outside_sqrt: true }"}) {
-    EXPECT_TRUE(Agrees(Must(runner.Run(op, x)), ReferenceNorm(op, x))) << op;
-    EXPECT_EQ(runner.primitives.bytes(), one_primitive) << op;
+  for (const char* op : {"layer_norm {}", "rms_norm {}", "instance_norm {}",
+                         "batch_norm { affine: false use_global_stats: false }"}) {
+    Must(runner.Run(op, {{"x", RandomTensor(DType::kFp32, {2, 16, 768}, 1)}}));
   }
-}
-
-// oneDNN unrolls its code over the whole row.
-TEST(Norms, CompileNothingForAVeryLongRow) {
-  OpRunner runner;
-  Must(runner.Run("layer_norm {}", {{"x", RandomTensor(DType::kFp32, {1, 100'000}, 1)}}));
   EXPECT_EQ(runner.primitives.bytes(), 0);
 }
 
