@@ -63,15 +63,13 @@ absl::StatusOr<Range> Cover(Reach reach, DType type) {
 
 class AccurateKernel final : public Kernel {
  public:
-  AccurateKernel(const QuantizedWeights& weights, DType out_type, std::optional<Range> output_range,
-                 Context& context)
+  AccurateKernel(const QuantizedWeights& weights, std::optional<Range> output_range)
       : output_range_(output_range), channels_(weights.depth()) {
     for (int64_t c = 0; c < weights.depth(); ++c) {
       const double gamma = weights.gamma ? (*weights.gamma)[c] : 1;
       channels_[c] = {weights.mean[c], gamma / std::sqrt(weights.variance[c] + weights.epsilon),
                       weights.beta[c]};
     }
-    if (!channels_.empty()) map_.emplace(weights.mean.type, out_type, weights.depth(), context);
   }
 
   absl::Status Run(const NamedTensors& inputs, NamedTensors& outputs,
@@ -90,12 +88,12 @@ class AccurateKernel final : public Kernel {
     const auto line = [&](int64_t c) {
       const Channel& channel = channels_[c];
       const double at_mean = in.step == 0 ? 0 : (channel.mean - in.base) / in.step;
-      const double pivot = std::round(std::clamp(at_mean, 0.0, 255.0));
+      const double pivot = NearestLevel(at_mean);
       return Line{.slope = in.step * channel.scale * levels_per_unit,
                   .pivot = pivot,
                   .value = (channel.Normalize(in.Value(pivot)) - out.base) * levels_per_unit};
     };
-    map_->Run(line, t, result, context);
+    MapChannels(line, t, result, context);
     return absl::OkStatus();
   }
 
@@ -141,21 +139,18 @@ class AccurateKernel final : public Kernel {
 
   std::optional<Range> output_range_;
   std::vector<Channel> channels_;
-  // Absent if there are no channels.
-  std::optional<ChannelMap> map_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> MakeAccurateKernel(const QuantizedWeights& weights, DType out_type,
-                                           std::optional<Range> output_range, Context& context) {
-  return std::make_unique<AccurateKernel>(weights, out_type, output_range, context);
+std::unique_ptr<Kernel> MakeAccurateKernel(const QuantizedWeights& weights,
+                                           std::optional<Range> output_range) {
+  return std::make_unique<AccurateKernel>(weights, output_range);
 }
 
 void OutlineAccurateMemory(int64_t depth, Outline& outline) {
   outline.prepared_bytes += depth * sizeof(Channel);
-  outline.scratch_bytes += 2 * ScanWidth(depth);
-  ChannelMap::OutlineMemory(depth, outline);
+  outline.scratch_bytes += 2 * ScanWidth(depth) + ChannelMapBytes(depth);
 }
 
 }  // namespace kiln

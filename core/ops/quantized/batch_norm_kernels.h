@@ -41,8 +41,8 @@ struct QuantizedWeights {
 
 // ACCURATE. Without `output_range`, an 8-bit result has the range of its own values, and an INT32
 // result that of all that the codes of t can reach, unless that is too coarse.
-std::unique_ptr<Kernel> MakeAccurateKernel(const QuantizedWeights& weights, DType out_type,
-                                           std::optional<Range> output_range, Context& context);
+std::unique_ptr<Kernel> MakeAccurateKernel(const QuantizedWeights& weights,
+                                           std::optional<Range> output_range);
 void OutlineAccurateMemory(int64_t depth, Outline& outline);
 
 // TENSORFLOW.

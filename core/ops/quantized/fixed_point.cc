@@ -1,10 +1,12 @@
 // Mode TENSORFLOW of quantized_batch_norm: TensorFlow's 32-bit fixed-point arithmetic, with 11 bits
 // after the point, and every rounding and overflow that Google's own wheel has.
 
+#include <hwy/aligned_allocator.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -12,13 +14,13 @@
 #include "core/ops/parallel.h"
 #include "core/ops/quantized/batch_norm_kernels.h"
 #include "core/ops/quantized/loops.h"
+#include "core/ops/simd/streaming.h"
 
 namespace kiln {
 namespace {
 
 constexpr Range kFixedPointRange = {-0x1p20, 0x1p20};
 constexpr double kOne = 1 << kFractionBits;
-constexpr int64_t kFixedPointTask = 1 << 18;
 
 // `value` in fixed point, short of the truncation that completes its rounding. The result's range
 // is cut into 2^32 - 1 steps, so the factor falls just short of kOne and ties go toward zero.
@@ -75,8 +77,8 @@ class FixedPointKernel final : public Kernel {
   explicit FixedPointKernel(const QuantizedWeights& weights)
       : depth_(weights.depth()),
         channels_(depth_),
-        scales_(depth_ + kFixedPointStride),
-        offsets_(depth_ + kFixedPointStride) {
+        scales_(depth_ + kCodeStride),
+        offsets_(depth_ + kCodeStride) {
     for (int64_t c = 0; c < depth_; ++c) {
       float scale = 1 / std::sqrt(static_cast<float>(weights.variance[c]) + weights.epsilon);
       if (weights.gamma) scale *= static_cast<float>((*weights.gamma)[c]);
@@ -91,9 +93,16 @@ class FixedPointKernel final : public Kernel {
       scales_[c] = scales_[c - depth_];
       offsets_[c] = offsets_[c - depth_];
     }
-    if (std::ranges::all_of(scales_, [](int32_t scale) { return std::in_range<int16_t>(scale); })) {
-      short_scales_ = scales_;
-      for (int32_t& scale : short_scales_) scale &= 0xFFFF;
+    short_factors_.resize(scales_.size());
+    short_addends_.resize(scales_.size());
+    for (size_t c = 0; c < scales_.size(); ++c) {
+      const std::optional<ShortChannel> channel = ShortChannel::Of(scales_[c], offsets_[c]);
+      if (!channel) {
+        short_factors_.clear();
+        break;
+      }
+      short_factors_[c] = channel->factors;
+      short_addends_[c] = channel->addend;
     }
   }
 
@@ -110,14 +119,16 @@ class FixedPointKernel final : public Kernel {
         .inputs = TabulateInputs(grid),
         .scales = scales_.data(),
         .offsets = offsets_.data(),
-        .short_scales = short_scales_.empty() ? nullptr : short_scales_.data(),
+        .short_factors = short_factors_.empty() ? nullptr : short_factors_.data(),
+        .short_addends = short_addends_.data(),
         .depth = depth_};
     int32_t* result = outputs.at("result").mutable_values<int32_t>().data();
     const int64_t count = std::ssize(t);
-    const int64_t tasks = (count + kFixedPointTask - 1) / kFixedPointTask;
+    const int64_t tasks = (count + kCodesPerTask - 1) / kCodesPerTask;
+    const bool stream = IsWorthStreaming(count * sizeof(int32_t));
     ParallelFor(context.threads, tasks, [&](int64_t begin, int64_t end) {
-      FixedPointBatchNorm(tables, t.data(), result, begin * kFixedPointTask,
-                          std::min(end * kFixedPointTask, count));
+      FixedPointBatchNorm(tables, t.data(), result,
+                          {begin * kCodesPerTask, std::min(end * kCodesPerTask, count), stream});
     });
     WarnOfOverflow(grid, t, context);
     return absl::OkStatus();
@@ -157,9 +168,11 @@ class FixedPointKernel final : public Kernel {
 
   int64_t depth_;
   std::vector<FixedChannel> channels_;
-  std::vector<int32_t> scales_;
-  std::vector<int32_t> offsets_;
-  std::vector<int32_t> short_scales_;
+  // Aligned, since a vector loaded across two cache lines takes twice as long.
+  hwy::AlignedVector<int32_t> scales_;
+  hwy::AlignedVector<int32_t> offsets_;
+  hwy::AlignedVector<int32_t> short_factors_;
+  hwy::AlignedVector<int32_t> short_addends_;
 };
 
 }  // namespace
@@ -170,7 +183,7 @@ std::unique_ptr<Kernel> MakeFixedPointKernel(const QuantizedWeights& weights) {
 
 void OutlineFixedPointMemory(int64_t depth, Outline& outline) {
   outline.prepared_bytes +=
-      depth * sizeof(FixedChannel) + (depth + kFixedPointStride) * 3 * sizeof(int32_t);
+      depth * sizeof(FixedChannel) + (depth + kCodeStride) * 4 * sizeof(int32_t);
   outline.scratch_bytes += 2 * ScanWidth(depth);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "core/ops/simd/dispatch.h"
 
@@ -26,15 +27,10 @@ using Bytes = hn::Vec<decltype(kBytes)>;
 using Ints = hn::Vec<decltype(kInts)>;
 using Floats = hn::Vec<decltype(kFloats)>;
 
-// Output beyond this size will not stay in the caches, so it is written past them, which saves
-// reading each line before it is overwritten. Skylake and Cascade Lake, which are what HWY_AVX3
-// stands for, stream more slowly than they fetch and store.
-constexpr size_t kStreamedBytes = HWY_TARGET == HWY_AVX3 ? SIZE_MAX : 8 << 20;
-
 // The CPU's own prefetcher stops at each page, so the loop asks for its data this many elements
 // early.
 constexpr int64_t kLookAhead = 1024;
-constexpr int64_t kIntsPerLine = 16;
+constexpr int64_t kLineBytes = 64;
 
 // A sum with this has no fraction, and holds the integer in its low bits.
 constexpr float kRounder = 0x1.8p23F;
@@ -84,7 +80,7 @@ class Evaluate {
   Floats base_rest_;
 };
 
-// Rounds once and multiplies in 16 bits, so it takes `short_scales`. Right for most ranges
+// Rounds once and multiplies in 16 bits, so it takes ShortChannel::factors. Right for most ranges
 // within 16.
 class EvaluateShort {
  public:
@@ -92,13 +88,11 @@ class EvaluateShort {
       : origin_(hn::Set(kInts, static_cast<int32_t>(Origin(grid)))),
         step_(hn::Set(kFloats, static_cast<float>(grid.step) * (1 << kFractionBits))) {}
 
-  HWY_INLINE Ints operator()(Ints codes, Ints short_scales) const {
+  HWY_INLINE Ints operator()(Ints codes, Ints factors) const {
     const hn::Repartition<int16_t, decltype(kInts)> shorts;
     const Floats steps = hn::ConvertTo(kFloats, hn::Add(codes, origin_));
     const Floats sum = hn::MulAdd(steps, step_, hn::Set(kFloats, kRounder));
-    // The high half of the sum meets the scale's zeros.
-    return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(shorts, sum),
-                                   hn::BitCast(shorts, short_scales));
+    return hn::WidenMulPairwiseAdd(kInts, hn::BitCast(shorts, sum), hn::BitCast(shorts, factors));
   }
 
  private:
@@ -128,68 +122,136 @@ HWY_INLINE Ints DropFraction(Ints product) {
 #endif
 }
 
-template <bool kStream, typename Multiply>
-HWY_INLINE void NormalizeStride(const Multiply& multiply, const uint8_t* t, const int32_t* scales,
-                                const int32_t* offsets, int32_t* result) {
-  const hn::Rebind<uint8_t, decltype(kInts)> narrow;
-  HWY_UNROLL(8)
-  for (size_t i = 0; i < kFixedPointStride; i += kLanes) {
-    const Ints codes = hn::PromoteTo(kInts, hn::LoadU(narrow, t + i));
-    const Ints product = multiply(codes, hn::LoadU(kInts, scales + i));
-    const Ints sum = hn::Add(DropFraction(product), hn::LoadU(kInts, offsets + i));
-    if constexpr (kStream) {
-      hn::Stream(sum, kInts, result + i);
-    } else {
-      hn::StoreU(sum, kInts, result + i);
-    }
-  }
+template <typename Code>
+HWY_INLINE Ints LoadCodes(const Code* t) {
+  return hn::PromoteTo(kInts, hn::LoadU(hn::Rebind<Code, decltype(kInts)>(), t));
 }
 
-template <bool kStream, typename Multiply>
-HWY_FLATTEN void NormalizeStrides(const Multiply multiply, const int32_t* scales,
-                                  const FixedPointTables& tables, const uint8_t* t, int32_t* result,
-                                  int64_t begin, int64_t end) {
-  const int32_t* offsets = tables.offsets;
-  const int64_t depth = tables.depth;
-  const int64_t advance = kFixedPointStride % depth;
-  int64_t channel = begin % depth;
-  for (; begin + kFixedPointStride <= end; begin += kFixedPointStride) {
-    if (const int64_t ahead = begin + kLookAhead; !kStream && ahead + kFixedPointStride <= end) {
+// Calls `map(codes, channel, results)` on each kCodeStride elements of `run`, the first of which is
+// in `channel`. The last few go through padded copies.
+template <bool kStream, typename Code, typename Result, typename Map>
+HWY_FLATTEN void ForEachStride(const Map map, int64_t depth, const Code* t, Result* result,
+                               CodeRun run) {
+  const int64_t advance = kCodeStride % depth;
+  int64_t channel = run.begin % depth;
+  int64_t i = run.begin;
+  for (; i + kCodeStride <= run.end; i += kCodeStride) {
+    if (const int64_t ahead = i + kLookAhead; !kStream && ahead + kCodeStride <= run.end) {
       hwy::Prefetch(t + ahead);
+      // On Zen, fetching an output only takes load slots.
       HWY_UNROLL(4)
-      for (int64_t i = 0; i < kFixedPointStride; i += kIntsPerLine)
-        hwy::Prefetch(result + ahead + i);
+      for (size_t j = 0; HWY_TARGET <= HWY_AVX3 && j < kCodeStride;
+           j += kLineBytes / sizeof(Result)) {
+        hwy::Prefetch(result + ahead + j);
+      }
     }
-    NormalizeStride<kStream>(multiply, t + begin, scales + channel, offsets + channel,
-                             result + begin);
+    map(t + i, channel, result + i);
     channel += advance;
     if (channel >= depth) channel -= depth;
   }
   if constexpr (kStream) hwy::FlushStream();
-
-  uint8_t last_codes[kFixedPointStride] = {};
-  int32_t last_results[kFixedPointStride];
-  std::copy(t + begin, t + end, last_codes);
-  NormalizeStride<false>(multiply, last_codes, scales + channel, offsets + channel, last_results);
-  std::copy_n(last_results, end - begin, result + begin);
+  if (i == run.end) return;
+  Code last_codes[kCodeStride] = {};
+  HWY_ALIGN Result last_results[kCodeStride];
+  std::copy(t + i, t + run.end, last_codes);
+  map(last_codes, channel, last_results);
+  std::copy_n(last_results, run.end - i, result + i);
 }
 
-void Normalize(const FixedPointTables& tables, const uint8_t* t, int32_t* result, int64_t begin,
-               int64_t end) {
-  const auto run = [&](const auto& multiply, const int32_t* scales) HWY_ATTR {
-    if ((end - begin) * sizeof(int32_t) >= kStreamedBytes && hn::IsAligned(kInts, result + begin)) {
-      NormalizeStrides<true>(multiply, scales, tables, t, result, begin, end);
-    } else {
-      NormalizeStrides<false>(multiply, scales, tables, t, result, begin, end);
-    }
+// Each vector of the result is `formula(codes, channel)`.
+template <typename Code, typename Formula>
+HWY_INLINE void MapToInts(Formula formula, int64_t depth, const Code* t, int32_t* result,
+                          CodeRun run) {
+  const auto map = [&](auto streams) HWY_ATTR {
+    constexpr bool kStream = decltype(streams)::value;
+    const auto stride = [formula](const Code* codes, int64_t channel, int32_t* out) HWY_ATTR {
+      HWY_UNROLL(8)
+      for (size_t i = 0; i < kCodeStride; i += kLanes) {
+        const Ints values = formula(LoadCodes(codes + i), channel + i);
+        if constexpr (kStream) {
+          hn::Stream(values, kInts, out + i);
+        } else {
+          hn::StoreU(values, kInts, out + i);
+        }
+      }
+    };
+    ForEachStride<kStream>(stride, depth, t, result, run);
+  };
+  if (run.stream && hn::IsAligned(kInts, result + run.begin)) {
+    map(std::true_type());
+  } else {
+    map(std::false_type());
+  }
+}
+
+void Normalize(const FixedPointTables& tables, const uint8_t* t, int32_t* result, CodeRun run) {
+  const auto map_with = [&](const auto& multiply) HWY_ATTR {
+    const auto formula = [multiply, scales = tables.scales, offsets = tables.offsets](
+                             Ints codes, int64_t c) HWY_ATTR {
+      return hn::Add(DropFraction(multiply(codes, hn::LoadU(kInts, scales + c))),
+                     hn::LoadU(kInts, offsets + c));
+    };
+    MapToInts(formula, tables.depth, t, result, run);
   };
   if (const EvaluateShort quick(tables.grid);
-      tables.short_scales != nullptr && Reproduces(quick, tables.inputs)) {
-    run(quick, tables.short_scales);
+      tables.short_factors != nullptr && Reproduces(quick, tables.inputs)) {
+    const auto formula = [quick, factors = tables.short_factors, addends = tables.short_addends](
+                             Ints codes, int64_t c) HWY_ATTR {
+      return hn::ShiftRight<kFractionBits>(
+          hn::Add(quick(codes, hn::LoadU(kInts, factors + c)), hn::LoadU(kInts, addends + c)));
+    };
+    MapToInts(formula, tables.depth, t, result, run);
   } else if (const Evaluate evaluate(tables.grid); Reproduces(evaluate, tables.inputs)) {
-    run(evaluate, tables.scales);
+    map_with(evaluate);
   } else {
-    run(Gather{tables.inputs.data()}, tables.scales);
+    map_with(Gather{tables.inputs.data()});
+  }
+}
+
+template <typename Code>
+void FollowLinesFrom(const LineTables& tables, const Code* t, std::byte* result, CodeRun run) {
+  const auto line = [slopes = tables.slopes, offsets = tables.offsets](Floats x,
+                                                                       int64_t c) HWY_ATTR {
+    return hn::MulAdd(x, hn::LoadU(kFloats, slopes + c), hn::LoadU(kFloats, offsets + c));
+  };
+  if (tables.to != DType::kInt32) {
+    const Bytes to_code = hn::Set(kBytes, tables.to == DType::kInt8 ? 0x80 : 0);
+    const auto stride = [=](const Code* codes, int64_t channel, uint8_t* out) HWY_ATTR {
+      const auto ints = [&](size_t i) HWY_ATTR {
+        return hn::ConvertInRangeTo(
+            kInts, line(hn::ConvertTo(kFloats, LoadCodes(codes + i)), channel + i));
+      };
+      const auto shorts = [&](size_t i) HWY_ATTR {
+        return hn::OrderedDemote2To(hn::ScalableTag<int16_t>(), ints(i), ints(i + kLanes));
+      };
+      HWY_UNROLL(2)
+      for (size_t i = 0; i < kCodeStride; i += 4 * kLanes) {
+        const Bytes levels = hn::OrderedDemote2To(kBytes, shorts(i), shorts(i + 2 * kLanes));
+        hn::StoreU(hn::Xor(levels, to_code), kBytes, out + i);
+      }
+    };
+    return ForEachStride<false>(stride, tables.depth, t, reinterpret_cast<uint8_t*>(result), run);
+  }
+  // x86 converts whatever is out of range to the lowest integer, so only the top needs a bound.
+  const auto saturate = [](Floats y) HWY_ATTR {
+    return hn::ConvertInRangeTo(kInts, hn::Min(y, hn::Set(kFloats, INT32_MAX - 127)));
+  };
+  const auto direct = [=](Ints codes, int64_t c)
+                          HWY_ATTR { return saturate(line(hn::ConvertTo(kFloats, codes), c)); };
+  const auto centered = [=, centers = tables.centers](Ints codes, int64_t c) HWY_ATTR {
+    return saturate(
+        line(hn::Sub(hn::ConvertTo(kFloats, codes), hn::LoadU(kFloats, centers + c)), c));
+  };
+  auto* out = reinterpret_cast<int32_t*>(result);
+  if (tables.centers == nullptr) return MapToInts(direct, tables.depth, t, out, run);
+  MapToInts(centered, tables.depth, t, out, run);
+}
+
+void FollowAnyLines(const LineTables& tables, const std::byte* t, std::byte* result, CodeRun run) {
+  if (tables.from == DType::kInt8) {
+    FollowLinesFrom(tables, reinterpret_cast<const int8_t*>(t), result, run);
+  } else {
+    FollowLinesFrom(tables, reinterpret_cast<const uint8_t*>(t), result, run);
   }
 }
 
@@ -316,14 +378,19 @@ HWY_AFTER_NAMESPACE();
 namespace kiln {
 
 HWY_EXPORT(Normalize);
+HWY_EXPORT(FollowAnyLines);
 HWY_EXPORT(FindExtremes);
 HWY_EXPORT(FindExtent);
 HWY_EXPORT(EncodeAny);
 HWY_EXPORT(DecodeAny);
 
 void FixedPointBatchNorm(const FixedPointTables& tables, const uint8_t* t, int32_t* result,
-                         int64_t begin, int64_t end) {
-  KILN_DISPATCH(Normalize)(tables, t, result, begin, end);
+                         CodeRun run) {
+  KILN_DISPATCH(Normalize)(tables, t, result, run);
+}
+
+void FollowLines(const LineTables& tables, const std::byte* t, std::byte* result, CodeRun run) {
+  KILN_DISPATCH(FollowAnyLines)(tables, t, result, run);
 }
 
 void ColumnExtremes(std::span<const uint8_t> codes, DType type, int64_t width, uint8_t* lowest,

@@ -185,7 +185,7 @@ absl::Status CheckVariance(const QuantizedWeights& weights, const Attributes& at
 }
 
 absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTensors& tensors,
-                                                Context& context) {
+                                                Context& /*context*/) {
   const Attributes& attributes = op.quantized_batch_norm();
   ABSL_ASSIGN_OR_RETURN(const QuantizedVector mean, ReadWeight(tensors, kMean));
   ABSL_ASSIGN_OR_RETURN(const QuantizedVector variance, ReadWeight(tensors, kVariance));
@@ -195,7 +195,7 @@ absl::StatusOr<std::unique_ptr<Kernel>> Prepare(const v1::Op& op, const NamedTen
   if (attributes.scale_after_normalization()) weights.gamma = gamma;
   ABSL_RETURN_IF_ERROR(CheckVariance(weights, attributes));
   if (IsTensorFlow(attributes)) return MakeFixedPointKernel(weights);
-  return MakeAccurateKernel(weights, OutType(attributes), OutputRange(attributes), context);
+  return MakeAccurateKernel(weights, OutputRange(attributes));
 }
 
 // One range serves the whole tensor, so no axis is kept apart.

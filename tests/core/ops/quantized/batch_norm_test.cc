@@ -15,9 +15,7 @@
 namespace kiln::test {
 namespace {
 
-using testing::Each;
 using testing::HasSubstr;
-using testing::Not;
 
 constexpr std::array kInTypes = {DType::kUint8, DType::kInt8};
 constexpr std::array kOutTypes = {"out_type: QINT32", "out_type: QUINT8", "out_type: QINT8"};
@@ -68,11 +66,13 @@ TEST(AccurateMode, HoldsItsBoundAcrossBlocksAndThreads) {
       IsAccurate(BatchNormCall({1, 509, 509, 3}, DType::kInt8), runner, "out_type: QUINT8"));
 }
 
-// With 256 channels these end in a whole block, in a smaller one, and in one that overlaps.
-TEST(AccurateMode, HoldsItsBoundWhereverTheBlocksEnd) {
+// The loop takes 64 elements at a time.
+TEST(AccurateMode, HoldsItsBoundWhereverTheTensorEnds) {
   OpRunner runner;
-  for (const int64_t rows : {1, 31, 32, 33, 96, 127, 479, 511, 513, 1023}) {
-    EXPECT_TRUE(IsAccurate(BatchNormCall({rows, 1, 1, 256}), runner, kOutTypes[rows % 2]));
+  for (const int64_t rows : {1, 21, 22, 43, 64, 65}) {
+    for (const char* out_type : kOutTypes) {
+      EXPECT_TRUE(IsAccurate(BatchNormCall({rows, 1, 1, 3}), runner, out_type));
+    }
   }
 }
 
@@ -205,25 +205,24 @@ TEST(AccurateMode, GivesARowTheSameResultInAnyBatchIfItsRangeIsFixed) {
   }
 }
 
-TEST(AccurateMode, RunsCommonShapesOnCompiledKernels) {
+// An INT32 result of 16 MiB is streamed past the caches.
+TEST(AccurateMode, GivesEachRowOfALargeTensorWhatItGetsAlone) {
+  constexpr int64_t kCopies = 1'700;
+  BatchNormCall call({1, 1, 37, 67});
   OpRunner runner;
-  for (const int64_t depth : {1, 3, 24, 64, 67, 256, 2048}) {
-    for (const DType type : kInTypes) {
-      const BatchNormCall call({1, 3, 7, depth}, type);
-      for (const char* out_type : kOutTypes) Must(call.Run(runner, out_type));
-      Must(call.Run(runner, "output_min: 0 output_max: 0.001"));
-    }
+  const Tensor alone = Result(Must(call.Run(runner))).codes;
+  const Tensor piece = call.t.codes;
+  call.t.codes = Tensor::Allocate({DType::kUint8, {kCopies, 1, 37, 67}});
+  for (int64_t i = 0; i < kCopies; ++i) {
+    std::ranges::copy(piece.bytes(), &call.t.codes.mutable_bytes()[i * piece.elements()]);
   }
-  Must(BatchNormCall({1, 56, 56, 64}).Run(runner));
-  EXPECT_THAT(runner.implementations, AllOf(Not(testing::IsEmpty()), Each(Not(HasSubstr("ref")))));
-}
-
-TEST(AccurateMode, CompilesNothingForANewBatchSize) {
-  OpRunner runner;
-  for (int64_t rows = 1; rows <= 128; rows *= 2) Must(BatchNormCall({rows, 1, 1, 64}).Run(runner));
-  const size_t bytes = runner.primitives.bytes();
-  for (const int64_t rows : {3, 49, 100, 196}) Must(BatchNormCall({rows, 1, 1, 64}).Run(runner));
-  EXPECT_EQ(runner.primitives.bytes(), bytes);
+  const Tensor all = Result(Must(call.Run(runner))).codes;
+  for (int64_t i = 0; i < kCopies; ++i) {
+    ASSERT_TRUE(
+        std::ranges::equal(all.values<int32_t>().subspan(i * piece.elements(), piece.elements()),
+                           alone.values<int32_t>()))
+        << i;
+  }
 }
 
 TEST(QuantizedBatchNorm, GivesAnEmptyResultForAnEmptyTensor) {
@@ -239,7 +238,6 @@ TEST(QuantizedBatchNorm, GivesAnEmptyResultForAnEmptyTensor) {
   }
 }
 
-// Callers that shared a oneDNN scratchpad, or a primitive's arguments, would get wrong numbers.
 TEST(QuantizedBatchNorm, OneModuleServesManyCallersAtOnce) {
   for (const char* mode : kModes) {
     const BatchNormCall first({1, 1, 1, 67});

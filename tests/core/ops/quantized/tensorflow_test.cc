@@ -123,11 +123,15 @@ TEST(TensorFlowMode, MultipliesExactlyAroundSixteenBits) {
       call.gamma.min = call.gamma.max = scale / 2048.0F;
       call.m.min = call.m.max = call.beta.min = call.beta.max = call.epsilon = 0;
       call.v.min = call.v.max = 1;
-      std::vector<int32_t> expected(256);
-      for (int i = 0; i < 256; ++i) expected[i] = (lowest + i) * scale / 2048;
-      EXPECT_TRUE(std::ranges::equal(Result(Must(call.Run(runner, kMode))).codes.values<int32_t>(),
-                                     expected))
-          << lowest << " * " << scale;
+      // Around the largest offsets that fit beside such a product before it is shifted.
+      for (const int offset : {0, 524'286, -524'286, 524'288, -600'000}) {
+        call.beta.min = call.beta.max = offset / 2048.0F;
+        std::vector<int32_t> expected(256);
+        for (int i = 0; i < 256; ++i) expected[i] = (lowest + i) * scale / 2048 + offset;
+        EXPECT_TRUE(std::ranges::equal(
+            Result(Must(call.Run(runner, kMode))).codes.values<int32_t>(), expected))
+            << lowest << " * " << scale << " + " << offset;
+      }
     }
   }
 }
