@@ -8,6 +8,8 @@
 //   batch_norm                   src scale shift mean variance
 //   group_norm                   src scale shift                    groups
 //   binary                       src src_1                          algorithm
+//   eltwise                      src                                algorithm
+//   reorder                      src                                axes
 //   reduction                    src                                algorithm shape
 //   softmax                      src                                axis
 //   convolution, deconvolution   src weights [bias]                 shape stride padding dilation
@@ -72,6 +74,7 @@ const std::map<std::string, dnnl::algorithm> kAlgorithms = {
     {"max_pool", dnnl::algorithm::pooling_max},
     {"avg_pool", dnnl::algorithm::pooling_avg_include_padding},
     {"relu", dnnl::algorithm::eltwise_relu},
+    {"tanh", dnnl::algorithm::eltwise_tanh},
     {"gelu", dnnl::algorithm::eltwise_gelu_erf}};
 
 Layout PlainLayout(const Dims& dims) {
@@ -107,6 +110,12 @@ struct Problem {
     const Tensor* tensor = inputs.Find(name) != nullptr ? inputs.Find(name) : weights.Find(name);
     if (tensor == nullptr) return {};
     const Layout plain = PlainLayout({tensor->shape().begin(), tensor->shape().end()});
+    if (options.contains("axes")) {
+      // oneDNN takes where each axis goes, and `axes` says where each comes from.
+      std::vector<int> places(plain.get_ndims());
+      for (int place = 0; const int64_t axis : Numbers("axes")) places.at(axis) = place++;
+      return plain.permute_axes(places);
+    }
     if (name != "weights" || Numbers("transposed", 1).at(0) == 0) return plain;
     std::vector<int> axes(plain.get_ndims());
     for (int axis = 0; axis < axes.size(); ++axis) axes[axis] = axis;
@@ -192,10 +201,16 @@ dnnl::primitive_desc DescribeWindowed(const Problem& p) {
       y, stride, gaps, padding, padding, p.Attributes());
 }
 
-dnnl::primitive_desc Describe(const Problem& p) {
+dnnl::primitive_desc_base Describe(const Problem& p) {
   const Layout x = p.Source();
   if (p.primitive == "binary") {
     return dnnl::binary::primitive_desc(p.engine, p.Algorithm(), x, p.Stored("src_1"), x);
+  }
+  if (p.primitive == "eltwise") {
+    return dnnl::eltwise_forward::primitive_desc(p.engine, kInference, p.Algorithm(), x, x);
+  }
+  if (p.primitive == "reorder") {
+    return dnnl::reorder::primitive_desc(p.engine, p.Stored("src"), p.engine, x);
   }
   if (p.primitive == "reduction") {
     return dnnl::reduction::primitive_desc(p.engine, p.Algorithm(), x,
@@ -219,7 +234,7 @@ dnnl::primitive_desc Describe(const Problem& p) {
 class BoundPrimitive {
  public:
   explicit BoundPrimitive(const Problem& problem)
-      : description_(Describe(problem)), primitive_(description_), stream_(problem.engine) {
+      : description_(Describe(problem)), primitive_(description_.get()), stream_(problem.engine) {
     for (const auto& [name, tensor] : problem.weights) {
       Bind(kInputArguments.at(name), problem.Stored(name), tensor, before_);
     }
@@ -279,7 +294,7 @@ class BoundPrimitive {
     stream_.wait();
   }
 
-  dnnl::primitive_desc description_;
+  dnnl::primitive_desc_base description_;
   dnnl::primitive primitive_;
   dnnl::stream stream_;
   std::unordered_map<int, dnnl::memory> arguments_;

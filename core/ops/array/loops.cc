@@ -36,17 +36,34 @@ HWY_INLINE Floats Larger(Floats a, Floats b) {
   return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
 }
 
-// out = formula(in...).
+constexpr int64_t kLineFloats = 16;
+
+// A Xeon waits for each line that it is not told to fetch. On Zen most such hints only take load
+// slots.
+constexpr bool kFetchesAll = HWY_TARGET <= HWY_AVX3;
+
+// out = formula(first, rest...).
 template <typename Formula, typename... Float>
-HWY_INLINE void Map(float* out, int64_t count, Formula formula, const Float*... in) {
+HWY_INLINE void Map(float* out, int64_t count, Formula formula, const float* first,
+                    const Float*... rest) {
+  const auto step = [&](int64_t i) HWY_ATTR {
+    hn::StoreU(formula(hn::LoadU(kTag, first + i), hn::LoadU(kTag, rest + i)...), kTag, out + i);
+  };
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
-    hn::StoreU(formula(hn::LoadU(kTag, in + i)...), kTag, out + i);
-    (FetchAhead(in + i), ...);
-    FetchAhead(out + i);
+  for (; i + kLineFloats <= count; i += kLineFloats) {
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kLineFloats; j += kLanes) step(i + j);
+    FetchAhead(first + i);
+    if constexpr (kFetchesAll) {
+      (FetchAhead(rest + i), ...);
+      FetchAhead(out + i);
+    }
   }
-  if (i == count) return;
-  hn::StoreN(formula(hn::LoadN(kTag, in + i, count - i)...), kTag, out + i, count - i);
+  for (; i + kLanes <= count; i += kLanes) step(i);
+  if (const int64_t left = count - i; left > 0) {
+    hn::StoreN(formula(hn::LoadN(kTag, first + i, left), hn::LoadN(kTag, rest + i, left)...), kTag,
+               out + i, left);
+  }
 }
 
 void Exponentiate(const float* x, float* y, int64_t count) {
@@ -143,6 +160,33 @@ double Sum(bool squares, const float* x, int64_t count) {
   return hn::ReduceSum(kWideTag, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
+// The terms that are added in FP32 before their sum moves to FP64.
+constexpr int kShortSum = 8;
+
+// term(0) + ... + term(kShortSum - 1). In pairs, so that equal terms add up exactly.
+template <typename Term>
+HWY_INLINE auto ShortSum(Term term) {
+  return ((term(0) + term(1)) + (term(2) + term(3))) + ((term(4) + term(5)) + (term(6) + term(7)));
+}
+
+double QuickSum(const float* x, int64_t count) {
+  if (count < kShortSum * kLanes) return Sum(/*squares=*/false, x, count);
+  auto lower = hn::Zero(kWideTag);
+  auto upper = hn::Zero(kWideTag);
+  int64_t i = 0;
+  for (; i + kShortSum * kLanes <= count; i += kShortSum * kLanes) {
+    const Floats part = ShortSum([&](int j) HWY_ATTR {
+      if (kFetchesAll && j * kLanes % kLineFloats == 0) FetchAhead(x + i + j * kLanes);
+      return hn::LoadU(kTag, x + i + j * kLanes);
+    });
+    lower = hn::Add(lower, hn::PromoteLowerTo(kWideTag, part));
+    upper = hn::Add(upper, hn::PromoteUpperTo(kWideTag, part));
+  }
+  const double sum = hn::ReduceSum(kWideTag, hn::Add(lower, upper));
+  if (HWY_UNLIKELY(!std::isfinite(sum))) return Sum(/*squares=*/false, x, count);
+  return i == count ? sum : sum + Sum(/*squares=*/false, x + i, count - i);
+}
+
 void Accumulate(bool squares, const float* x, double* sums, int64_t count) {
   int64_t i = 0;
   for (; i + kWideLanes <= count; i += kWideLanes) {
@@ -154,8 +198,78 @@ void Accumulate(bool squares, const float* x, double* sums, int64_t count) {
   for (; i < count; ++i) sums[i] += squares ? static_cast<double>(x[i]) * x[i] : x[i];
 }
 
+// Adds kShortSum rows to `sums`.
+void AddShortColumns(const float* x, int64_t stride, double* sums, int64_t count) {
+  const auto add_column = [&](int64_t i) HWY_ATTR {
+    const float part = ShortSum([&](int row) HWY_ATTR { return x[row * stride + i]; });
+    sums[i] += std::isfinite(part)
+                   ? part
+                   : ShortSum([&](int row) HWY_ATTR { return double{x[row * stride + i]}; });
+  };
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    const Floats part =
+        ShortSum([&](int row) HWY_ATTR { return hn::LoadU(kTag, x + row * stride + i); });
+    if (i % kLineFloats == 0) {
+#pragma GCC unroll kShortSum
+      for (int row = kShortSum; row < 2 * kShortSum; ++row)
+        __builtin_prefetch(x + row * stride + i);
+    }
+    if (HWY_UNLIKELY(!hn::AllTrue(kTag, hn::IsFinite(part)))) {
+      for (int64_t lane = 0; lane < kLanes; ++lane) add_column(i + lane);
+      continue;
+    }
+    double* lower = sums + i;
+    double* upper = lower + kWideLanes;
+    hn::StoreU(hn::Add(hn::LoadU(kWideTag, lower), hn::PromoteLowerTo(kWideTag, part)), kWideTag,
+               lower);
+    hn::StoreU(hn::Add(hn::LoadU(kWideTag, upper), hn::PromoteUpperTo(kWideTag, part)), kWideTag,
+               upper);
+  }
+  for (; i < count; ++i) add_column(i);
+}
+
+void AddRows(const float* x, int64_t rows, int64_t stride, double* sums, int64_t count) {
+  int64_t row = 0;
+  for (; row + kShortSum <= rows; row += kShortSum) {
+    AddShortColumns(x + row * stride, stride, sums, count);
+  }
+  for (; row < rows; ++row) Accumulate(/*squares=*/false, x + row * stride, sums, count);
+}
+
+void Interleave(const float* x, int64_t rows, int64_t stride, float* y, int64_t count) {
+  int64_t i = 0;
+  const auto row = [&](int index) HWY_ATTR { return hn::LoadU(kTag, x + index * stride + i); };
+  for (; i + kLanes <= count; i += kLanes) {
+    if (rows == 2) hn::StoreInterleaved2(row(0), row(1), kTag, y + 2 * i);
+    if (rows == 3) hn::StoreInterleaved3(row(0), row(1), row(2), kTag, y + 3 * i);
+    if (rows == 4) hn::StoreInterleaved4(row(0), row(1), row(2), row(3), kTag, y + 4 * i);
+  }
+  for (; i < count; ++i) {
+    for (int64_t j = 0; j < rows; ++j) hwy::CopySameSize(x + j * stride + i, y + i * rows + j);
+  }
+}
+
+void Deinterleave(const float* x, int64_t rows, int64_t stride, float* y, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    Floats v[4] = {};
+    if (rows == 2) hn::LoadInterleaved2(kTag, x + 2 * i, v[0], v[1]);
+    if (rows == 3) hn::LoadInterleaved3(kTag, x + 3 * i, v[0], v[1], v[2]);
+    if (rows == 4) hn::LoadInterleaved4(kTag, x + 4 * i, v[0], v[1], v[2], v[3]);
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      if (j < rows) hn::StoreU(v[j], kTag, y + j * stride + i);
+    }
+  }
+  for (; i < count; ++i) {
+    for (int64_t j = 0; j < rows; ++j) hwy::CopySameSize(x + i * rows + j, y + j * stride + i);
+  }
+}
+
 const Loops* Table() {
-  static constexpr Loops kLoops = {Exponentiate, Combine, Softmax, Maximum, Sum, Accumulate};
+  static constexpr Loops kLoops = {Exponentiate, Combine,  Softmax, Maximum,    Sum,
+                                   Accumulate,   QuickSum, AddRows, Interleave, Deinterleave};
   return &kLoops;
 }
 

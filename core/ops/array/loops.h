@@ -33,6 +33,17 @@ struct Loops {
   double (*sum)(bool squares, const float* x, int64_t count);
   // Adds each element, or its square, to a sum of its own.
   void (*accumulate)(bool squares, const float* x, double* sums, int64_t count);
+
+  // Converting every element to FP64 is slow, so these two first add eight at a time in FP32,
+  // unless that overflows. The second adds each column of `rows` rows, which are `stride` apart, to
+  // a sum of its own.
+  double (*quick_sum)(const float* x, int64_t count);
+  void (*add_rows)(const float* x, int64_t rows, int64_t stride, double* sums, int64_t count);
+
+  // y[i * rows + j] = x[j * stride + i], for 2 to 4 rows of `count`; and the reverse. They keep
+  // every bit, and x and y may not overlap.
+  void (*interleave)(const float* x, int64_t rows, int64_t stride, float* y, int64_t count);
+  void (*deinterleave)(const float* x, int64_t rows, int64_t stride, float* y, int64_t count);
 };
 
 const Loops& LoopsForThisCpu();

@@ -41,8 +41,8 @@ using BandFloats = std::array<float, kBandWidth>;
 using BandSums = std::array<double, kBandWidth>;
 
 // Calls `work` with each band of x, and the starts of x and y as FP32.
-void ForEachBand(const Tensor& x, int64_t dim, Tensor& y, Context& context,
-                 absl::FunctionRef<void(const Band&, const float*, float*)> work) {
+template <typename Work>
+void ForEachBand(const Tensor& x, int64_t dim, Tensor& y, Context& context, Work work) {
   const std::span<const int64_t> shape = x.shape();
   const int axis = AxisAt(dim, shape.size());
   const int64_t length = shape[axis];
@@ -57,8 +57,8 @@ void ForEachBand(const Tensor& x, int64_t dim, Tensor& y, Context& context,
     ParallelFor(threads, bands, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
         const int64_t column = across == 1 ? 0 : i % across * kBandWidth;
-        work({across == 1 ? i : i / across, column, std::min(kBandWidth, stride - column), length,
-              stride},
+        work(Band{across == 1 ? i : i / across, column, std::min(kBandWidth, stride - column),
+                  length, stride},
              in, out);
       }
     });
@@ -249,30 +249,37 @@ void MaxOfBand(const Loops& loops, const Band& band, const uint8_t* line, const 
 }
 
 // The mean of nothing is 0 under a mask, as in sentence-transformers, and else NaN, as in PyTorch.
+double ShareOf(double divisor, bool masked) {
+  return divisor > 0 ? 1 / divisor : masked ? 0 : std::numeric_limits<double>::quiet_NaN();
+}
+
 void DivideSums(const BandSums& sums, double divisor, const Band& band, bool masked, float* y) {
-  const double share = divisor > 0 ? 1 / divisor
-                       : masked    ? 0
-                                   : std::numeric_limits<double>::quiet_NaN();
+  const double share = ShareOf(divisor, masked);
+#pragma omp simd
   for (int64_t i = 0; i < band.width; ++i) y[i] = sums[i] * share;
 }
 
 template <bool kByRoot>
 void MeanOfBand(const Loops& loops, const Band& band, const uint8_t* line, const float* x,
                 float* y) {
+  double visible = 0;
+  const auto divisor = [&] { return kByRoot ? std::sqrt(visible) : visible; };
+  if (band.stride == 1) {
+    double sum = 0;
+    ForEachVisible(band, line, [&](int64_t start, int64_t count) {
+      visible += count;
+      sum += loops.quick_sum(x + band.At(start), count);
+    });
+    *y = sum * ShareOf(divisor(), line != nullptr);
+    return;
+  }
   BandSums sums;
   std::fill_n(sums.data(), band.width, 0);
-  double visible = 0;
   ForEachVisible(band, line, [&](int64_t start, int64_t count) {
     visible += count;
-    if (band.stride == 1) {
-      sums[0] += loops.sum(/*squares=*/false, x + band.At(start), count);
-      return;
-    }
-    for (int64_t i = start; i < start + count; ++i) {
-      loops.accumulate(/*squares=*/false, x + band.At(i), sums.data(), band.width);
-    }
+    loops.add_rows(x + band.At(start), count, band.stride, sums.data(), band.width);
   });
-  DivideSums(sums, kByRoot ? std::sqrt(visible) : visible, band, line != nullptr, y);
+  DivideSums(sums, divisor(), band, line != nullptr, y);
 }
 
 void MeanByPositionOfBand(const Loops& /*loops*/, const Band& band, const uint8_t* line,

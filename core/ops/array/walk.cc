@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/ops/array/loops.h"
 #include "core/ops/parallel.h"
 #include "core/ops/simd/transpose.h"
 
@@ -20,6 +21,21 @@ void CopyTile(Axis outer, Axis inner, const T* from, T* to) {
       to[i * outer.b + j * inner.b] = from[i * outer.a + j * inner.a];
     }
   }
+}
+
+// Transposes a tile with a side of 2 to 4 that is packed without gaps. False for any other.
+bool CopyThinTile(Axis rows, Axis columns, const float* from, float* to) {
+  const auto is_packed = [](int64_t size, int64_t stride) {
+    return size >= 2 && size <= 4 && stride == size;
+  };
+  if (is_packed(rows.size, columns.b)) {
+    LoopsForThisCpu().interleave(from, rows.size, rows.a, to, columns.size);
+  } else if (is_packed(columns.size, rows.a)) {
+    LoopsForThisCpu().deinterleave(from, columns.size, columns.b, to, rows.size);
+  } else {
+    return false;
+  }
+  return true;
 }
 
 // Reads along `columns`, which is dense in the source, and writes along `rows`, which is dense in
@@ -61,6 +77,9 @@ void CopyTransposed(Axes outer, Axis rows, Axis columns, const T* from, T* to, i
                      .to_ahead = (next_column - column) * columns.b + next_row - row});
           continue;
         }
+        if (CopyThinTile(tile_rows, tile_columns, reinterpret_cast<const float*>(source),
+                         reinterpret_cast<float*>(target)))
+          continue;
       }
       CopyTile(tile_rows, tile_columns, source, target);
     }

@@ -87,5 +87,20 @@ TEST(MoveTest, ReshapesKeepTheElementsInOrder) {
   check("reshape { shape: [0, -1, 2] }", {2, 6, 2});
 }
 
+TEST(TransposeTest, MovesTwoToFourChannelsEitherWay) {
+  for (const int64_t channels : {2, 3, 4}) {
+    for (const int64_t length : {5, 16, 37, 2'051}) {
+      for (const Shape& from : {Shape{2, channels, length}, Shape{2, length, channels}}) {
+        const Tensor x = RandomTensor(DType::kFp32, from, 1);
+        const Shape to = {2, from[2], from[1]};
+        const auto element = [&](const Shape& at) -> double {
+          return x.values<float>()[OffsetAt({at[0], at[2], at[1]}, from)];
+        };
+        ExpectOutput("transpose {}", {{"x", x}}, {DType::kFp32, to}, Tabulate(to, element), 0);
+      }
+    }
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -89,6 +89,27 @@ TEST(AlongAxisTest, LongLinesAreDividedBetweenThreads) {
   CheckAlong(RandomTensor(DType::kFp32, {61, 1099}, 1, 1, 3), 1);
 }
 
+// A mean adds eight rows, or eight vectors of a line, at a time.
+TEST(AlongAxisTest, TakesLinesAroundTheLengthsOfPartialSums) {
+  for (const int64_t length : {7, 8, 9, 16, 33, 64, 65, 128, 131}) {
+    CheckAlong(RandomTensor(DType::kFp32, {length, 19}, 1, 1, 3), 0);
+    CheckAlong(RandomTensor(DType::kFp32, {2, length}, 1, 1, 3), 1);
+  }
+}
+
+TEST(AlongAxisTest, MeanOfEqualElementsIsExactEvenIfTheirSumOverflows) {
+  const std::vector<double> kinds = {0.1F, 3e38F, -3e38F, 0x1p-149, std::nan(""), INFINITY};
+  const auto kind = [&](int64_t line) { return kinds[line % kinds.size()]; };
+  for (const int dim : {0, 1}) {
+    const Shape shape = dim == 0 ? Shape{259, 23} : Shape{23, 259};
+    const Tensor x = MakeTensor(
+        DType::kFp32, shape, Tabulate(shape, [&](const Shape& at) { return kind(at[1 - dim]); }));
+    ExpectOutput(absl::StrCat("mean_dim { keep_dim: false dim: ", dim, " }"), {{"x", x}},
+                 {DType::kFp32, {23}}, Tabulate({23}, [&](const Shape& at) { return kind(at[0]); }),
+                 0);
+  }
+}
+
 TEST(AlongAxisTest, MaskLeavesElementsOut) {
   constexpr double kLowest = -std::numeric_limits<double>::infinity();
   const NamedTensors inputs = {{"x", MakeTensor(DType::kFp32, {2, 3}, {9, 1, 2, 4, 5, 6})},
