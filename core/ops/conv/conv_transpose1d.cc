@@ -1,8 +1,8 @@
 // y[n, o, i * stride + k * dilation - padding] += x[n, c, i] * weight[c, o, k], within each group,
 // on top of bias[o].
 //
-// Channels-first, it runs as TransposedKernel. Channels-last, and in BF16, it runs if it can as an
-// ordinary convolution with `stride` times the outputs: each of its pixels is `stride` frames of y.
+// Where that is the faster, it runs as an ordinary convolution with `stride` times the outputs:
+// each of its pixels is `stride` frames of y. Otherwise it runs as TransposedKernel.
 
 #include <algorithm>
 #include <memory>
@@ -145,13 +145,12 @@ FilterSizes SizesOf(const Options& options, const Shape& weight) {
 std::optional<ConvLayer> AsPolyphase(const Options& options, const FilterSizes& filter) {
   const DType precision = EffectivePrecision(RequestedPrecision(options.fusion()));
   const int64_t stride = options.stride();
-  if ((!options.channels_last() && precision == DType::kFp32) || filter.groups != 1 ||
-      options.dilation() != 1 || filter.taps % stride != 0 || filter.inputs == 0 ||
-      filter.outputs == 0) {
+  if (filter.groups != 1 || options.dilation() != 1 || filter.taps % stride != 0 ||
+      filter.inputs == 0 || filter.outputs == 0) {
     return std::nullopt;
   }
   const int64_t taps = filter.taps / stride;
-  return ConvLayer{
+  ConvLayer layer = {
       .axes = 1,
       .groups = 1,
       .inputs = filter.inputs,
@@ -160,7 +159,12 @@ std::optional<ConvLayer> AsPolyphase(const Options& options, const FilterSizes& 
       .precision = precision,
       .fusion = options.fusion(),
       .skipped = options.padding() % stride * filter.outputs,
-      .pads_with_zeros = false};
+      .pads_with_zeros = false,
+      .phases = stride};
+  // TransposedKernel is channels-first, which only a saving of products beats.
+  const bool faster = options.channels_last() || precision != DType::kFp32 ||
+                      (SuitsPaired(layer) && PairedTakesChannelsFirst(layer));
+  return faster ? std::optional(std::move(layer)) : std::nullopt;
 }
 
 // Frame `phase` of a pixel takes the taps `phase`, `phase + stride`, ..., the last of them first.
@@ -169,10 +173,15 @@ ConvWeights PolyphaseWeights(const FilterSizes& filter, int64_t stride, const Te
   const Tensor floats = Convert(weight, DType::kFp32);
   const std::vector<float> offsets = BiasOrZeros(bias, filter.outputs);
   ConvWeights weights = {Tensor::Allocate(floats.spec())};
-  float* to = weights.weight.mutable_values<float>().data();
   for (int64_t phase = 0; phase < stride; ++phase) {
     weights.bias.insert(weights.bias.end(), offsets.begin(), offsets.end());
-    for (int64_t output = 0; output < filter.outputs; ++output) {
+  }
+  // One output's weights stay in the cache for all its phases.
+  const int64_t depth = filter.inputs * filter.taps / stride;
+  for (int64_t output = 0; output < filter.outputs; ++output) {
+    for (int64_t phase = 0; phase < stride; ++phase) {
+      float* to =
+          &weights.weight.mutable_values<float>()[(phase * filter.outputs + output) * depth];
       for (int64_t input = 0; input < filter.inputs; ++input) {
         const float* taps =
             &floats.values<float>()[(input * filter.outputs + output) * filter.taps];

@@ -159,9 +159,7 @@ const std::byte* DirectWorker::Patches(const std::byte* x, int64_t group, Interv
   const WindowAxis& across = grid_.columns;
   const int64_t patch = sizes_.patch() * element_;
   const int64_t most = std::max<int64_t>(kGatheredBytes / patch, 1);
-  // The windows that meet no padding at either side.
-  const Interval inner = StepsInside({0, across.size - across.extent() + 1}, -across.before,
-                                     across.stride, {0, across.windows});
+  const Interval inner = across.Inner();
   std::byte* tile = Staging();
   for (int64_t done = 0; done < pixels.size();) {
     const int64_t row = (pixels.begin + done) / across.windows;

@@ -9,19 +9,26 @@
 namespace kiln {
 namespace {
 
-// Changes the precision of `layer` to the method's.
-const ConvMethod& ChooseMethod(ConvLayer& layer) {
+// Changes the precision and the layout of `layer` to the method's.
+const ConvMethod& ChooseMethod(ConvLayer& layer, bool channels_last) {
   if (layer.groups > 1 && layer.inputs == 1 && layer.outputs == 1) {
     // It waits for memory, not for products, so narrowing x first would only slow it.
     layer.precision = DType::kFp32;
     return kDepthwiseConv;
   }
-  return SuitsWinograd(layer) ? kWinogradConv : kDirectConv;
+  if (SuitsPaired(layer)) {
+    layer.channels_first = !channels_last && PairedTakesChannelsFirst(layer);
+    return kPairedConv;
+  }
+  if (SuitsWinograd(layer)) return kWinogradConv;
+  return SuitsNarrow(layer) ? kNarrowConv : kDirectConv;
 }
 
 // Takes out of `layer` what the method leaves undone.
 Adaptation SplitFusion(ConvLayer& layer, bool channels_last, const ConvTraits& traits) {
-  Adaptation adaptation = {.channels_last = channels_last, .kernel_input = layer.precision};
+  Adaptation adaptation = {.channels_last = channels_last,
+                           .kernel_channels_last = !layer.channels_first,
+                           .kernel_input = layer.precision};
   v1::Fusion& left = adaptation.fusion;
   left.set_precision(layer.fusion.precision());
   if (!traits.applies_before) left.set_allocated_before(layer.fusion.release_before());
@@ -34,7 +41,7 @@ Adaptation SplitFusion(ConvLayer& layer, bool channels_last, const ConvTraits& t
 void OutlineConv(const ConvLayer& layer, bool channels_last, const TensorSpec& x,
                  const TensorSpec& y, Outline& outline) {
   ConvLayer chosen = layer;
-  const ConvTraits traits = ChooseMethod(chosen).traits(chosen);
+  const ConvTraits traits = ChooseMethod(chosen, channels_last).traits(chosen);
   const bool residual = layer.fusion.residual();
   if (residual) outline.in_place = "residual";
   outline.scratch_bytes_per_thread = traits.scratch_bytes_per_thread;
@@ -44,7 +51,7 @@ void OutlineConv(const ConvLayer& layer, bool channels_last, const TensorSpec& x
 
 std::unique_ptr<Kernel> PrepareConv(ConvLayer layer, bool channels_last, const ConvWeights& weights,
                                     Context& context) {
-  const ConvMethod& method = ChooseMethod(layer);
+  const ConvMethod& method = ChooseMethod(layer, channels_last);
   Adaptation adaptation = SplitFusion(layer, channels_last, method.traits(layer));
   if (!dense::AllFinite(weights.weight.values<float>().data(), weights.weight.elements())) {
     adaptation.kernel_input = DType::kFp32;

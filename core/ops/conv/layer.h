@@ -32,6 +32,11 @@ struct ConvLayer {
   // Whether its padding is zeros, which make a NaN of an infinite weight. That of a transposed
   // convolution stands for products that the formula does not have.
   bool pads_with_zeros = true;
+  // The frames of y that one pixel holds, each with its share of the outputs. Only a transposed
+  // convolution has more than one.
+  int64_t phases = 1;
+  // Whether the kernel takes its tensors channels-first. The choice of a method sets it.
+  bool channels_first = false;
 
   int64_t taps() const { return slides[0].taps * slides[1].taps; }
   // The products in one element of y.
@@ -55,9 +60,8 @@ struct ConvTraits {
   size_t prepared_bytes = 0;
 };
 
-// Its kernel takes channels-last tensors: x in the layer's precision, and the residual and y, which
-// may be one buffer, in FP32. The layer given to `prepare` has only the activations that it
-// applies.
+// Its kernel takes x in the layer's precision, and the residual and y, which may be one buffer, in
+// FP32. The layer given to `prepare` has only the activations that it applies.
 struct ConvMethod {
   ConvTraits (*traits)(const ConvLayer& layer);
   std::unique_ptr<Kernel> (*prepare)(const ConvLayer& layer, const ConvWeights& weights,
@@ -73,6 +77,15 @@ extern const ConvMethod kDepthwiseConv;
 // For the layers that SuitsWinograd().
 extern const ConvMethod kWinogradConv;
 bool SuitsWinograd(const ConvLayer& layer);
+
+// For the layers that SuitsPaired(). It alone may take channels-first tensors.
+extern const ConvMethod kPairedConv;
+bool SuitsPaired(const ConvLayer& layer);
+bool PairedTakesChannelsFirst(const ConvLayer& layer);
+
+// For the layers that SuitsNarrow().
+extern const ConvMethod kNarrowConv;
+bool SuitsNarrow(const ConvLayer& layer);
 
 // For weights that are not all finite, in the place of any method and within what that one
 // outlines. It takes x in FP32, and a `before` that is a rectifier.

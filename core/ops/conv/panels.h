@@ -21,7 +21,7 @@ struct PanelSizes {
   static PanelSizes Of(const ConvLayer& layer);
 
   // The frames of a tile of x that makes `pixels` of y.
-  int64_t Frames(int64_t pixels) const { return (pixels - 1) * slide.stride + slide.extent(); }
+  int64_t Frames(int64_t pixels) const { return slide.Cells(pixels); }
 
   // The elements that make one pixel of y: the layer's depth, and at most one 0 after it.
   int64_t patch() const { return channels * slide.taps; }

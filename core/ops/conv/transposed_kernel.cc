@@ -97,7 +97,7 @@ absl::Status Convolution::Run(Context& context) const {
   const int64_t shares = DivideUp(filter_.outputs, share);
 
   return SharePieces(rows * windows * shares, work, context, [&](PieceQueue& queue) {
-    TileMultiplier multiplier(filter_.inputs, blocks_, context);
+    TileMultiplier multiplier(filter_, blocks_, context);
     while (const std::optional<int64_t> piece = queue.Next()) {
       const int64_t row = *piece / shares / windows;
       Compute({.sample = row / group_blocks,

@@ -1,7 +1,7 @@
 // Runs a 1-D transposed convolution as matrix multiplications and overlap-add.
 //
-// oneDNN multiplies a block of weights [outputs * taps, inputs] by a tile of x [inputs, frames],
-// and OverlapAdd() adds each product to y while it is still in the cache. So x and y stay
+// A block of weights [outputs * taps, inputs] is multiplied by a tile of x [inputs, frames], and
+// OverlapAdd() adds each product to y while it is still in the cache. So x and y stay
 // channels-first, and the primitives depend on neither the length, the batch, the stride nor the
 // dilation. Nothing is multiplied by padding: the work is that of the definition, and a NaN reaches
 // only its own outputs.

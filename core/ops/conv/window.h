@@ -25,6 +25,9 @@ struct Slide {
 
   int64_t extent() const { return (taps - 1) * dilation + 1; }
 
+  // From the first cell of so many neighbouring windows to the last.
+  int64_t Cells(int64_t windows) const { return (windows - 1) * stride + extent(); }
+
   // With the padding that an axis of `size` gets written out.
   Slide PaddedFor(int64_t size) const {
     if (!same) return *this;
@@ -53,6 +56,11 @@ struct WindowAxis : Slide {
     return on.empty() ? Interval{} : on;
   }
   Interval TapsInside(int64_t window) const { return TapsOn(window, {0, size}); }
+
+  // The windows that meet no padding.
+  Interval Inner() const {
+    return StepsInside({0, size - extent() + 1}, -before, stride, {0, windows});
+  }
 };
 
 // Both axes of one run.

@@ -40,6 +40,16 @@ HWY_INLINE void ForEachVector(int64_t count, Work work) {
   if (i < count) work(i, Partial{static_cast<size_t>(count - i)});
 }
 
+// The same, with kMost whole vectors at once while there are so many. `work` also gets their
+// number.
+template <int kMost, typename Work>
+HWY_INLINE void ForEachVectorRun(int64_t count, Work work) {
+  int64_t i = 0;
+  for (; i + kMost * kLanes <= count; i += kMost * kLanes) work(i, Whole(), hwy::SizeTag<kMost>());
+  ForEachVector(count - i,
+                [&](int64_t at, auto lanes) HWY_ATTR { work(i + at, lanes, hwy::SizeTag<1>()); });
+}
+
 template <typename Work>
 HWY_INLINE void ForEachPixel(Interval pixels, int64_t width, Work work) {
   int64_t row = pixels.begin / width;
@@ -55,10 +65,10 @@ HWY_INLINE void ForEachPixel(Interval pixels, int64_t width, Work work) {
 
 HWY_INLINE Vector Rectified(Vector v, float slope) {
   const Floats d;
-  const Vector factor = hn::Set(d, slope);
-  // ReLU makes 0 of minus infinity, which a product would not.
-  const Vector scaled = hn::IfThenZeroElse(hn::Eq(factor, hn::Zero(d)), hn::Mul(v, factor));
-  return hn::IfThenElse(hn::Lt(v, hn::Zero(d)), scaled, v);
+  // ReLU makes 0 of minus infinity, which a product would not. A NaN survives Max() by being its
+  // second operand.
+  if (slope <= 0) return hn::Max(hn::Zero(d), v);
+  return hn::IfNegativeThenElse(v, hn::Mul(v, hn::Set(d, slope)), v);
 }
 
 // `sum` has its bias.
@@ -112,71 +122,193 @@ Cells CellsOf(Pooling pooling, const WindowAxis& axis, int64_t window) {
 // A long sum is made of sums this short, so that its rounding errors stay small.
 constexpr int64_t kCellsPerSum = 256;
 
-void PoolRun(Pooling pooling, float empty_mean, const WindowGrid& grid, Interval pixels,
-             const float* x, float* y) {
+// Where the cells of one window lie. `first` is null if there are none.
+struct WindowCells {
+  const float* first;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_pitch;
+  int64_t column_pitch;
+};
+
+template <size_t kVectors, typename Lanes>
+HWY_INLINE void PoolLargest(const WindowCells& window, int64_t at, Lanes lanes, float* y) {
   const Floats d;
-  const int64_t channels = grid.channels;
-  ForEachPixel(pixels, grid.columns.windows, [&](int64_t pixel, int64_t r, int64_t c) HWY_ATTR {
-    const Cells rows = CellsOf(pooling, grid.rows, r);
-    const Cells columns = CellsOf(pooling, grid.columns, c);
-    const auto cell = [&](int64_t i, int64_t j) {
-      const int64_t row = rows.first + i * rows.step;
-      return x + (row * grid.columns.size + columns.first + j * columns.step) * channels;
-    };
-    float* to = y + pixel * channels;
-    if (pooling == Pooling::kMax) {
-      ForEachVector(channels, [&](int64_t at, auto lanes) HWY_ATTR {
-        Vector largest = hn::Set(d, -std::numeric_limits<float>::infinity());
-        auto any_nan = hn::MaskFalse(d);
-        for (int64_t i = 0; i < rows.count; ++i) {
-          for (int64_t j = 0; j < columns.count; ++j) {
-            const Vector v = lanes.Load(cell(i, j) + at);
-            largest = hn::Max(largest, v);
-            any_nan = hn::Or(any_nan, hn::IsNaN(v));
-          }
-        }
-        lanes.Store(hn::IfThenElse(any_nan, hn::NaN(d), largest), to + at);
-      });
-      return;
+  // Max() may drop a NaN, so its mask, whose bits are a NaN too, is kept apart.
+  Vector largest[kVectors];
+  Vector nans[kVectors];
+  HWY_UNROLL(4)
+  for (size_t v = 0; v < kVectors; ++v) {
+    largest[v] = hn::Set(d, -std::numeric_limits<float>::infinity());
+    nans[v] = hn::Zero(d);
+  }
+  for (int64_t i = 0; i < window.rows; ++i) {
+    for (int64_t j = 0; j < window.columns; ++j) {
+      const float* cell = window.first + i * window.row_pitch + j * window.column_pitch + at;
+      HWY_UNROLL(4)
+      for (size_t v = 0; v < kVectors; ++v) {
+        const Vector value = lanes.Load(cell + v * kLanes);
+        largest[v] = hn::Max(largest[v], value);
+        nans[v] = hn::Or(nans[v], hn::VecFromMask(d, hn::IsNaN(value)));
+      }
     }
-    if (rows.divisor == 0 || columns.divisor == 0) {
-      std::fill_n(to, channels, empty_mean);
-      return;
-    }
-    const Vector divisor = hn::Set(d, static_cast<float>(rows.divisor * columns.divisor));
-    ForEachVector(channels, [&](int64_t at, auto lanes) HWY_ATTR {
-      Vector total = hn::Zero(d);
-      for (int64_t i = 0; i < rows.count; ++i) {
-        for (int64_t start = 0; start < columns.count; start += kCellsPerSum) {
-          const int64_t end = std::min(columns.count, start + kCellsPerSum);
-          Vector sum = hn::Zero(d);
-          for (int64_t j = start; j < end; ++j) sum = hn::Add(sum, lanes.Load(cell(i, j) + at));
-          total = hn::Add(total, sum);
+  }
+  HWY_UNROLL(4)
+  for (size_t v = 0; v < kVectors; ++v)
+    lanes.Store(hn::Or(largest[v], nans[v]), y + at + v * kLanes);
+}
+
+template <size_t kVectors, typename Lanes>
+HWY_INLINE void PoolMean(const WindowCells& window, Vector divisor, int64_t at, Lanes lanes,
+                         float* y) {
+  Vector totals[kVectors];
+  HWY_UNROLL(4)
+  for (size_t v = 0; v < kVectors; ++v) totals[v] = hn::Zero(Floats());
+  for (int64_t i = 0; i < window.rows; ++i) {
+    for (int64_t start = 0; start < window.columns; start += kCellsPerSum) {
+      const float* row = window.first + i * window.row_pitch + at;
+      Vector sums[kVectors];
+      HWY_UNROLL(4)
+      for (size_t v = 0; v < kVectors; ++v)
+        sums[v] = lanes.Load(row + start * window.column_pitch + v * kLanes);
+      for (int64_t j = start + 1; j < std::min(window.columns, start + kCellsPerSum); ++j) {
+        HWY_UNROLL(4)
+        for (size_t v = 0; v < kVectors; ++v) {
+          sums[v] = hn::Add(sums[v], lanes.Load(row + j * window.column_pitch + v * kLanes));
         }
       }
-      lanes.Store(hn::Div(total, divisor), to + at);
-    });
+      HWY_UNROLL(4)
+      for (size_t v = 0; v < kVectors; ++v) totals[v] = hn::Add(totals[v], sums[v]);
+    }
+  }
+  HWY_UNROLL(4)
+  for (size_t v = 0; v < kVectors; ++v)
+    lanes.Store(hn::Div(totals[v], divisor), y + at + v * kLanes);
+}
+
+// Calls `work(row, columns)` for each row of `pixels`.
+template <typename Work>
+HWY_INLINE void ForEachRow(Interval pixels, int64_t width, Work work) {
+  for (int64_t row = pixels.begin / width; row * width < pixels.end; ++row) {
+    work(row, Interval{std::max<int64_t>(pixels.begin - row * width, 0),
+                       std::min(pixels.end - row * width, width)});
+  }
+}
+
+HWY_FLATTEN void PoolRun(Pooling pooling, float empty_mean, const WindowGrid grid, Interval pixels,
+                         const float* x, float* y) {
+  const int64_t channels = grid.channels;
+  const WindowAxis& across = grid.columns;
+  const Interval inner = pooling == Pooling::kAdaptiveMean ? Interval{} : across.Inner();
+  ForEachRow(pixels, across.windows, [&](int64_t r, Interval own) HWY_ATTR {
+    const Cells rows = CellsOf(pooling, grid.rows, r);
+    for (int64_t c = own.begin; c < own.end; ++c) {
+      const Cells columns =
+          c >= inner.begin && c < inner.end
+              ? Cells{across.Position(c, 0), across.taps, across.dilation, across.taps}
+              : CellsOf(pooling, across, c);
+      WindowCells window = {};
+      if (rows.count > 0 && columns.count > 0) {
+        // A step that is never taken may be of any size.
+        window = {x + (rows.first * across.size + columns.first) * channels, rows.count,
+                  columns.count, rows.count > 1 ? rows.step * across.size * channels : 0,
+                  columns.count > 1 ? columns.step * channels : 0};
+      }
+      float* to = y + (r * across.windows + c) * channels;
+      if (pooling == Pooling::kMax) {
+        ForEachVectorRun<4>(channels,
+                            [&]<size_t kVectors>(int64_t at, auto lanes, hwy::SizeTag<kVectors>)
+                                HWY_ATTR { PoolLargest<kVectors>(window, at, lanes, to); });
+      } else if (rows.divisor == 0 || columns.divisor == 0) {
+        std::fill_n(to, channels, empty_mean);
+      } else {
+        const Vector divisor =
+            hn::Set(Floats(), static_cast<float>(rows.divisor * columns.divisor));
+        ForEachVectorRun<4>(channels,
+                            [&]<size_t kVectors>(int64_t at, auto lanes, hwy::SizeTag<kVectors>)
+                                HWY_ATTR { PoolMean<kVectors>(window, divisor, at, lanes, to); });
+      }
+    }
   });
+}
+
+// kPixels neighbours in one row of y, from `pixel` on, whose windows all have the taps of `window`.
+struct DepthwisePixels {
+  WindowCells window;
+  // From one pixel's window to the next.
+  int64_t pixel_pitch;
+  // The weights of the first tap, and the floats to the next row of taps.
+  const float* weights;
+  int64_t weights_pitch;
+  int64_t channels;
+  int64_t pixel;
+};
+
+template <size_t kPixels, size_t kVectors, typename Lanes>
+HWY_INLINE void DepthwiseSums(const DepthwisePixels& run, const ConvFinish& finish, int64_t at,
+                              Lanes lanes, float* y) {
+  const WindowCells& window = run.window;
+  Vector sums[kPixels * kVectors];
+  HWY_UNROLL(12)
+  for (size_t n = 0; n < kPixels * kVectors; ++n)
+    sums[n] = lanes.Load(finish.bias + at + n / kPixels * kLanes);
+  for (int64_t i = 0; i < window.rows; ++i) {
+    for (int64_t j = 0; j < window.columns; ++j) {
+      const float* cell = window.first + i * window.row_pitch + j * window.column_pitch + at;
+      const float* tap = run.weights + i * run.weights_pitch + j * run.channels + at;
+      HWY_UNROLL(12)
+      for (size_t n = 0; n < kPixels * kVectors; ++n) {
+        const int64_t channel = n / kPixels * kLanes;
+        sums[n] = hn::MulAdd(
+            lanes.Load(cell + static_cast<int64_t>(n % kPixels) * run.pixel_pitch + channel),
+            lanes.Load(tap + channel), sums[n]);
+      }
+    }
+  }
+  HWY_UNROLL(12)
+  for (size_t n = 0; n < kPixels * kVectors; ++n) {
+    Finish(sums[n], finish, lanes, y,
+           (run.pixel + n % kPixels) * run.channels + at + n / kPixels * kLanes);
+  }
+}
+
+template <size_t kPixels, int kMostVectors>
+HWY_NOINLINE HWY_FLATTEN void DepthwiseChannels(const DepthwisePixels run, const ConvFinish finish,
+                                                float* y) {
+  ForEachVectorRun<kMostVectors>(
+      run.channels, [&]<size_t kVectors>(int64_t at, auto lanes, hwy::SizeTag<kVectors>)
+                        HWY_ATTR { DepthwiseSums<kPixels, kVectors>(run, finish, at, lanes, y); });
 }
 
 void DepthwiseRun(const WindowGrid grid, Interval pixels, const float* x, const float* weights,
                   const ConvFinish finish, float* y) {
+  // So many pixels share each load of a weight.
+  constexpr int64_t kPixels = 4;
   const int64_t channels = grid.channels;
-  ForEachPixel(pixels, grid.columns.windows, [&](int64_t pixel, int64_t r, int64_t c) HWY_ATTR {
+  const WindowAxis& across = grid.columns;
+  const Interval inner = across.Inner();
+  ForEachRow(pixels, across.windows, [&](int64_t r, Interval own) HWY_ATTR {
     const Interval rows = grid.rows.TapsInside(r);
-    const Interval columns = grid.columns.TapsInside(c);
-    ForEachVector(channels, [&](int64_t at, auto lanes) HWY_ATTR {
-      Vector sum = lanes.Load(finish.bias + at);
-      for (int64_t i = rows.begin; i < rows.end; ++i) {
-        const float* row = x + grid.rows.Position(r, i) * grid.columns.size * channels + at;
-        const float* taps = weights + i * grid.columns.taps * channels + at;
-        for (int64_t j = columns.begin; j < columns.end; ++j) {
-          sum = hn::MulAdd(lanes.Load(row + grid.columns.Position(c, j) * channels),
-                           lanes.Load(taps + j * channels), sum);
-        }
+    for (int64_t c = own.begin; c < own.end;) {
+      const bool together = c >= inner.begin && c + kPixels <= std::min(inner.end, own.end);
+      const Interval columns = together ? Interval{0, across.taps} : across.TapsInside(c);
+      DepthwisePixels run = {
+          .window = {},
+          .pixel_pitch = together ? across.stride * channels : 0,
+          .weights = weights + (rows.begin * across.taps + columns.begin) * channels,
+          .weights_pitch = across.taps * channels,
+          .channels = channels,
+          .pixel = r * across.windows + c};
+      if (!rows.empty() && !columns.empty()) {
+        const int64_t cell =
+            grid.rows.Position(r, rows.begin) * across.size + across.Position(c, columns.begin);
+        run.window = {x + cell * channels, rows.size(), columns.size(),
+                      rows.size() > 1 ? grid.rows.dilation * across.size * channels : 0,
+                      columns.size() > 1 ? across.dilation * channels : 0};
       }
-      Finish(sum, finish, lanes, y, pixel * channels + at);
-    });
+      (together ? DepthwiseChannels<kPixels, 2> : DepthwiseChannels<1, 4>)(run, finish, y);
+      c += together ? kPixels : 1;
+    }
   });
 }
 

@@ -3,7 +3,8 @@
 // oneDNN multiplies them pair by pair, and the products are transformed to y.
 //
 // Transformed weights are 16 / 9 the size, so they are not kept: each block is made in the cache
-// just before it is used. That also reads the least from memory.
+// just before it is used. That also reads the least from memory. Only a layer of one block, which
+// is small, keeps them.
 //
 // The transforms subtract pixels from each other, which makes a NaN of an infinity. So a tile that
 // has met a value that is not finite is computed again by the definition.
@@ -35,6 +36,11 @@ int64_t WinogradBlock(int64_t channels) { return channels % 64 == 0 ? 64 : 32; }
 
 // The extra cache line keeps the 16 matrices from competing for one set of the cache.
 int64_t PointPitch(int64_t rows, int64_t width) { return rows * width + kFrameMultiple; }
+
+bool KeepsTransformed(const ConvLayer& layer) {
+  return layer.inputs == WinogradBlock(layer.inputs) &&
+         layer.outputs == WinogradBlock(layer.outputs);
+}
 
 // The sizes of one multiplication.
 struct PointProduct {
@@ -128,6 +134,8 @@ class WinogradKernel final : public Kernel {
   const int64_t outputs_;
   // [blocks of outputs, inputs, 3, 3, outputs of a block].
   Tensor weights_;
+  // Null unless the layer KeepsTransformed().
+  Buffer transformed_;
   const std::vector<float> bias_;
 };
 
@@ -145,6 +153,12 @@ WinogradKernel::WinogradKernel(const ConvLayer& layer, const ConvWeights& weight
     for (int64_t i = 0; i < depth; ++i) {
       for (int64_t output = 0; output < width; ++output) *to++ = from[output * depth + i];
     }
+  }
+  if (KeepsTransformed(layer)) {
+    const int64_t pitch = PointPitch(layer.inputs, width);
+    transformed_ = AllocateBuffer(kWinogradPoints * pitch * sizeof(float));
+    ToWinogradWeights(weights_.values<float>().data(), layer.inputs,
+                      {reinterpret_cast<float*>(transformed_.get()), width, pitch});
   }
 }
 
@@ -193,12 +207,14 @@ absl::Status WinogradKernel::Run(const NamedTensors& inputs, NamedTensors& outpu
       for (int64_t block = 0; block < input_blocks; ++block) {
         const float* source = &weights_.values<float>()[9 * (output * grid.channels +
                                                              block * sizes.inputs * sizes.outputs)];
-        if (std::exchange(loaded_weights, source) != source) {
+        if (transformed_ == nullptr && std::exchange(loaded_weights, source) != source) {
           ToWinogradWeights(source, sizes.inputs, weights);
         }
         (block == 0 ? first : *next)
             .Bind(DNNL_ARG_SRC, points.data + block * sizes.input_floats())
-            .Bind(DNNL_ARG_WEIGHTS, weights.data)
+            .Bind(DNNL_ARG_WEIGHTS, transformed_ != nullptr
+                                        ? reinterpret_cast<float*>(transformed_.get())
+                                        : weights.data)
             .Bind(DNNL_ARG_DST, products.data)
             .Run();
       }
@@ -221,7 +237,9 @@ ConvTraits WinogradTraits(const ConvLayer& layer) {
   return {.applies_after = RectifierOf(layer.fusion.after()).has_value(),
           .scratch_bytes_per_thread =
               most.ScratchFloats(layer.inputs) * sizeof(float) + 2 * kPointScratchpadBytes,
-          .prepared_bytes = layer.outputs * (layer.depth() + 1) * sizeof(float)};
+          .prepared_bytes = (layer.outputs * (layer.depth() + 1) +
+                             (KeepsTransformed(layer) ? most.weight_floats() : 0)) *
+                            sizeof(float)};
 }
 
 std::unique_ptr<Kernel> PrepareWinograd(const ConvLayer& layer, const ConvWeights& weights,

@@ -99,15 +99,21 @@ LAYERS = {
     "linear of strips": Layer("linear", (37, 401), (401, 130)),
     "sliding": Layer("conv1d", (2, 9, 48), (17, 9, 3), {"padding": 1}),
     "sliding in pairs": Layer("conv1d", (2, 10, 30), (8, 10, 3), {"padding": 2}),
+    "paired": Layer("conv1d", (2, 17, 31), (18, 17, 3), {"padding": 1}),
+    "few outputs": Layer("conv2d", (2, 8, 6, 7), (3, 8, 3, 3), {"padding": 1}),
+    "gathered": Layer("conv2d", (1, 33, 4, 5), (34, 33, 2, 2), {"padding": 1}),
     "strided": Layer("conv1d", (2, 3, 41), (5, 3, 4), {"stride": 3, "padding": 2}),
     "pointwise": Layer("conv2d", (2, 7, 4, 6), (20, 7, 1, 1)),
-    "patches": Layer("conv2d", (2, 3, 9, 8), (10, 3, 3, 3), {"padding": 1}),
+    "narrow": Layer("conv2d", (2, 3, 9, 8), (10, 3, 3, 3), {"padding": 1}),
     "panels": Layer("conv1d", (1, 3, 19), (1030, 3, 1)),
     "groups": Layer("conv2d", (2, 6, 7, 7), (4, 3, 3, 3), {"padding": 1, "groups": 2}),
     "depthwise": Layer("conv2d", (2, 19, 6, 5), (19, 1, 3, 3), {"padding": 1, "groups": 19}),
     "winograd": Layer("conv2d", (2, 32, 5, 7), (128, 32, 3, 3), {"padding": 1}),
     "winograd of blocks": Layer("conv2d", (1, 96, 17, 17), (32, 96, 3, 3)),
     "polyphase": Layer("conv_transpose1d", (2, 9, 11), (9, 5, 4), {"stride": 2, "padding": 1}),
+    "paired polyphase": Layer(
+        "conv_transpose1d", (2, 16, 11), (16, 9, 4), {"stride": 2, "padding": 1}
+    ),
     "transposed": Layer("conv_transpose1d", (2, 4, 11), (4, 3, 3), {"stride": 2, "groups": 2}),
 }
 

@@ -98,12 +98,37 @@ TEST(ConvTranspose1d, FollowsTheFormulaInAnyLayoutWithAnyFusion) {
   }));
 }
 
+// An upsampling layer that is wide enough to be multiplied in pairs.
+Layer AnyPairedLayer() {
+  Layer layer = {.batch = Between(1, 2),
+                 .inputs = 15 + AnySize(9, 120),
+                 .outputs = AnySize(20, 70),
+                 .frames = AnySize(30, 700),
+                 .stride = *rc::gen::element(1, 2, 2, 5, 8, 40),
+                 .padding_out = AnySize(2, 50) - 1};
+  layer.taps = layer.stride * Between(2, 5);
+  RC_PRE(layer.batch * layer.outputs * layer.inputs * layer.taps * layer.frames < 3'000'000);
+  layer.padding = std::min(AnySize(9, layer.length()) - 1, layer.length() / 2);
+  return layer;
+}
+
+TEST(ConvTranspose1d, InPairsFollowsTheFormulaInAnyLayoutWithAnyFusion) {
+  OpRunner runner;
+  EXPECT_TRUE(rc::check([&] {
+    const Layer layer = AnyPairedLayer();
+    const auto result = AnyForm(runner, /*fused=*/true)
+                            .Matches(runner, layer.Op(), layer.Tensors(), layer.output_shape(),
+                                     [&](const NamedTensors& t) { return layer.Reference(t); });
+    if (!result) RC_FAIL(result.message());
+  }));
+}
+
 // With a NaN or an infinity anywhere, the reference still says which outputs are finite.
 TEST(ConvTranspose1d, SpreadsANanOrInfinityOnlyWhereTheFormulaDoes) {
   using Limits = std::numeric_limits<double>;
   OpRunner runner;
   EXPECT_TRUE(rc::check([&] {
-    const Layer layer = AnyLayer();
+    const Layer layer = Between(0, 1) == 0 ? AnyLayer() : AnyPairedLayer();
     NamedTensors tensors = layer.Tensors(*rc::gen::element(kFp32, kBf16, kFp16));
     Tensor& spoiled = tensors[Between(0, 2)].value;
     StoreFloat(
@@ -120,6 +145,7 @@ constexpr Layer kLargeLayers[] = {
     {.inputs = 24, .outputs = 3, .taps = 16, .frames = 4000, .stride = 8, .padding = 9},
     {.inputs = 8, .taps = 300, .frames = 1300, .stride = 3, .dilation = 2, .padding = 500},
     {.inputs = 130, .outputs = 99, .taps = 16, .frames = 70, .stride = 8, .padding_out = 20},
+    {.inputs = 150, .taps = 16, .frames = 3001, .stride = 8},
     {.groups = 150, .taps = 12, .frames = 400, .stride = 2, .padding = 5},
     {.batch = 13, .groups = 2, .inputs = 16, .outputs = 4, .taps = 9, .frames = 290, .stride = 4},
 };

@@ -78,10 +78,66 @@ TEST(Conv, FollowsTheFormulaInAnyLayoutWithAnyFusion) {
   }));
 }
 
+TEST(Conv, SequencesInPairsFollowTheFormula) {
+  OpRunner runner;
+  EXPECT_TRUE(rc::check([&] {
+    Side side = {.taps = Between(2, 11),
+                 .dilation = AnySize(2, 7),
+                 .before = AnySize(9, 90) - 1,
+                 .after = AnySize(9, 90) - 1};
+    side.size =
+        std::max<int64_t>((side.taps - 1) * side.dilation - side.before - side.after + 1, 0) +
+        AnySize(30, 700) - 1;
+    RequireFollows(runner, {.batch = Between(1, 2),
+                            .inputs = 7 + AnySize(20, 130),
+                            .outputs = 7 + AnySize(20, 80),
+                            .sides = {side}});
+  }));
+}
+
+TEST(Conv, FewOutputsFollowTheFormula) {
+  OpRunner runner;
+  EXPECT_TRUE(rc::check([&] {
+    RequireFollows(runner, {.batch = Between(1, 2),
+                            .inputs = 8 * Between(1, 5),
+                            .outputs = Between(1, 5),
+                            .sides = AnySides()});
+  }));
+}
+
+// The differences of neighbours, or the sums of weights, overflow. The formula's products do not.
+TEST(Conv, InPairsDoesNotOverflowBeforeTheFormula) {
+  const Windows call = {.inputs = 16, .outputs = 16, .sides = {{40, 2}}};
+  for (const auto& [x, weight] : {std::pair{3e38, 1e-10}, {1e-10, 3e38}}) {
+    std::vector<double> frames(16 * 40);
+    for (size_t i = 0; i < frames.size(); ++i) frames[i] = i % 3 == 0 ? -x : x;
+    NamedTensors tensors = call.Tensors();
+    tensors.at("x") = MakeTensor(kFp32, {1, 16, 40}, frames);
+    tensors.at("weight") = MakeTensor(kFp32, {16, 16, 2}, std::vector<double>(16 * 16 * 2, weight));
+    EXPECT_TRUE(
+        IsClose(Must(OpRunner().Run(call.Op(), tensors)).at("y"), call.Reference(tensors), 1e-5));
+  }
+}
+
+// So a causal layer shows nothing of what is to come, even in its rounding.
+TEST(Conv, InPairsMakesEachOutputFromItsOwnWindow) {
+  for (const int64_t taps : {2, 3, 7}) {
+    const Windows call = {.inputs = 16, .outputs = 16, .sides = {{40, taps, 1, 1, taps - 1}}};
+    NamedTensors tensors = call.Tensors();
+    const std::vector<double> before = Doubles(Must(OpRunner().Run(call.Op(), tensors)).at("y"));
+    for (const int64_t frame : {21, 20}) {
+      tensors.at("x").mutable_values<float>()[frame] = 1e12F;
+      const std::vector<double> after = Doubles(Must(OpRunner().Run(call.Op(), tensors)).at("y"));
+      EXPECT_TRUE(std::equal(after.begin(), after.begin() + frame, before.begin())) << taps;
+      EXPECT_NE(after[frame], before[frame]);
+    }
+  }
+}
+
 TEST(Conv, DepthwiseFollowsTheFormula) {
   OpRunner runner;
   EXPECT_TRUE(rc::check([&] {
-    RequireFollows(runner, {.batch = Between(1, 2), .groups = Between(2, 40), .sides = AnySides()});
+    RequireFollows(runner, {.batch = Between(1, 2), .groups = Between(2, 90), .sides = AnySides()});
   }));
 }
 
@@ -90,7 +146,7 @@ TEST(Pool, FollowsTheFormula) {
   EXPECT_TRUE(rc::check([&] {
     Windows call = {.kind = Between(0, 1) == 0 ? "max_pool" : "avg_pool",
                     .batch = Between(1, 2),
-                    .groups = Between(1, 40),
+                    .groups = Between(1, 90),
                     .sides = AnySides(),
                     .ceil_mode = Between(0, 1) == 0};
     if (call.kind == "avg_pool") {
@@ -114,8 +170,14 @@ std::vector<Windows> LargeConvolutions() {
        .outputs = 130,
        .sides = {{5, 3, 2, 1, 1, 1}, {5, 3, 2, 1, 1, 1}}},
       {.batch = 2, .inputs = 20, .outputs = 1030, .sides = {{7}, {7}}},
-      // Many tiles.
+      // Many tiles: sliding, and gathered.
+      {.inputs = 34, .outputs = 33, .sides = {{2500, 3, 2, 1, 1, 1}}},
+      {.inputs = 33, .outputs = 34, .sides = {{25, 3, 1, 1, 1, 1}, {23, 2}}},
+      // In pairs: many tiles, and many blocks of weights that are fetched ahead.
       {.inputs = 8, .outputs = 16, .sides = {{2500, 11, 1, 5, 25, 25}}},
+      {.inputs = 128, .outputs = 200, .sides = {{75, 3, 1, 1, 1, 1}}},
+      // Narrow: tiles of part of a row, and of several rows.
+      {.inputs = 2, .outputs = 64, .sides = {{20, 3, 1, 1, 1, 1}, {250, 3, 1, 1, 1, 1}}},
       {.inputs = 3, .outputs = 24, .sides = {{70, 7, 2, 1, 3, 3}, {66, 7, 2, 1, 3, 3}}},
   };
 }
