@@ -33,6 +33,7 @@ void RunPasses(Graph& graph, bool padding_may_be_unread) {
   MergeProjections(graph);
   FuseResiduals(graph);
   FuseActivations(graph);
+  CropToPools(graph);
   (padding_may_be_unread ? SkipUnreadPadding : SkipPadding)(graph);
   BindConstants(graph);
 }

@@ -71,6 +71,9 @@ void FuseResiduals(Graph& graph);
 // Fuses an activation into the linear layer or convolution directly before or after it.
 void FuseActivations(Graph& graph);
 
+// Leaves out of a convolution the last rows and columns, if the pool that reads it drops them.
+void CropToPools(Graph& graph);
+
 // Removes the padded positions from intermediate values, where no output depends on those
 // positions.
 void SkipPadding(Graph& graph);

@@ -175,6 +175,41 @@ TEST_F(PassTest, ChannelsStayLastFromEndToEnd) {
             "permute");
 }
 
+TEST_F(PassTest, ConvolutionDropsPaddingThatOnlyUnpooledCellsRead) {
+  const std::string y =
+      Apply("max_pool2d { kernel_size: 2 }", Conv(Input({2, 4, 7, 9}, "batch 4 7 9")));
+  EXPECT_EQ(After(CropToPools, y), "conv2d max_pool2d");
+  Graph graph = MakeGraph();
+  CropToPools(graph);
+  EXPECT_EQ(graph.values[graph.nodes[0].y()].spec().shape, (Shape{kUnknownSize, 4, 6, 8}));
+}
+
+TEST_F(PassTest, ConvolutionWithoutPaddingHasItsInputCropped) {
+  const auto wide = [&](std::string_view op, const Shape& x, const char* axes) {
+    return Apply(op, Input(x, axes), {{"weight", {32, 4, 3, 3}}});
+  };
+  Output(Apply("max_pool2d { kernel_size: 2 }", wide("conv2d {}", {2, 4, 7, 7}, "batch 4 7 7")));
+  const std::string y =
+      wide("conv2d { stride: [2, 1] dilation: [1, 2] padding: [1, 0] channels_last: true }",
+           {2, 9, 10, 4}, "batch 9 10 4");
+  EXPECT_EQ(After(CropToPools, Apply("avg_pool2d { kernel_size: 3 channels_last: true }", y)),
+            "slice slice conv2d max_pool2d slice conv2d avg_pool2d");
+}
+
+TEST_F(PassTest, ConvolutionStaysWholeIfItsLastCellsMayBeRead) {
+  const auto wide = [&](const std::string& x) {
+    return Apply("conv2d {}", x, {{"weight", {32, 4, 3, 3}}});
+  };
+  const std::string x = Input({2, 4, 7, 7}, "batch 4 7 7");
+  const std::string shown = wide(x);
+  Output(shown);
+  Output(Apply("max_pool2d { kernel_size: 2 }", shown));
+  Output(Apply("max_pool2d { kernel_size: 2 ceil_mode: true }", wide(x)));
+  Output(Apply("max_pool2d { kernel_size: 2 padding: 1 }", wide(x)));
+  EXPECT_EQ(After(CropToPools, Apply("max_pool2d { kernel_size: 2 }", wide(Image()))),
+            "conv2d max_pool2d conv2d max_pool2d conv2d max_pool2d conv2d max_pool2d");
+}
+
 TEST_F(PassTest, TransposesAroundAConvolutionVanish) {
   const std::string y = Apply("transpose {}", Conv(Apply("transpose {}", Tokens())));
   EXPECT_EQ(After(LayOut, Linear(Apply("gelu {}", y))), "conv1d gelu linear");
