@@ -2,12 +2,14 @@
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import peers
 from harness import MIB, Array, Case, Figure, Times, normal, race, require_close, timed
+from onednn import OneDnn
 from runner import Kiln
 
 
@@ -46,7 +48,7 @@ HIFI_GAN = (
     Layer(64, 32, taps=4, stride=2, upsampled=128),
 )
 
-# Other layers and lengths, which have no target, each with its length.
+# Other layers, each with its length.
 OTHERS = {
     "HiFi-GAN's first, short": (HIFI_GAN[0], 32),
     "EnCodec, stride 5": (Layer(256, 128, taps=10, stride=5), 600),
@@ -60,12 +62,13 @@ def cases() -> Iterator[Case]:
     for frames in (128, 256):
         yield Case(f"conv_transpose1d HiFi-GAN V1, {frames} frames", partial(hifi_gan, frames))
     yield Case("conv_transpose1d other layers", other_layers)
+    yield Case("conv_transpose1d beside oneDNN", beside_onednn)
     yield Case("conv_transpose1d new shapes", new_shapes)
     yield Case("conv_transpose1d two threads", two_threads)
     yield Case("conv_transpose1d 20,000 random shapes", random_shapes)
 
 
-def against_peers(name: str, layer: Layer, length: int, at_least: float | None = None) -> Figure:
+def against_peers(name: str, layer: Layer, length: int, at_least: float) -> Figure:
     """Kiln's speed as a multiple of the faster peer's."""
     x, weights = normal(1, layer.inputs, length), layer.weights()
     torch = peers.pytorch()
@@ -102,7 +105,31 @@ def hifi_gan(frames: int) -> Iterator[Figure]:
 
 def other_layers() -> Iterator[Figure]:
     for name, (layer, length) in OTHERS.items():
-        yield against_peers(name, layer, length)
+        yield against_peers(name, layer, length, 1)
+
+
+def against_onednn(name: str, layer: Layer, length: int) -> Figure:
+    """oneDNN's deconvolution in the layout that it prefers, with the reorders to and from it."""
+    x = normal(1, layer.inputs, length)
+    weight, bias = layer.weights().values()
+    weight = weight.reshape(layer.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+    weights = {"weights": weight if layer.groups > 1 else weight[0], "bias": bias}
+    with layer.kiln(x) as kiln:
+        y = kiln.outputs()["y"]
+        options: dict[str, Any] = {"stride": layer.stride, "padding": layer.padding}
+        with OneDnn(
+            "deconvolution", {"src": x}, weights, shape=y.shape, layout="any", **options
+        ) as onednn:
+            require_close("oneDNN", onednn.outputs()["dst"], y)
+            times = race({"Kiln": kiln.run, "oneDNN": onednn.run_with_reorders}, rounds=5)
+    return replace(times.speedup("oneDNN", at_least=1), name=f"{name} / oneDNN")
+
+
+def beside_onednn() -> Iterator[Figure]:
+    for layer in HIFI_GAN:
+        yield against_onednn(str(layer), layer, 128 * layer.upsampled)
+    for name, (layer, length) in OTHERS.items():
+        yield against_onednn(name, layer, length)
 
 
 def ratio_of(name: str, times: Times, over: str, under: str, **target: float) -> Figure:
