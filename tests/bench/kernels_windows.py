@@ -86,6 +86,7 @@ METHODS = {
         Layer("conv", (26, 26), 8, 16, 3),
         Layer("conv", (24, 24), 16, 24, 3),
         Layer("conv", (224, 224), 3, 64, 7, stride=2, padding=3),
+        Layer("conv", (56, 56), 64, 128, 3, stride=2, padding=1),
         Layer("conv", (64, 64), 64, 3, 3, padding=1),
     ),
     "depthwise": (
@@ -98,7 +99,7 @@ METHODS = {
         Layer("avg_pool", (28, 28), 128, 128, 2, stride=2),
     ),
     "gathered for oneDNN": (
-        Layer("conv", (56, 56), 64, 128, 3, stride=2, padding=1),
+        Layer("conv", (28, 28), 128, 256, 3, stride=2, padding=1),
         Layer("conv", (8, 14, 14), 32, 64, 3, padding=1),
         Layer("conv_transpose", (32, 32), 64, 32, 4, stride=2, padding=1),
     ),

@@ -136,7 +136,9 @@ struct Problem {
     const std::string layout = options.contains("layout") ? options.at("layout") : "plain";
     if (layout == "plain") return PlainLayout(dims);
     if (layout == "any") return {dims, kF32, any};
-    if (layout == "channels_last") return {dims, kF32, dims.size() == 3 ? nwc : nhwc};
+    if (layout == "channels_last") {
+      return {dims, kF32, dims.size() == 3 ? nwc : dims.size() == 4 ? nhwc : ndhwc};
+    }
     throw std::runtime_error("unknown layout " + layout);
   }
 

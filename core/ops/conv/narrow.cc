@@ -18,10 +18,11 @@
 namespace kiln {
 namespace {
 
-// With more of both, gathering costs little beside the products.
-constexpr int64_t kMostNarrowChannels = 32;
+// With more of both, oneDNN is as fast. Only an image has to be gathered for it.
+constexpr int64_t kMostNarrowSequenceChannels = 32;
+constexpr int64_t kMostNarrowImageChannels = 64;
 // So few weights stay in the L2 cache from tile to tile.
-constexpr int64_t kMostNarrowWeights = 64 << 10;
+constexpr int64_t kMostNarrowWeights = 80 << 10;
 // Beyond these, a tile would stage far more than it uses.
 constexpr int64_t kMostNarrowHeight = 16;
 constexpr int64_t kMostNarrowWidth = 128;
@@ -203,9 +204,11 @@ std::unique_ptr<Kernel> PrepareNarrow(const ConvLayer& layer, const ConvWeights&
 
 bool SuitsNarrow(const ConvLayer& layer) {
   const auto& [down, across] = layer.slides;
+  const int64_t most_channels =
+      layer.axes == 1 ? kMostNarrowSequenceChannels : kMostNarrowImageChannels;
   // One tap needs no gathering, so oneDNN reads x where it lies.
   return layer.precision == DType::kFp32 && layer.groups == 1 && layer.phases == 1 &&
-         layer.taps() > 1 && std::min(layer.inputs, layer.outputs) <= kMostNarrowChannels &&
+         layer.taps() > 1 && std::min(layer.inputs, layer.outputs) <= most_channels &&
          layer.depth() * layer.outputs <= kMostNarrowWeights &&
          down.extent() <= kMostNarrowHeight && across.extent() <= kMostNarrowWidth &&
          down.stride <= down.taps && across.stride <= across.taps &&

@@ -101,7 +101,7 @@ LAYERS = {
     "sliding in pairs": Layer("conv1d", (2, 10, 30), (8, 10, 3), {"padding": 2}),
     "paired": Layer("conv1d", (2, 17, 31), (18, 17, 3), {"padding": 1}),
     "few outputs": Layer("conv2d", (2, 8, 6, 7), (3, 8, 3, 3), {"padding": 1}),
-    "gathered": Layer("conv2d", (1, 33, 4, 5), (34, 33, 2, 2), {"padding": 1}),
+    "gathered": Layer("conv2d", (1, 65, 4, 5), (66, 65, 2, 2), {"padding": 1}),
     "strided": Layer("conv1d", (2, 3, 41), (5, 3, 4), {"stride": 3, "padding": 2}),
     "pointwise": Layer("conv2d", (2, 7, 4, 6), (20, 7, 1, 1)),
     "narrow": Layer("conv2d", (2, 3, 9, 8), (10, 3, 3, 3), {"padding": 1}),

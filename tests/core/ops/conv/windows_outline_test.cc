@@ -140,7 +140,7 @@ TEST(Conv, NewLengthsAndBatchesCompileNothing) {
   OpRunner runner;
   const auto run = [&](int64_t batch, int64_t length) {
     for (const Shapes& call : {Shapes{"conv1d {}", {batch, 8, length}, {8, 8, 1}},
-                               Shapes{"conv2d { stride: 2 }", {batch, 40, 9, 9}, {40, 40, 3, 3}},
+                               Shapes{"conv2d { stride: 2 }", {batch, 72, 9, 9}, {72, 72, 3, 3}},
                                Shapes{"conv2d {}", {batch, 32, 6, 6}, {32, 32, 3, 3}}}) {
       ASSERT_THAT(call.RunOnZeros(runner), IsOk());
     }

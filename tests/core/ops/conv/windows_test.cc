@@ -172,7 +172,7 @@ std::vector<Windows> LargeConvolutions() {
       {.batch = 2, .inputs = 20, .outputs = 1030, .sides = {{7}, {7}}},
       // Many tiles: sliding, and gathered.
       {.inputs = 34, .outputs = 33, .sides = {{2500, 3, 2, 1, 1, 1}}},
-      {.inputs = 33, .outputs = 34, .sides = {{25, 3, 1, 1, 1, 1}, {23, 2}}},
+      {.inputs = 65, .outputs = 66, .sides = {{25, 3, 1, 1, 1, 1}, {23, 2}}},
       // In pairs: many tiles, and many blocks of weights that are fetched ahead.
       {.inputs = 8, .outputs = 16, .sides = {{2500, 11, 1, 5, 25, 25}}},
       {.inputs = 128, .outputs = 200, .sides = {{75, 3, 1, 1, 1, 1}}},
