@@ -1,4 +1,4 @@
-// A linear layer in INT8, on a CPU without VNNI. There oneDNN's matmul takes twice as many
+// A linear layer in INT8, on a CPU without VNNI. There oneDNN's matmul takes nearly twice as many
 // multiplications; block_scales.h says how this one saves them.
 
 #include <algorithm>
@@ -42,6 +42,7 @@ template <int Rows>
 KILN_AVX2 void MultiplyIntegerTile(const PanelTile& tile) {
   const int64_t depth = tile.depth;
   const int64_t blocks = DivideUp(depth, kIntegerBlock);
+  const int64_t scales_of_row = DivideUp(depth, kScaledInputs);
   const auto* weights = reinterpret_cast<const __m256i*>(tile.weights);
   const std::byte* x = tile.x;
   uintptr_t fetch = tile.fetch;
@@ -70,11 +71,11 @@ KILN_AVX2 void MultiplyIntegerTile(const PanelTile& tile) {
     }
     // Leaves the totals in memory, and the registers to the loop above.
     asm("" : "+m"(totals));
+    const float* scales = tile.x_scales + block / (kScaledInputs / kIntegerBlock);
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * Rows; ++i) {
       const __m256 sum = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[i], _mm256_set1_epi16(1)));
-      totals[i] =
-          _mm256_fmadd_ps(sum, _mm256_set1_ps(tile.x_scales[i / 2 * blocks + block]), totals[i]);
+      totals[i] = _mm256_fmadd_ps(sum, _mm256_set1_ps(scales[i / 2 * scales_of_row]), totals[i]);
     }
   }
 #pragma GCC unroll 8
@@ -98,9 +99,10 @@ class IntegerPanels final : public PackedMatrix {
   absl::Status Fill(const PlainMatrix& weight) {
     std::fill_n(data_.get(), bytes_, std::byte{0});
     std::vector<float> column(depth_);
+    std::vector<int8_t> integers(depth_);
     for (int64_t output = 0; output < outputs(); ++output) {
       ABSL_RETURN_IF_ERROR(weight.ReadRotated(output, column.data()));
-      const float scale = scales_[output] = ScaleOfWeights(column);
+      scales_[output] = QuantizeWeights(column, integers.data());
       std::byte* next =
           data_.get() + output / kPanelColumns * panel_bytes_ + output % kPanelColumns * 4;
       for (int64_t block = 0; block < depth_; block += kIntegerBlock) {
@@ -108,9 +110,8 @@ class IntegerPanels final : public PackedMatrix {
         uint16_t first_sums[2] = {};
         for (int64_t k = block; k < std::min(block + kIntegerBlock, depth_); ++k) {
           if (k % 4 == 0) next += kLineBytes;
-          const int8_t integer = NearestByte(column[k] / scale);
-          next[k % 4] = static_cast<std::byte>(integer);
-          first_sums[HalfOf(k)] -= kInputOffset * integer;
+          next[k % 4] = static_cast<std::byte>(integers[k]);
+          first_sums[HalfOf(k)] -= kInputOffset * integers[k];
         }
         std::memcpy(first_line, first_sums, sizeof(first_sums));
         next += kLineBytes;
@@ -120,7 +121,7 @@ class IntegerPanels final : public PackedMatrix {
   }
 
   RowForm row_form() const override {
-    return {DType::kInt8, depth_, DivideUp(depth_, kIntegerBlock)};
+    return {DType::kInt8, depth_, DivideUp(depth_, kScaledInputs)};
   }
 
   void Stage(const float* row, float* spare, std::byte* staged, float* scales) const override {
@@ -143,7 +144,7 @@ class IntegerPanels final : public PackedMatrix {
         MultiplyIntegerTile<1>, MultiplyIntegerTile<2>, MultiplyIntegerTile<3>,
         MultiplyIntegerTile<4>};
     const int64_t corner = rows.begin * outputs() + strip.begin;
-    const int64_t blocks = row_form().scales;
+    const int64_t scales_of_row = row_form().scales;
     const PanelTile first = {
         .x = operands.x + rows.begin * depth_,
         .x_pitch = depth_,
@@ -161,7 +162,7 @@ class IntegerPanels final : public PackedMatrix {
           WeightsAfter(std::span(tile.weights, panel_bytes_), std::span(data_.get(), bytes_));
       ForEachTile(tile, rows.size(), kIntegerTileRows, depth_ / kIntegerTurn, next,
                   [&](PanelTile& each, int64_t row, int64_t height) {
-                    each.x_scales = operands.scales + (rows.begin + row) * blocks;
+                    each.x_scales = operands.scales + (rows.begin + row) * scales_of_row;
                     kTiles[height - 1](each);
                   });
     }
