@@ -95,7 +95,7 @@ double LeastScaleOfWeights(std::span<const float> weights) {
   double square = 0;
   for (size_t block = 0; block < weights.size(); block += kIntegerBlock) {
     double squares[2] = {};
-    for (size_t k = block; k < std::min<size_t>(block + kIntegerBlock, weights.size()); k += 2) {
+    for (size_t k = block; k < block + kIntegerBlock; k += 2) {
       const double first = weights[k];
       const double second = weights[k + 1];
       largest = std::max({largest, std::abs(first), std::abs(second)});
@@ -119,7 +119,7 @@ void QuantizeBlocks(const float* x, int64_t count, uint8_t* bytes, float* scales
   uint8_t last_bytes[kScaledInputs];
   std::copy_n(x + whole, left, last);
   QuantizeInputs(last, kScaledInputs, last_bytes, scales + whole / kScaledInputs);
-  std::copy_n(last_bytes, RoundUp(left, 8), bytes + whole);
+  std::copy_n(last_bytes, RoundUp(left, kIntegerBlock), bytes + whole);
 }
 
 float QuantizeWeights(std::span<const float> weights, int8_t* integers) {

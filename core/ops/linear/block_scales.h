@@ -27,10 +27,10 @@ inline constexpr int kInputOffset = 96;
 constexpr int HalfOf(int64_t place) { return place / 2 % 2; }
 
 // Writes the scales of `x`, and its bytes: x = (byte - kInputOffset) * scale. Elements that are not
-// all finite have a scale of NaN. `bytes` has room for `count` rounded up to 8.
+// all finite have a scale of NaN. `bytes` has room for `count` rounded up to whole blocks.
 void QuantizeBlocks(const float* x, int64_t count, uint8_t* bytes, float* scales);
 
-// Writes the integers of one output's weights, whose number is a multiple of 4. Returns their
+// Writes the integers of one output's weights, which are whole blocks. Returns their
 // scale.
 float QuantizeWeights(std::span<const float> weights, int8_t* integers);
 

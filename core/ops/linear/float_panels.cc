@@ -49,20 +49,14 @@ KILN_AVX2 void MultiplyFloatTile(const PanelTile& tile) {
 #pragma GCC unroll 12
   for (__m256& sum : sums) sum = _mm256_setzero_ps();
   FetchTileOfY<Rows>(tile);
-  // The empty statements of assembly keep GCC from working out addresses anew on each turn, with
-  // instructions for which the loop has no time.
   const auto* x = reinterpret_cast<const float*>(tile.x);
-  int64_t offsets[Rows] = {};
-#pragma GCC unroll 6
-  for (int row = 1; row < Rows; ++row) {
-    offsets[row] = row * tile.x_pitch / static_cast<int64_t>(sizeof(float));
-    asm("" : "+r"(offsets[row]));
-  }
+  const std::array offsets = RowOffsets<Rows>(tile.x_pitch / 4);
   const int64_t panel_bytes = tile.depth * kLine;
   const int64_t fetch_step = tile.fetch_step;
   uintptr_t fetch = tile.fetch;
   for (const std::byte *line = tile.weights, *end = line + panel_bytes; line != end;
        line += kLine, ++x, fetch += fetch_step) {
+    // Or GCC derives both from a counter, with more instructions.
     asm("" : "+r"(line), "+r"(x));
 #pragma GCC unroll 4
     for (int panel = 0; panel < Panels; ++panel) FetchWeights(fetch + panel * kLine);

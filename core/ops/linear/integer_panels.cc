@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -22,14 +23,14 @@ namespace kiln::dense {
 namespace {
 
 // A block of a panel is a line with the first values of its 16-bit sums, and then lines that have
-// four consecutive weights of each column.
+// four consecutive weights of each column. Zeros fill up the last block.
 constexpr int64_t kLineBytes = 4 * kPanelColumns;
-// The inputs that one turn of the kernel's loop takes. Zeros fill up the last.
-constexpr int64_t kIntegerTurn = 8;
+constexpr int kLinesOfWeights = kIntegerBlock / 4;
+constexpr int kLinesPerFetch = 2;
 constexpr int64_t kIntegerTileRows = 4;
 
 int64_t IntegerPanelBytes(int64_t inputs) {
-  return (DivideUp(inputs, kIntegerBlock) + RoundUp(inputs, kIntegerTurn) / 4) * kLineBytes;
+  return DivideUp(inputs, kIntegerBlock) * (1 + kLinesOfWeights) * kLineBytes;
 }
 
 KILN_AVX2_INLINE __m256i RepeatFourBytes(const std::byte* bytes) {
@@ -40,42 +41,38 @@ KILN_AVX2_INLINE __m256i RepeatFourBytes(const std::byte* bytes) {
 
 template <int Rows>
 KILN_AVX2 void MultiplyIntegerTile(const PanelTile& tile) {
-  const int64_t depth = tile.depth;
-  const int64_t blocks = DivideUp(depth, kIntegerBlock);
-  const int64_t scales_of_row = DivideUp(depth, kScaledInputs);
-  const auto* weights = reinterpret_cast<const __m256i*>(tile.weights);
-  const std::byte* x = tile.x;
-  uintptr_t fetch = tile.fetch;
   __m256 totals[2 * Rows];
 #pragma GCC unroll 8
   for (__m256& total : totals) total = _mm256_setzero_ps();
   FetchTileOfY<Rows>(tile);
-  for (int64_t block = 0; block < blocks; ++block) {
+  const std::array offsets = RowOffsets<Rows>(tile.x_pitch);
+  const std::array scale_offsets = RowOffsets<Rows>(DivideUp(tile.depth, kScaledInputs));
+  const auto* weights = reinterpret_cast<const __m256i*>(tile.weights);
+  uintptr_t fetch = tile.fetch;
+  for (size_t first = 0; first < tile.depth; first += kIntegerBlock) {
+    const std::byte* x = tile.x + first;
     __m256i sums[2 * Rows];
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * Rows; ++i) sums[i] = weights[i % 2];
     weights += 2;
-    const std::byte* end = tile.x + std::min((block + 1) * kIntegerBlock, depth);
-    for (; x < end; x += kIntegerTurn, fetch += tile.fetch_step) {
-      FetchWeights(fetch);
-#pragma GCC unroll 2
-      for (int line = 0; line < kIntegerTurn / 4; ++line, weights += 2) {
 #pragma GCC unroll 8
-        for (int i = 0; i < 2 * Rows; ++i) {
-          const __m256i inputs = RepeatFourBytes(x + i / 2 * depth + 4 * line);
-          sums[i] = _mm256_add_epi16(sums[i], _mm256_maddubs_epi16(inputs, weights[i % 2]));
-          // Or GCC regroups the additions, and runs out of registers.
-          asm("" : "+x"(sums[i]));
-        }
+    for (int line = 0; line < kLinesOfWeights; ++line, weights += 2) {
+      if (line % kLinesPerFetch == 0) FetchWeights(std::exchange(fetch, fetch + tile.fetch_step));
+#pragma GCC unroll 8
+      for (int i = 0; i < 2 * Rows; ++i) {
+        const __m256i inputs = RepeatFourBytes(x + offsets[i / 2] + 4 * line);
+        sums[i] = _mm256_add_epi16(sums[i], _mm256_maddubs_epi16(inputs, weights[i % 2]));
+        // Or GCC regroups the additions, and runs out of registers.
+        asm("" : "+x"(sums[i]));
       }
     }
-    // Leaves the totals in memory, and the registers to the loop above.
+    // Leaves the totals in memory, and the registers to the sums.
     asm("" : "+m"(totals));
-    const float* scales = tile.x_scales + block / (kScaledInputs / kIntegerBlock);
+    const float* scales = tile.x_scales + first / kScaledInputs;
 #pragma GCC unroll 8
     for (int i = 0; i < 2 * Rows; ++i) {
       const __m256 sum = _mm256_cvtepi32_ps(_mm256_madd_epi16(sums[i], _mm256_set1_epi16(1)));
-      totals[i] = _mm256_fmadd_ps(sum, _mm256_set1_ps(scales[i / 2 * scales_of_row]), totals[i]);
+      totals[i] = _mm256_fmadd_ps(sum, _mm256_set1_ps(scales[scale_offsets[i / 2]]), totals[i]);
     }
   }
 #pragma GCC unroll 8
@@ -89,7 +86,7 @@ class IntegerPanels final : public PackedMatrix {
  public:
   IntegerPanels(const PlainMatrix& weight, const v1::Fusion& fusion)
       : PackedMatrix(weight),
-        depth_(RoundUp(inputs(), kIntegerTurn)),
+        depth_(RoundUp(inputs(), kIntegerBlock)),
         panel_bytes_(IntegerPanelBytes(inputs())),
         after_(LoopActivation(fusion.after())),
         scales_(RoundUp(outputs(), kPanelColumns)),
@@ -108,7 +105,7 @@ class IntegerPanels final : public PackedMatrix {
       for (int64_t block = 0; block < depth_; block += kIntegerBlock) {
         std::byte* first_line = next;
         uint16_t first_sums[2] = {};
-        for (int64_t k = block; k < std::min(block + kIntegerBlock, depth_); ++k) {
+        for (int64_t k = block; k < block + kIntegerBlock; ++k) {
           if (k % 4 == 0) next += kLineBytes;
           next[k % 4] = static_cast<std::byte>(integers[k]);
           first_sums[HalfOf(k)] -= kInputOffset * integers[k];
@@ -160,7 +157,7 @@ class IntegerPanels final : public PackedMatrix {
       tile.weight_scales = scales_.data() + column;
       const std::span next =
           WeightsAfter(std::span(tile.weights, panel_bytes_), std::span(data_.get(), bytes_));
-      ForEachTile(tile, rows.size(), kIntegerTileRows, depth_ / kIntegerTurn, next,
+      ForEachTile(tile, rows.size(), kIntegerTileRows, depth_ / (4 * kLinesPerFetch), next,
                   [&](PanelTile& each, int64_t row, int64_t height) {
                     each.x_scales = operands.scales + (rows.begin + row) * scales_of_row;
                     kTiles[height - 1](each);

@@ -51,7 +51,8 @@ void LinearLayer::Reserve(int64_t rows, int64_t inputs, int64_t outputs, const v
   const int64_t row_bytes = BoundedProduct({inputs, 4});
   const bool may_be_in_place = fusion.residual() && inputs == outputs;
   if (form.precision != DType::kFp32 || fusion.before().kind() != 0 || may_be_in_place) {
-    outline.scratch_bytes += BoundedProduct({rows, row_bytes + 8});
+    // In INT8 a row is padded, and has scales.
+    outline.scratch_bytes += BoundedProduct({rows, row_bytes + 32});
     outline.scratch_bytes_per_thread =
         std::max<size_t>(outline.scratch_bytes_per_thread, row_bytes);
   }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -40,7 +41,7 @@ struct PanelTile {
   const std::byte* weights;
   int64_t depth;
   // The tiles of a panel share the fetching of the next, so that the weights come from memory at an
-  // even pace. Each turn of the kernel's loop fetches one line, and moves on by `fetch_step` bytes.
+  // even pace. After each line that it fetches, a kernel moves on by `fetch_step` bytes.
   uintptr_t fetch;
   int64_t fetch_step;
 
@@ -73,14 +74,14 @@ inline std::span<const std::byte> WeightsAfter(std::span<const std::byte> now,
 }
 
 // Calls `multiply(tile, first row, rows)` for tiles of at most `most` rows, of which `tile` is the
-// first. Each takes `turns` of the kernel's loop, and together they fetch `next`.
+// first. Each makes so many `fetches`, and together they fetch `next`.
 template <typename Multiply>
-void ForEachTile(PanelTile tile, int64_t rows, int64_t most, int64_t turns,
+void ForEachTile(PanelTile tile, int64_t rows, int64_t most, int64_t fetches,
                  std::span<const std::byte> next, Multiply multiply) {
   const int64_t tiles = DivideUp(rows, most);
   const int64_t share = std::ssize(next) / tiles;
   tile.fetch = reinterpret_cast<uintptr_t>(next.data());
-  tile.fetch_step = DivideUp(share, turns);
+  tile.fetch_step = DivideUp(share, fetches);
   // They are of nearly one size, since a tile of few rows waits for its sums.
   const int64_t least = rows / tiles;
   const int64_t longer = rows % tiles;
@@ -100,6 +101,20 @@ void ForEachTile(PanelTile tile, int64_t rows, int64_t most, int64_t turns,
 KILN_AVX2_INLINE void FetchWeights(uintptr_t address) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   _mm_prefetch(reinterpret_cast<const char*>(address), _MM_HINT_T1);
+}
+
+// How far each of a tile's rows lies from the first. The empty assembly keeps GCC from working
+// these out anew inside a kernel's loop, which has no time for it.
+template <int Rows>
+KILN_AVX2_INLINE std::array<int64_t, Rows> RowOffsets(int64_t pitch) {
+  std::array<int64_t, Rows> offsets = {};
+#pragma GCC unroll 6
+  for (int row = 1; row < Rows; ++row) {
+    int64_t offset = row * pitch;
+    asm("" : "+r"(offset));
+    offsets[row] = offset;
+  }
+  return offsets;
 }
 
 // So that the stores at the tile's end do not wait for memory.
