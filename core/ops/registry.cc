@@ -16,13 +16,17 @@ absl::flat_hash_map<v1::Op::KindCase, const OpDefinition*>& Definitions() {
   return *definitions;
 }
 
+absl::Status CheckNoUnknownField(const google::protobuf::Message& message) {
+  const auto& unknown = message.GetReflection()->GetUnknownFields(message);
+  if (unknown.empty()) return absl::OkStatus();
+  return absl::UnimplementedError(absl::StrCat("this server does not know field ",
+                                               unknown.field(0).number(), " of ",
+                                               message.GetTypeName()));
+}
+
 absl::Status CheckKnown(const google::protobuf::Message& message) {
+  ABSL_RETURN_IF_ERROR(CheckNoUnknownField(message));
   const google::protobuf::Reflection& reflection = *message.GetReflection();
-  if (const auto& unknown = reflection.GetUnknownFields(message); !unknown.empty()) {
-    return absl::UnimplementedError(absl::StrCat("this server does not know field ",
-                                                 unknown.field(0).number(), " of ",
-                                                 message.GetTypeName()));
-  }
   std::vector<const google::protobuf::FieldDescriptor*> fields;
   reflection.ListFields(message, &fields);
   for (const google::protobuf::FieldDescriptor* field : fields) {
@@ -50,8 +54,10 @@ RegisteredOp::RegisteredOp(v1::Op::KindCase kind, const OpDefinition& definition
 }
 
 absl::StatusOr<const OpDefinition*> FindOp(const v1::Op& op) {
-  ABSL_RETURN_IF_ERROR(CheckKnown(op));
+  // An Op has only its kind, and CheckKnown() would look at the field of every other kind too.
+  ABSL_RETURN_IF_ERROR(CheckNoUnknownField(op));
   if (op.kind_case() == v1::Op::KIND_NOT_SET) return absl::InvalidArgumentError("no op is given");
+  ABSL_RETURN_IF_ERROR(CheckKnown(AttributesOf(op)));
   const OpDefinition& definition = DefinitionOf(op);
   if (definition.ports != nullptr) return &definition;
   return absl::UnimplementedError(absl::StrCat("this server has no definition of ", OpName(op)));
