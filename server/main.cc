@@ -12,6 +12,7 @@
 #include "absl/log/log.h"
 #include "server/check.h"
 #include "server/config/flags.h"
+#include "server/grpc/io/event_engine.h"
 #include "server/server.h"
 #include "server/telemetry/log.h"
 
@@ -65,6 +66,9 @@ int main(int argc, char** argv) {
   sigaddset(&stop, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop, nullptr);
 
+  if (const absl::Status status = kiln::RunGrpcOnEventLoop(settings.machine.cpus); !status.ok()) {
+    return ExitCode(status);
+  }
   kiln::Server server(settings);
   if (const absl::Status status = server.Start(); !status.ok()) return ExitCode(status);
   int received = 0;

@@ -91,7 +91,7 @@ absl::StatusOr<std::vector<NamedTensors>> RunAsOne(std::span<Job* const> jobs,
   int64_t row = 0;
   for (const Job* job : jobs) {
     NamedTensors& answer = answers.emplace_back();
-    for (const auto& [name, spec] : job->plan.OutputSpecs()) {
+    for (const auto& [name, spec] : job->plan->OutputSpecs()) {
       // A copy, since a view would hold the whole batch's memory for its slowest reader.
       Tensor part = context.buffers.Allocate(spec);
       TakeRows(wholes.at(name), graph.BatchAxisOfOutput(name), row, part);

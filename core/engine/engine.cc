@@ -31,6 +31,8 @@ namespace {
 // other calls. Handing it to a worker costs two thread switches, and moves the data to another
 // core's cache.
 constexpr std::chrono::microseconds kCheap(500);
+// A job that takes less than this is over too soon for another thread to be woken meanwhile.
+constexpr std::chrono::microseconds kBrief(200);
 
 // What a cached module takes besides its packed weights.
 constexpr size_t kModuleOverhead = 2048;
@@ -137,16 +139,17 @@ absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
     ABSL_ASSIGN_OR_RETURN(job.module, Module::Create(op, weights));
   }
 
+  const auto plan = std::make_shared<Plan>();
+  job.plan = plan;
   Plan::Values values;
-  for (const auto& [name, spec] : inputs) values.Add(name, job.plan.AddInput(spec));
+  for (const auto& [name, spec] : inputs) values.Add(name, plan->AddInput(spec));
   ABSL_ASSIGN_OR_RETURN(const Plan::Values outputs,
-                        job.plan.AddStep("", *job.module, values, limits_.op));
-  ABSL_RETURN_IF_ERROR(
-      About(job.module->name(), job.plan.SetOutputs(outputs, job.request.outputs)));
+                        plan->AddStep("", *job.module, values, limits_.op));
+  ABSL_RETURN_IF_ERROR(About(job.module->name(), plan->SetOutputs(outputs, job.request.outputs)));
   if (!cached) {
     // Weights that come in a request are packed for that call alone, so they are not charged to the
     // cache, where they would evict hosted weights.
-    if (model != nullptr) job.unpacked_bytes = job.plan.prepared_bytes();
+    if (model != nullptr) job.unpacked_bytes = plan->prepared_bytes();
     // A module is cached only once it has given a valid plan.
     const size_t bytes = kModuleOverhead + std::get<2>(key).size() + job.unpacked_bytes;
     caches_.modules.Insert(key, job.module, bytes);
@@ -165,7 +168,7 @@ absl::StatusOr<size_t> Engine::PlanGraph(Job& job, const NamedSpecs& inputs) {
         "it has no graph, since it has no manifest with nodes; its modules serve as the weights of "
         "ops");
   }
-  ABSL_ASSIGN_OR_RETURN(job.plan, model.graph->MakePlan(inputs, job.request.outputs, limits_.op));
+  ABSL_ASSIGN_OR_RETURN(job.plan, plans_.Get(model, inputs, job.request.outputs));
   return absl::HashOf(model.serial);
 }
 
@@ -192,7 +195,7 @@ absl::Status Engine::Prepare(Job& job) {
 }
 
 absl::Status Engine::Reserve(Job& job) {
-  const Plan::Footprint footprint = job.plan.Measure(threads_per_request_);
+  const Plan::Footprint footprint = job.plan->Measure(threads_per_request_);
   if (footprint.outputs > limits_.output_bytes) {
     return Refusal("output_bytes",
                    absl::ResourceExhaustedError(
@@ -235,15 +238,16 @@ void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
   job.response.status = Prepare(job);
   if (!job.response.status.ok()) return Finish(job);
   job.submitted = Clock::now();
+  // On this thread the job gets one thread, whereas its recorded time may be that of several.
+  const auto time_here = run_times_.Latest(job.fingerprint).value_or(kCheap) * threads_per_request_;
   // The scheduler looks for waiting jobs as this returns, so the scratch memory must be free by
   // then.
   const auto run_here = [&](Running& running) {
+    if (time_here >= kBrief && job.before_long_run != nullptr) job.before_long_run();
     Run(job, running, 1);
     Conclude(job);
   };
-  // On this thread the job gets one thread, whereas its recorded time may be that of several.
-  if (run_times_.Latest(job.fingerprint).value_or(kCheap) * threads_per_request_ < kCheap &&
-      scheduler_.TryRunHere(&job, run_here)) {
+  if (time_here < kCheap && scheduler_.TryRunHere(&job, run_here)) {
     return std::exchange(job.done, nullptr)();
   }
   scheduler_.Submit(
@@ -323,7 +327,7 @@ void Engine::Run(Job& job, Running& running, int threads) {
   absl::StatusOr<NamedTensors> outputs;
   try {
     outputs = job.slices > 1 ? RunInSlices(job, limits_.op, context)
-                             : job.plan.Run(TakeInputs(job, caches_.buffers), context);
+                             : job.plan->Run(TakeInputs(job, caches_.buffers), context);
     response.status = Blame(job, outputs.status(), caches_.buffers);
   } catch (const std::bad_alloc&) {
     response.status = absl::ResourceExhaustedError("out of memory");

@@ -14,6 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "core/engine/admission.h"
 #include "core/engine/job.h"
+#include "core/engine/plan_cache.h"
 #include "core/engine/run_times.h"
 #include "core/engine/scheduler.h"
 #include "core/repository/repository.h"
@@ -114,6 +115,7 @@ class Engine {
   const int threads_per_request_;
   Admission admission_;
   RunTimes run_times_;
+  PlanCache plans_{limits_.op};
   std::function<void(size_t)> make_room_ = [](size_t /*bytes*/) {};
   // Last, so that the workers stop first.
   Scheduler scheduler_;

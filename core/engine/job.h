@@ -86,6 +86,9 @@ struct Job {
   absl::Time deadline = absl::InfiniteFuture();
   // Any thread may set it once the caller has gone. It must outlive the job.
   const std::atomic<bool>* cancelled = nullptr;
+  // If set, it is called before the job holds up the submitting thread for long enough that another
+  // thread should take over that one's other work.
+  void (*before_long_run)() = nullptr;
   Request request;
   Response response;
   // Set if the request has text. The engine only passes it on.
@@ -93,7 +96,7 @@ struct Job {
 
   // Only the engine sets the fields below.
   std::shared_ptr<const Module> module;
-  Plan plan;
+  std::shared_ptr<const Plan> plan;
   // The memory that packing the module's weights will take, if this job is the first to run it.
   size_t unpacked_bytes = 0;
   // The number of input elements, or of tokens, as a measure of the job's work.

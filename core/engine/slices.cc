@@ -80,7 +80,7 @@ std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprin
 absl::StatusOr<NamedTensors> RunInSlices(const Job& job, const OpLimits& limits, Context& context) {
   const CompiledGraph& graph = *job.response.model->graph;
   NamedTensors outputs;
-  for (const auto& [name, spec] : job.plan.OutputSpecs()) {
+  for (const auto& [name, spec] : job.plan->OutputSpecs()) {
     outputs.Add(name, context.buffers.Allocate(spec));
   }
   const int64_t all_rows = RowsOf(job);

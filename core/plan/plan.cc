@@ -69,11 +69,12 @@ absl::Status Plan::SetOutputs(const Values& offered, std::span<const std::string
     if (outputs_.contains(name)) {
       return absl::InvalidArgumentError(absl::StrCat("output ", Quoted(name), " is wanted twice"));
     }
-    if (!offered.contains(name)) {
+    const auto found = std::ranges::find(offered, name, &Values::Entry::name);
+    if (found == offered.end()) {
       return absl::InvalidArgumentError(absl::StrCat("there is no output ", Quoted(name),
                                                      "; there are ", ListNames(offered.names())));
     }
-    outputs_.Add(name, offered.at(name));
+    outputs_.Add(found->name, found->value);
   }
   for (const auto& output : outputs_) values_[output.value].last_use = kNever;
   if (std::ranges::any_of(steps_, &Step::skips_padding)) {

@@ -17,7 +17,8 @@ namespace kiln {
 
 class Profile;
 
-// Not thread-safe. It borrows its modules and every name that it is given.
+// Once its outputs are set, any number of threads may run it. It borrows its modules and every name
+// that it is given, except those in `wanted`.
 //
 // A step's output may be smaller than its Outline says, as with the step that finds a mask's
 // tokens. The steps that read such a value are inferred again during the run, so the plan's specs
@@ -59,6 +60,11 @@ class Plan {
   size_t prepared_bytes() const { return steps_.back().prepared_bytes; }
   // Whether the latest step never copies, since its output is its input in another shape.
   bool is_view() const { return steps_.back().view == View::kAlways; }
+
+  // About how much memory the plan itself takes.
+  size_t bytes() const {
+    return sizeof(Plan) + values_.capacity() * sizeof(Slot) + steps_.capacity() * sizeof(Step);
+  }
 
   // For a plan whose sizes are all known.
   Footprint Measure(int threads) const;

@@ -229,6 +229,7 @@ void Call::Answer() {
   if (route_.messages != Route::Messages::kWatch) action_ = nullptr;
   task_ = nullptr;
   allowance_ = nullptr;
+  job.plan = nullptr;
   job.module = nullptr;
   job.request = {};
   job.response = {.status = status()};

@@ -37,8 +37,7 @@ void ConfigureTransport(const Settings& settings, grpc::ServerBuilder& builder) 
 }
 
 // Has gRPC free its buffers, by closing idle connections and then by ending calls at random, until
-// it holds only `bytes`. A lasting quota would not do: it counts about 2 MiB of untouched memory
-// for each connection that has sent a large request, and refuses new connections once it is
+// it holds only `bytes`. A lasting quota would not do: it refuses new connections once it is
 // reached.
 void Squeeze(grpc::ResourceQuota& quota, size_t bytes) {
   quota.Resize(bytes);
@@ -75,8 +74,6 @@ absl::StatusOr<Listener> Listener::Start(grpc::ServerBuilder& builder, const std
   // Callers may ping far more often than gRPC allows by default, with or without a call.
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 50);
-  // Otherwise a second server would share the port, and take some of the calls.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
   int port = 0;
   builder.AddListeningPort(address, std::move(credentials), &port);
   Listener listener;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/time/clock.h"
+#include "server/grpc/io/event_loop.h"
 #include "server/grpc/wire.h"
 
 namespace kiln {
@@ -14,6 +15,7 @@ SingleRequestCall::SingleRequestCall(ServerState& state, const Route& route,
     : state_(state), context_(context), call_(route, state) {
   call_.job.deadline = DeadlineOf(context);
   call_.job.cancelled = &cancelled_;
+  call_.job.before_long_run = EventLoop::HandOver;
 }
 
 SingleRequestCall* SingleRequestCall::Start(const std::shared_ptr<SingleRequestCall>& self,

@@ -8,6 +8,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "server/grpc/io/event_loop.h"
 #include "server/grpc/router.h"
 #include "server/grpc/wire.h"
 
@@ -100,6 +101,7 @@ class StreamCall final : public grpc::ServerGenericBidiReactor,
     Call& call = pending.call;
     call.job.deadline = deadline_;
     call.job.cancelled = &cancelled_;
+    call.job.before_long_run = EventLoop::HandOver;
     auto answered = [self = shared_from_this(), &pending] {
       pending.reply = TakeByteBuffer(pending.call.reply);
       self->mutex_.lock();

@@ -2,6 +2,7 @@
 
 import os
 import queue
+import resource
 import signal
 import socket
 from contextlib import suppress
@@ -15,6 +16,7 @@ from kiln_testing.programs import (
     SERVER_DEFAULTS,
     assert_failed,
     eventually,
+    kiln,
     run,
     succeeded,
 )
@@ -57,6 +59,33 @@ def test_a_socket_is_replaced_only_once_its_server_has_died(serve, tmp_path_fact
     first.process.kill()
     first.wait()
     assert_serves(serve("--address", address))
+
+
+def test_a_socket_is_removed_when_its_server_stops(serve, tmp_path_factory):
+    path = tmp_path_factory.mktemp("s") / "kiln.sock"
+    server = serve("--address", f"unix:{path}")
+    server.process.terminate()
+    assert server.wait() == 0
+    assert not path.exists()
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "[::]", "localhost"])
+def test_a_wildcard_or_a_name_takes_in_the_loopback_address(serve, host):
+    port = serve("--address", f"{host}:0").address.rpartition(":")[2]
+    assert succeeded(kiln("--address", f"127.0.0.1:{port}", "health")) == "ready\n"
+
+
+def test_it_accepts_again_once_it_has_file_descriptors(serve):
+    server = serve()
+    host, _, port = server.address.rpartition(":")
+    limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (0, limits[1]))
+    with socket.create_connection((host, int(port)), PATIENCE) as waiting:
+        server.wait_for_log("cannot accept a connection: Too many open files")
+        resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
+        # The server's first frame of HTTP/2 is of type 4, SETTINGS.
+        assert waiting.recv(4, socket.MSG_WAITALL)[3] == 4
+    assert_serves(server)
 
 
 def test_a_file_at_the_sockets_path_is_left_alone(tmp_path_factory):
