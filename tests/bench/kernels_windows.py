@@ -73,6 +73,7 @@ METHODS = {
         Layer("conv", (14, 14), 256, 256, 3, padding=1),
         Layer("conv", (7, 7), 512, 512, 3, padding=1),
         Layer("conv", (13, 13), 64, 64, 3),
+        Layer("conv", (24, 24), 16, 24, 3),
     ),
     "Winograd's F(2, 2)": (
         Layer("conv", (800,), 64, 64, 11, padding=25, dilation=5),
@@ -84,7 +85,6 @@ METHODS = {
     "narrow": (
         Layer("conv", (28, 28), 1, 64, 3),
         Layer("conv", (26, 26), 8, 16, 3),
-        Layer("conv", (24, 24), 16, 24, 3),
         Layer("conv", (224, 224), 3, 64, 7, stride=2, padding=3),
         Layer("conv", (56, 56), 64, 128, 3, stride=2, padding=1),
         Layer("conv", (64, 64), 64, 3, 3, padding=1),

@@ -17,6 +17,8 @@
 
 #include "core/ops/conv/adapter.h"
 #include "core/ops/conv/layer.h"
+#include "core/ops/conv/window_products.h"
+#include "core/ops/conv/window_weights.h"
 #include "core/ops/dense/kernels.h"
 #include "core/ops/dnnl/primitive.h"
 #include "core/ops/dnnl/primitive_cache.h"
@@ -27,12 +29,21 @@ namespace {
 
 // With 64 channels, the three sets of matrices fit the L2 cache together.
 constexpr int64_t kMostWinogradTiles = 56;
+// Narrow matrices of so many rows nearly fit the L1 cache.
+constexpr int64_t kNarrowWinogradTiles = 24;
 // A matmul's size is mostly tables of descriptors.
 constexpr size_t kPointMatmulBytes = 1 << 20;
 constexpr size_t kPointScratchpadBytes = 64 << 10;
 
 // The channels that are multiplied at once. One matrix of weights then stays in the L1 cache.
-int64_t WinogradBlock(int64_t channels) { return channels % 64 == 0 ? 64 : 32; }
+int64_t WinogradBlock(int64_t channels) {
+  return channels <= 64 ? channels : channels % 64 == 0 ? 64 : 32;
+}
+
+// Whether its matrices are too narrow for oneDNN, and go to MultiplyWindows(). It is one block.
+bool HasNarrowPoints(const ConvLayer& layer) {
+  return layer.inputs % 32 != 0 || layer.outputs % 32 != 0;
+}
 
 // The extra cache line keeps the 16 matrices from competing for one set of the cache.
 int64_t PointPitch(int64_t rows, int64_t width) { return rows * width + kFrameMultiple; }
@@ -114,7 +125,14 @@ void RedoSpoiledTiles(const WindowGrid& grid, Interval tiles, const float* x, co
         const float* cell =
             CellUnder(grid, x, tile / across * 2 + corner / 2, tile % across * 2 + corner % 2, tap);
         if (cell == nullptr) continue;
-        dense::AddRowProduct(cell, grid.channels, weights + tap * width, 9 * width, sums, width);
+        if (width % (2 * dense::kVector) == 0) {
+          dense::AddRowProduct(cell, grid.channels, weights + tap * width, 9 * width, sums, width);
+          continue;
+        }
+        for (int64_t input = 0; input < grid.channels; ++input) {
+          for (int64_t i = 0; i < width; ++i)
+            sums[i] += cell[input] * weights[(9 * input + tap) * width + i];
+        }
       }
       for (int64_t i = 0; i < width; ++i) sums[i] *= kCornerPoints[corner].sign;
     }
@@ -129,6 +147,9 @@ class WinogradKernel final : public Kernel {
                    Context& context) const override;
 
  private:
+  void MultiplyNarrow(const PointMatrices& points, int64_t tiles,
+                      const PointMatrices& products) const;
+
   const Slides slides_;
   const Rectifier after_;
   const int64_t outputs_;
@@ -137,6 +158,9 @@ class WinogradKernel final : public Kernel {
   // Null unless the layer KeepsTransformed().
   Buffer transformed_;
   const std::vector<float> bias_;
+  // Empty unless the layer HasNarrowPoints().
+  std::vector<int32_t> starts_;
+  std::vector<int32_t> offsets_;
 };
 
 WinogradKernel::WinogradKernel(const ConvLayer& layer, const ConvWeights& weights)
@@ -154,11 +178,38 @@ WinogradKernel::WinogradKernel(const ConvLayer& layer, const ConvWeights& weight
       for (int64_t output = 0; output < width; ++output) *to++ = from[output * depth + i];
     }
   }
+  if (HasNarrowPoints(layer)) {
+    starts_ = Multiples<int32_t>(kNarrowWinogradTiles, layer.inputs);
+    offsets_ = Multiples<int32_t>(layer.inputs);
+  }
   if (KeepsTransformed(layer)) {
     const int64_t pitch = PointPitch(layer.inputs, width);
     transformed_ = AllocateBuffer(kWinogradPoints * pitch * sizeof(float));
     ToWinogradWeights(weights_.values<float>().data(), layer.inputs,
                       {reinterpret_cast<float*>(transformed_.get()), width, pitch});
+  }
+}
+
+void WinogradKernel::MultiplyNarrow(const PointMatrices& points, int64_t tiles,
+                                    const PointMatrices& products) const {
+  static constexpr std::array<float, kMostPanelColumns> kZeros = {};
+  const auto* weights = reinterpret_cast<const float*>(transformed_.get());
+  const int64_t width = PanelColumnsFor(outputs_);
+  for (int64_t point = 0; point < kWinogradPoints; ++point) {
+    for (int64_t column = 0; column < outputs_; column += width) {
+      MultiplyWindows({.rows = tiles,
+                       .depth = points.width,
+                       .columns = std::min(width, outputs_ - column),
+                       .x = points.data + point * points.pitch,
+                       .starts = starts_.data(),
+                       .offsets = offsets_.data(),
+                       .weights = weights + point * PointPitch(points.width, outputs_) + column,
+                       .weights_pitch = outputs_,
+                       .first = kZeros.data(),
+                       .first_pitch = 0,
+                       .y = products.data + point * products.pitch + column,
+                       .y_pitch = outputs_});
+    }
   }
 }
 
@@ -169,12 +220,13 @@ absl::Status WinogradKernel::Run(const NamedTensors& inputs, NamedTensors& outpu
   Tensor& y = outputs.at("y");
   const WindowGrid grid = WindowGrid::Of(slides_, x.shape(), y.shape());
   const int64_t tiles = DivideUp(grid.rows.windows, 2) * DivideUp(grid.columns.windows, 2);
-  const int64_t runs = DivideUp(tiles, kMostWinogradTiles);
-  const PointProduct sizes = {DivideUp(tiles, runs), WinogradBlock(grid.channels),
-                              WinogradBlock(outputs_)};
+  const bool narrow = !starts_.empty();
+  const int64_t runs = DivideUp(tiles, narrow ? kNarrowWinogradTiles : kMostWinogradTiles);
+  const PointProduct sizes = {narrow ? kNarrowWinogradTiles : DivideUp(tiles, runs),
+                              WinogradBlock(grid.channels), WinogradBlock(outputs_)};
   const int64_t input_blocks = grid.channels / sizes.inputs;
   const int64_t output_blocks = outputs_ / sizes.outputs;
-  const auto first_matmul = PointMatmul(sizes, /*adds=*/false, context);
+  const auto first_matmul = narrow ? nullptr : PointMatmul(sizes, /*adds=*/false, context);
   const auto next_matmul = input_blocks > 1 ? PointMatmul(sizes, /*adds=*/true, context) : nullptr;
 
   const auto thread = [&](PieceQueue& queue) {
@@ -187,7 +239,8 @@ absl::Status WinogradKernel::Run(const NamedTensors& inputs, NamedTensors& outpu
                                     PointPitch(sizes.tiles, sizes.outputs)};
     float* zeros = products.data + sizes.output_floats();
     std::fill_n(zeros, grid.channels, 0.0F);
-    Execution first(*first_matmul, context.buffers);
+    std::optional<Execution> first;
+    if (first_matmul != nullptr) first.emplace(*first_matmul, context.buffers);
     std::optional<Execution> next;
     if (next_matmul != nullptr) next.emplace(*next_matmul, context.buffers);
 
@@ -202,15 +255,17 @@ absl::Status WinogradKernel::Run(const NamedTensors& inputs, NamedTensors& outpu
       if (std::exchange(loaded_run, run) != run) {
         // The last run of a sample may be short. Its spare rows get tiles below the image, since
         // stale bytes could be slow subnormals.
-        ToWinogradInputs(grid, {own.begin, own.begin + sizes.tiles}, image, zeros, points);
+        ToWinogradInputs(grid, narrow ? own : Interval{own.begin, own.begin + sizes.tiles}, image,
+                         zeros, points);
       }
-      for (int64_t block = 0; block < input_blocks; ++block) {
+      if (narrow) MultiplyNarrow(points, own.size(), products);
+      for (int64_t block = 0; !narrow && block < input_blocks; ++block) {
         const float* source = &weights_.values<float>()[9 * (output * grid.channels +
                                                              block * sizes.inputs * sizes.outputs)];
         if (transformed_ == nullptr && std::exchange(loaded_weights, source) != source) {
           ToWinogradWeights(source, sizes.inputs, weights);
         }
-        (block == 0 ? first : *next)
+        (block == 0 ? *first : *next)
             .Bind(DNNL_ARG_SRC, points.data + block * sizes.input_floats())
             .Bind(DNNL_ARG_WEIGHTS, transformed_ != nullptr
                                         ? reinterpret_cast<float*>(transformed_.get())
@@ -253,8 +308,13 @@ bool SuitsWinograd(const ConvLayer& layer) {
   const auto plain = [](const Slide& slide) {
     return slide.taps == 3 && slide.stride == 1 && slide.dilation == 1;
   };
-  return layer.precision == DType::kFp32 && layer.groups == 1 && layer.inputs % 32 == 0 &&
-         layer.outputs % 32 == 0 && std::ranges::all_of(layer.slides, plain);
+  // With fewer channels, the transforms would cost what they save.
+  const auto whole_vectors = [](int64_t channels) {
+    return channels >= 16 && channels <= 64 && channels % PanelColumnsFor(1) == 0;
+  };
+  return layer.precision == DType::kFp32 && layer.groups == 1 &&
+         std::ranges::all_of(layer.slides, plain) &&
+         (!HasNarrowPoints(layer) || (whole_vectors(layer.inputs) && whole_vectors(layer.outputs)));
 }
 
 const ConvMethod kWinogradConv = {WinogradTraits, PrepareWinograd};

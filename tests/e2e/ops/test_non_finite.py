@@ -109,6 +109,7 @@ LAYERS = {
     "groups": Layer("conv2d", (2, 6, 7, 7), (4, 3, 3, 3), {"padding": 1, "groups": 2}),
     "depthwise": Layer("conv2d", (2, 19, 6, 5), (19, 1, 3, 3), {"padding": 1, "groups": 19}),
     "winograd": Layer("conv2d", (2, 32, 5, 7), (128, 32, 3, 3), {"padding": 1}),
+    "narrow winograd": Layer("conv2d", (2, 16, 11, 9), (24, 16, 3, 3), {"padding": 1}),
     "winograd of blocks": Layer("conv2d", (1, 96, 17, 17), (32, 96, 3, 3)),
     "polyphase": Layer("conv_transpose1d", (2, 9, 11), (9, 5, 4), {"stride": 2, "padding": 1}),
     "paired polyphase": Layer(

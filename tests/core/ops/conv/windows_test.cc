@@ -163,6 +163,9 @@ std::vector<Windows> LargeConvolutions() {
       // Winograd's: several runs of tiles, the last short; several blocks of channels.
       {.inputs = 32, .outputs = 32, .sides = {{21, 3, 1, 1, 1, 1}, {45, 3, 1, 1, 4, 0}}},
       {.batch = 3, .inputs = 128, .outputs = 96, .sides = {{5, 3, 1, 1, 1, 1}, {8, 3}}},
+      // The same with matrices too narrow for oneDNN, in one panel and in several.
+      {.inputs = 16, .outputs = 24, .sides = {{33, 3, 1, 1, 1, 1}, {45, 3, 1, 1, 4, 0}}},
+      {.batch = 2, .inputs = 64, .outputs = 48, .sides = {{11, 3}, {13, 3, 1, 1, 1, 1}}},
       // Panels, the last filled up: sliding, gathered, and read in place.
       {.inputs = 200, .outputs = 100, .sides = {{70, 7, 2, 1, 3, 3}}},
       {.groups = 2,
