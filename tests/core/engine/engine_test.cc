@@ -32,6 +32,32 @@ TEST_F(EngineTest, WeightsComeFromAGraphARecordOrTheCall) {
   EXPECT_EQ(engine->admitted().bytes, 0);
 }
 
+TEST_F(EngineTest, PlanIsReusedOnlyForTheSameVersionInputsAndOutputs) {
+  PutModel("other/1", 30);
+  Serve();
+  const auto wanting = [](std::string output) {
+    Request request = InferOn("graph");
+    request.outputs = {std::move(output)};
+    return request;
+  };
+  Request renamed = InferOn("graph");
+  renamed.inputs[0].name = "z";
+  Request retyped = InferOn("graph");
+  retyped.inputs[0].spec.dtype = DType::kInt32;
+  for (int round = 0; round < 2; ++round) {
+    EXPECT_TRUE(Answers(Call(InferOn("graph")), Rows(1, 2, 10)));
+    EXPECT_TRUE(Answers(Call(InferOn("graph", Rows(3))), Rows(3, 2, 10)));
+    EXPECT_TRUE(Answers(Call(InferOn("other")), Rows(1, 2, 30)));
+    EXPECT_TRUE(Answers(Call(wanting("y")), Rows(1, 2, 10)));
+    EXPECT_THAT(Call(wanting("z")), IsInvalid("no output \"z\""));
+    EXPECT_THAT(Call(renamed), IsInvalid("\"z\""));
+    EXPECT_THAT(Call(retyped), IsInvalid("INT32"));
+  }
+  PutModel("graph/1", 40);
+  Start();
+  EXPECT_TRUE(Answers(Call(InferOn("graph")), Rows(1, 2, 40)));
+}
+
 TEST_F(EngineTest, ModelOffersOnlyWhatItHas) {
   Serve();
   EXPECT_THAT(Call(ExecuteOn("graph")), Fails(kPermissionDenied, "expose_modules"));
