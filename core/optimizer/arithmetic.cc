@@ -66,40 +66,53 @@ double SumOfSquares(const float* values, int64_t count) {
   return total;
 }
 
+// Unless `kAdjusts`, the rule must leave the gradient as it is.
+template <bool kAdjusts>
 HWY_INLINE void Advance(const Rule& rule, Vector g, Vector& weight, Vector& sum) {
-  g = hn::Clamp(hn::Mul(g, hn::Set(kTag, rule.scale)), hn::Set(kTag, -rule.limit),
-                hn::Set(kTag, rule.limit));
-  if (rule.penalty != 0) g = hn::Add(hn::Mul(weight, hn::Set(kTag, rule.penalty)), g);
+  if constexpr (kAdjusts) {
+    g = hn::Clamp(hn::Mul(g, hn::Set(kTag, rule.scale)), hn::Set(kTag, -rule.limit),
+                  hn::Set(kTag, rule.limit));
+    if (rule.penalty != 0) g = hn::Add(hn::Mul(weight, hn::Set(kTag, rule.penalty)), g);
+  }
   sum = hn::Add(sum, hn::Mul(g, g));
   const Vector ratio = hn::Div(g, hn::Add(hn::Sqrt(sum), hn::Set(kTag, rule.epsilon)));
   weight = hn::Sub(weight, hn::Mul(ratio, hn::Set(kTag, rule.rate)));
 }
 
 // `rule` is a copy, so that the compiler knows that the stores leave it alone.
-Peaks Update(const Rule rule, bool store, const float* gradient, float* weight, float* sum,
-             int64_t count) {
+template <bool kAdjusts>
+HWY_FLATTEN Peaks UpdateAll(const Rule rule, bool store, const float* gradient, float* weight,
+                            float* sum, int64_t count) {
   // A page ahead, where the CPU's own prefetcher does not look.
   constexpr int64_t kAhead = 1024;
+  constexpr int64_t kLineFloats = 16;
   Bits weight_peaks = hn::Zero(kBitsTag);
   Bits sum_peaks = hn::Zero(kBitsTag);
   int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) {
+  const auto step = [&]() HWY_ATTR {
+    Vector w = hn::LoadU(kTag, weight + i);
+    Vector s = hn::LoadU(kTag, sum + i);
+    Advance<kAdjusts>(rule, hn::LoadU(kTag, gradient + i), w, s);
+    weight_peaks = Raise(weight_peaks, w);
+    sum_peaks = Raise(sum_peaks, s);
+    if (store) {
+      hn::StoreU(w, kTag, weight + i);
+      hn::StoreU(s, kTag, sum + i);
+    }
+    i += kLanes;
+  };
+  while (i + kLineFloats <= count) {
     __builtin_prefetch(gradient + i + kAhead);
     __builtin_prefetch(weight + i + kAhead);
     __builtin_prefetch(sum + i + kAhead);
-    Vector w = hn::LoadU(kTag, weight + i);
-    Vector s = hn::LoadU(kTag, sum + i);
-    Advance(rule, hn::LoadU(kTag, gradient + i), w, s);
-    weight_peaks = Raise(weight_peaks, w);
-    sum_peaks = Raise(sum_peaks, s);
-    if (!store) continue;
-    hn::StoreU(w, kTag, weight + i);
-    hn::StoreU(s, kTag, sum + i);
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < kLineFloats; j += kLanes) step();
   }
+  while (i + kLanes <= count) step();
   if (const int64_t rest = count - i; rest > 0) {
     Vector w = hn::LoadN(kTag, weight + i, rest);
     Vector s = hn::LoadN(kTag, sum + i, rest);
-    Advance(rule, hn::LoadN(kTag, gradient + i, rest), w, s);
+    Advance<kAdjusts>(rule, hn::LoadN(kTag, gradient + i, rest), w, s);
     // Without an epsilon, the lanes past the end are 0 / 0.
     weight_peaks = Raise(weight_peaks, hn::IfThenElseZero(hn::FirstN(kTag, rest), w));
     sum_peaks = Raise(sum_peaks, s);
@@ -109,6 +122,12 @@ Peaks Update(const Rule rule, bool store, const float* gradient, float* weight, 
     }
   }
   return {Highest(weight_peaks), Highest(sum_peaks)};
+}
+
+Peaks Update(const Rule& rule, bool store, const float* gradient, float* weight, float* sum,
+             int64_t count) {
+  const bool adjusts = rule.scale != 1 || rule.limit != Rule().limit || rule.penalty != 0;
+  return (adjusts ? UpdateAll<true> : UpdateAll<false>)(rule, store, gradient, weight, sum, count);
 }
 
 }  // namespace
