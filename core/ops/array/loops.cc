@@ -37,6 +37,7 @@ HWY_INLINE Floats Larger(Floats a, Floats b) {
 }
 
 constexpr int64_t kLineFloats = 16;
+constexpr int64_t kPageFloats = 1024;
 
 // A Xeon waits for each line that it is not told to fetch. On Zen most such hints only take load
 // slots.
@@ -53,7 +54,8 @@ HWY_INLINE void Map(float* out, int64_t count, Formula formula, const float* fir
   for (; i + kLineFloats <= count; i += kLineFloats) {
 #pragma GCC unroll 4
     for (int64_t j = 0; j < kLineFloats; j += kLanes) step(i + j);
-    FetchAhead(first + i);
+    // Fetching from a page that is not mapped is slow, and this run may be the buffer's last.
+    if (kFetchesAll || i + kPageFloats < count) FetchAhead(first + i);
     if constexpr (kFetchesAll) {
       (FetchAhead(rest + i), ...);
       FetchAhead(out + i);
@@ -198,8 +200,8 @@ void Accumulate(bool squares, const float* x, double* sums, int64_t count) {
   for (; i < count; ++i) sums[i] += squares ? static_cast<double>(x[i]) * x[i] : x[i];
 }
 
-// Adds kShortSum rows to `sums`.
-void AddShortColumns(const float* x, int64_t stride, double* sums, int64_t count) {
+// Adds kShortSum rows to `sums`, and fetches as many again if `more` follow.
+void AddShortColumns(const float* x, int64_t stride, bool more, double* sums, int64_t count) {
   const auto add_column = [&](int64_t i) HWY_ATTR {
     const float part = ShortSum([&](int row) HWY_ATTR { return x[row * stride + i]; });
     sums[i] += std::isfinite(part)
@@ -210,7 +212,7 @@ void AddShortColumns(const float* x, int64_t stride, double* sums, int64_t count
   for (; i + kLanes <= count; i += kLanes) {
     const Floats part =
         ShortSum([&](int row) HWY_ATTR { return hn::LoadU(kTag, x + row * stride + i); });
-    if (i % kLineFloats == 0) {
+    if (more && i % kLineFloats == 0) {
 #pragma GCC unroll kShortSum
       for (int row = kShortSum; row < 2 * kShortSum; ++row)
         __builtin_prefetch(x + row * stride + i);
@@ -232,7 +234,7 @@ void AddShortColumns(const float* x, int64_t stride, double* sums, int64_t count
 void AddRows(const float* x, int64_t rows, int64_t stride, double* sums, int64_t count) {
   int64_t row = 0;
   for (; row + kShortSum <= rows; row += kShortSum) {
-    AddShortColumns(x + row * stride, stride, sums, count);
+    AddShortColumns(x + row * stride, stride, row + 2 * kShortSum <= rows, sums, count);
   }
   for (; row < rows; ++row) Accumulate(/*squares=*/false, x + row * stride, sums, count);
 }

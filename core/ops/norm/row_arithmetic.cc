@@ -1,6 +1,7 @@
 #include "core/ops/norm/row_arithmetic.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/ops/simd/dispatch.h"
 
@@ -159,9 +160,15 @@ HWY_FLATTEN void ForwardRows(const RowNorm& f, const float* x, int64_t rows, Out
   }
 }
 
+// Unless `kFar`, the center must be 0. The result is then the same either way.
+template <bool kFar>
+HWY_INLINE Floats EvaluateRow(Affine f, Floats x) {
+  return kFar ? Evaluate(f, x) : hn::MulAdd(x, All(f.scale), All(f.shift));
+}
+
 // For one row or two, adds up dy * gamma and that times h(x) in `sums`. Meanwhile,
 // diff_gamma += dy * h(x), and diff_beta += dy.
-template <int kRows>
+template <int kRows, bool kFar = true>
 HWY_INLINE void SumRowGradients(const RowNorm& f, const Affine* normalizers, const float* x,
                                 const float* dy, float* diff_gamma, float* diff_beta,
                                 GradientSums* sums) {
@@ -179,7 +186,7 @@ HWY_INLINE void SumRowGradients(const RowNorm& f, const Affine* normalizers, con
       Floats beta_sum = load(diff_beta, 0);
 #pragma GCC unroll 2
       for (int row = 0; row < kRows; ++row) {
-        const Floats normalized = Evaluate(h[row], load(x + row * length, h[row].center));
+        const Floats normalized = EvaluateRow<kFar>(h[row], load(x + row * length, h[row].center));
         const Floats gradient = load(dy + row * length, 0);
         const Floats scaled = hn::Mul(gradient, weight);
         plain[row] = hn::Add(plain[row], scaled);
@@ -216,7 +223,7 @@ struct RowGradient {
   float scale;
 };
 
-template <int kRows>
+template <int kRows, bool kFar = true>
 HWY_INLINE void WriteRowGradients(const RowNorm& f, const RowGradient* gradients, const float* x,
                                   const float* dy, Output dx) {
   const int64_t length = f.length;
@@ -225,7 +232,7 @@ HWY_INLINE void WriteRowGradients(const RowNorm& f, const RowGradient* gradients
   MapRows<kRows>(dx, length, [&](int row, auto load) HWY_ATTR {
     // Rounded as it was in the sums, so that it cancels exactly in a row of one element.
     const Floats scaled = hn::Mul(load(dy + row * length), load(gamma));
-    return hn::Mul(hn::Sub(scaled, Evaluate(g[row].through, load(x + row * length))),
+    return hn::Mul(hn::Sub(scaled, EvaluateRow<kFar>(g[row].through, load(x + row * length))),
                    All(g[row].scale));
   });
 }
@@ -238,11 +245,26 @@ HWY_FLATTEN void BackwardRows(const RowNorm& f, std::span<const Statistics> stat
   const int64_t rows = std::ssize(statistics);
   const int64_t last = (rows - 1) * f.length;
   Affine h[kMostGradientRows];
-  for (int64_t row = 0; row < rows; ++row) h[row] = norm.Normalizer(statistics[row]);
+  // Whether a mean is so far from 0 that it must be subtracted before anything else.
+  bool far = false;
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto [mean, variance] = statistics[row];
+    if (mean * mean < 4 * variance) {
+      const double scale = 1 / std::sqrt(norm.SquaredDivisor(variance));
+      h[row] = {0, static_cast<float>(scale), static_cast<float>(-mean * scale)};
+    } else {
+      h[row] = norm.Normalizer(statistics[row]);
+      far = true;
+    }
+  }
 
   GradientSums sums[kMostGradientRows];
   for (int64_t row = 0, at = 0; row + 2 <= rows; row += 2, at += 2 * f.length) {
-    SumRowGradients<2>(f, h + row, x + at, dy + at, diff_gamma, diff_beta, sums + row);
+    if (far) {
+      SumRowGradients<2>(f, h + row, x + at, dy + at, diff_gamma, diff_beta, sums + row);
+    } else {
+      SumRowGradients<2, false>(f, h + row, x + at, dy + at, diff_gamma, diff_beta, sums + row);
+    }
   }
   if (rows % 2 == 1) {
     SumRowGradients<1>(f, h + rows - 1, x + last, dy + last, diff_gamma, diff_beta,
@@ -262,7 +284,11 @@ HWY_FLATTEN void BackwardRows(const RowNorm& f, std::span<const Statistics> stat
     g[row] = {h[row].Then(slope, norm.centered ? sums[row].dy * share : 0), h[row].scale};
   }
   for (int64_t row = 0, at = 0; row + 2 <= rows; row += 2, at += 2 * f.length) {
-    WriteRowGradients<2>(f, g + row, x + at, dy + at, dx + at);
+    if (far) {
+      WriteRowGradients<2>(f, g + row, x + at, dy + at, dx + at);
+    } else {
+      WriteRowGradients<2, false>(f, g + row, x + at, dy + at, dx + at);
+    }
   }
   if (rows % 2 == 1) WriteRowGradients<1>(f, g + rows - 1, x + last, dy + last, dx + last);
 }

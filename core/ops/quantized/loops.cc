@@ -138,10 +138,8 @@ HWY_FLATTEN void ForEachStride(const Map map, int64_t depth, const Code* t, Resu
   for (; i + kCodeStride <= run.end; i += kCodeStride) {
     if (const int64_t ahead = i + kLookAhead; !kStream && ahead + kCodeStride <= run.end) {
       hwy::Prefetch(t + ahead);
-      // On Zen, fetching an output only takes load slots.
       HWY_UNROLL(4)
-      for (size_t j = 0; HWY_TARGET <= HWY_AVX3 && j < kCodeStride;
-           j += kLineBytes / sizeof(Result)) {
+      for (size_t j = 0; j < kCodeStride; j += kLineBytes / sizeof(Result)) {
         hwy::Prefetch(result + ahead + j);
       }
     }
