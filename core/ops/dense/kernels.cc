@@ -40,10 +40,10 @@ void AddOneRowProduct(const float* row, int64_t depth, const float* matrix, int6
   }
 }
 
-void AddOnePanelProduct(const PanelProduct& product) {
-  Multiply(
-      {product.a, product.a_pitch, 1, product.panel, product.sums, kPanel, product.depth, true},
-      product.rows, product.width);
+void MultiplyByOnePanel(const PanelProduct& product) {
+  Multiply({product.a, product.a_pitch, 1, product.panel, product.sums, product.sums_pitch,
+            product.depth, product.add},
+           product.rows, product.width);
 }
 
 void StepLstmRows(const LstmStep& step) {
@@ -81,7 +81,7 @@ namespace kiln::dense {
 
 HWY_EXPORT(AreAllFinite);
 HWY_EXPORT(AddOneRowProduct);
-HWY_EXPORT(AddOnePanelProduct);
+HWY_EXPORT(MultiplyByOnePanel);
 HWY_EXPORT(StepLstmRows);
 
 bool AllFinite(const float* values, int64_t count) {
@@ -93,7 +93,7 @@ void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t
   KILN_DISPATCH(AddOneRowProduct)(row, depth, matrix, pitch, sums, columns);
 }
 
-void AddPanelProduct(const PanelProduct& product) { KILN_DISPATCH(AddOnePanelProduct)(product); }
+void MultiplyByPanel(const PanelProduct& product) { KILN_DISPATCH(MultiplyByOnePanel)(product); }
 
 void StepLstm(const LstmStep& step) { KILN_DISPATCH(StepLstmRows)(step); }
 

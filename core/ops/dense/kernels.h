@@ -22,8 +22,8 @@ bool AllFinite(const float* values, int64_t count);
 void AddRowProduct(const float* row, int64_t depth, const float* matrix, int64_t pitch, float* sums,
                    int64_t columns);
 
-// sums [rows, width] += a [rows, depth] * panel [depth, width]. The rows of `panel` and `sums` are
-// aligned and kPanel apart, and `width` is a multiple of kVector.
+// sums [rows, width] = a [rows, depth] * panel [depth, width], or += if `add`. The rows of `panel`
+// are aligned and kPanel apart, and `width` is a multiple of kVector.
 struct PanelProduct {
   const float* a;
   int64_t a_pitch;
@@ -32,8 +32,10 @@ struct PanelProduct {
   const float* panel;
   int64_t width;
   float* sums;
+  int64_t sums_pitch = kPanel;
+  bool add = true;
 };
-void AddPanelProduct(const PanelProduct& product);
+void MultiplyByPanel(const PanelProduct& product);
 
 // One step of an LSTM for some rows of a batch. A panel holds kVector units' input, forget, output
 // and cell gates, in that order.

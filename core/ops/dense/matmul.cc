@@ -68,10 +68,12 @@ struct MatmulPiece {
 
 void MultiplyPiece(const MatmulPiece<float>& piece, float* scratch, PieceQueue& queue) {
   float* panel = scratch;
-  float* sums = scratch + kMatmulDepth * kPanel;
   const int64_t width = RoundUp(piece.columns, kVector);
-  std::fill_n(sums, piece.rows * kPanel, 0.0F);
-  for (int64_t first = 0; first < piece.depth && (first == 0 || queue.Proceed());
+  // Whole vectors go straight to y.
+  const bool direct = width == piece.columns;
+  float* sums = direct ? piece.y : scratch + kMatmulDepth * kPanel;
+  const int64_t pitch = direct ? piece.pitch : kPanel;
+  for (int64_t first = 0; first == 0 || (first < piece.depth && queue.Proceed());
        first += kMatmulDepth) {
     const int64_t depth = std::min(kMatmulDepth, piece.depth - first);
     for (int64_t k = 0; k < depth; ++k) {
@@ -79,9 +81,10 @@ void MultiplyPiece(const MatmulPiece<float>& piece, float* scratch, PieceQueue& 
       std::fill(std::copy_n(piece.b + (first + k) * piece.pitch, piece.columns, row), row + width,
                 0.0F);
     }
-    AddPanelProduct({piece.a + first, piece.depth, piece.rows, depth, panel, width, sums});
+    MultiplyByPanel(
+        {piece.a + first, piece.depth, piece.rows, depth, panel, width, sums, pitch, first > 0});
   }
-  for (int64_t row = 0; row < piece.rows; ++row) {
+  for (int64_t row = 0; !direct && row < piece.rows; ++row) {
     std::copy_n(sums + row * kPanel, piece.columns, piece.y + row * piece.pitch);
   }
 }

@@ -34,7 +34,7 @@ struct Product {
   int64_t a_pitch;
   int64_t a_step;  // Between the elements of a row.
   const float* b;  // Its rows are kPanel apart, and aligned.
-  float* c;        // Its rows are aligned.
+  float* c;
   int64_t c_pitch;
   int64_t depth;
   bool add;
@@ -64,7 +64,7 @@ HWY_INLINE void MultiplyBlock(const Product& product, int64_t row, int64_t colum
     HWY_UNROLL(8)
     for (int j = 0; j < Vectors; ++j) {
       const Floats sum = sums[i * Vectors + j];
-      hn::Store(add ? hn::Add(sum, hn::Load(kTag, c + j * kLanes)) : sum, kTag, c + j * kLanes);
+      hn::StoreU(add ? hn::Add(sum, hn::LoadU(kTag, c + j * kLanes)) : sum, kTag, c + j * kLanes);
     }
   }
 }

@@ -24,8 +24,6 @@ namespace {
 // A strip is cut along its depth into slices, so that the rows of x for one stay in the cache.
 constexpr int64_t kDeepestSlice = 512;
 constexpr int64_t kFloatTileRows = 6;
-// With more rows, it is quicker to widen a panel once for all its tiles.
-constexpr int64_t kMostRowsThatWiden = 24;
 
 constexpr DType HeldType(DType stored) {
   return stored == DType::kFp16 || stored == DType::kBf16 ? stored : DType::kFp32;
@@ -54,16 +52,27 @@ KILN_AVX2 void MultiplyFloatTile(const PanelTile& tile) {
   const int64_t panel_bytes = tile.depth * kLine;
   const int64_t fetch_step = tile.fetch_step;
   uintptr_t fetch = tile.fetch;
+  float* widened = tile.widened;
   for (const std::byte *line = tile.weights, *end = line + panel_bytes; line != end;
        line += kLine, ++x, fetch += fetch_step) {
     // Or GCC derives both from a counter, with more instructions.
     asm("" : "+r"(line), "+r"(x));
-#pragma GCC unroll 4
-    for (int panel = 0; panel < Panels; ++panel) FetchWeights(fetch + panel * kLine);
+    // A wide tile reads several streams, which the CPU fetches better by itself.
+    if constexpr (Panels == 1) FetchWeights(fetch);
+    __m256 weights[kVectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) {
+      weights[i] = LoadWeights<Held>(line + i / 2 * panel_bytes, i % 2 * 8);
+    }
 #pragma GCC unroll 12
     for (int i = 0; i < Rows * kVectors; ++i) {
-      const __m256 weights = LoadWeights<Held>(line + i % kVectors / 2 * panel_bytes, i % 2 * 8);
-      sums[i] = _mm256_fmadd_ps(_mm256_set1_ps(x[offsets[i / kVectors]]), weights, sums[i]);
+      sums[i] =
+          _mm256_fmadd_ps(_mm256_set1_ps(x[offsets[i / kVectors]]), weights[i % kVectors], sums[i]);
+    }
+    if constexpr (Held != DType::kFp32 && Panels == 1) {
+      _mm256_store_ps(widened, weights[0]);
+      _mm256_store_ps(widened + 8, weights[1]);
+      widened += kPanelColumns;
     }
   }
   StoreTile<Rows, kVectors>(tile, sums);
@@ -75,18 +84,26 @@ struct FloatTiles {
   // By the number of rows.
   std::array<FloatTile, kFloatTileRows> of_one_panel;
   // So few rows have too few sums in one panel to keep the multipliers busy.
-  std::array<FloatTile, 3> wide;
-};
+  std::array<FloatTile, 3> of_two_panels;
+  FloatTile row_of_four_panels;
 
-constexpr int PanelsOfWideTile(int64_t rows) { return rows == 1 ? 4 : 2; }
+  // The most of so many `panels` that one tile takes.
+  int64_t PanelsFor(int64_t rows, int64_t panels) const {
+    if (rows == 1 && panels >= 4) return 4;
+    return rows <= std::ssize(of_two_panels) && panels >= 2 ? 2 : 1;
+  }
+  FloatTile For(int64_t rows, int64_t panels) const {
+    if (panels == 4) return row_of_four_panels;
+    return panels == 2 ? of_two_panels[rows - 1] : of_one_panel[rows - 1];
+  }
+};
 
 template <DType Held>
 constexpr FloatTiles kFloatTiles = {
     {MultiplyFloatTile<Held, 1>, MultiplyFloatTile<Held, 2>, MultiplyFloatTile<Held, 3>,
      MultiplyFloatTile<Held, 4>, MultiplyFloatTile<Held, 5>, MultiplyFloatTile<Held, 6>},
-    {MultiplyFloatTile<Held, 1, PanelsOfWideTile(1)>,
-     MultiplyFloatTile<Held, 2, PanelsOfWideTile(2)>,
-     MultiplyFloatTile<Held, 3, PanelsOfWideTile(3)>}};
+    {MultiplyFloatTile<Held, 1, 2>, MultiplyFloatTile<Held, 2, 2>, MultiplyFloatTile<Held, 3, 2>},
+    MultiplyFloatTile<Held, 1, 4>};
 
 const FloatTiles& FloatTilesFor(DType held) {
   if (held == DType::kFp32) return kFloatTiles<DType::kFp32>;
@@ -131,19 +148,16 @@ class FloatPanels final : public PackedMatrix {
   absl::Status Multiply(const LinearOperands& operands, Context& context) const override {
     const StripGrid grid = PanelGrid(*this, operands.rows, context.threads);
     return SharePieces(grid.pieces(), Work(operands.rows), context, [&](PieceQueue& queue) {
-      Buffer widened;
-      if (held_ != DType::kFp32 && operands.rows > kMostRowsThatWiden) {
-        widened = context.buffers.Allocate(slice_ * kPanelColumns * sizeof(float));
-      }
+      alignas(64) float widened[kDeepestSlice * kPanelColumns];
       while (const std::optional<int64_t> piece = queue.Next()) {
-        MultiplyStrip(operands, grid.Rows(*piece), grid.Columns(*piece), widened.get(), queue);
+        MultiplyStrip(operands, grid.Rows(*piece), grid.Columns(*piece), widened, queue);
       }
     });
   }
 
  private:
-  void MultiplyStrip(const LinearOperands& operands, Interval rows, Interval strip,
-                     std::byte* widened, PieceQueue& queue) const {
+  void MultiplyStrip(const LinearOperands& operands, Interval rows, Interval strip, float* widened,
+                     PieceQueue& queue) const {
     const int64_t corner = rows.begin * outputs() + strip.begin;
     const int64_t panels = DivideUp(strip.size(), kPanelColumns);
     PanelTile tile = {.x_pitch = row_form().bytes,
@@ -152,12 +166,13 @@ class FloatPanels final : public PackedMatrix {
                       .addend = operands.residual == nullptr ? nullptr : operands.residual + corner,
                       .y = operands.y + corner,
                       .pitch = outputs(),
-                      .columns = strip.size()};
+                      .columns = strip.size(),
+                      .widened = widened};
     for (int64_t first = 0; first < inputs(); first += slice_) {
       if (first > 0 && !queue.Proceed()) return;
       tile.x = operands.x + (rows.begin * inputs() + first) * sizeof(float);
       tile.depth = std::min(slice_, inputs() - first);
-      MultiplySlice(tile, rows.size(), widened);
+      MultiplySlice(tile, rows.size());
       tile.weights += panels * tile.depth * line_bytes_;
       tile.bias = nullptr;
       tile.addend = tile.y;
@@ -165,26 +180,22 @@ class FloatPanels final : public PackedMatrix {
     ActivateTile(after_, tile.y, rows.size(), strip.size(), outputs());
   }
 
-  // `slice` describes its first tile. `widened` is null, or has room for a panel in FP32.
-  void MultiplySlice(const PanelTile& slice, int64_t rows, std::byte* widened) const {
-    const FloatTiles& tiles = FloatTilesFor(widened == nullptr ? held_ : DType::kFp32);
-    const bool few_rows = widened == nullptr && rows <= std::ssize(tiles.wide);
+  // `slice` describes its first tile.
+  void MultiplySlice(const PanelTile& slice, int64_t rows) const {
+    const FloatTiles& tiles = FloatTilesFor(held_);
     const int64_t panel_bytes = slice.depth * line_bytes_;
     const int64_t count = DivideUp(slice.columns, kPanelColumns);
     for (int64_t panel = 0, panels = 1; panel < count; panel += panels) {
-      const bool wide = few_rows && panel + PanelsOfWideTile(rows) <= count;
-      panels = wide ? PanelsOfWideTile(rows) : 1;
+      panels = tiles.PanelsFor(rows, count - panel);
       PanelTile tile = AtColumn(slice, panel * kPanelColumns);
       tile.weights += panel * panel_bytes;
       const std::span next = WeightsAfter(std::span(tile.weights, panels * panel_bytes),
                                           std::span(data_.get(), bytes_));
-      if (widened != nullptr) {
-        ToFp32(held_, tile.weights, reinterpret_cast<float*>(widened), tile.depth * kPanelColumns);
-        tile.weights = widened;
-      }
       ForEachTile(tile, rows, kFloatTileRows, tile.depth, next,
-                  [&](const PanelTile& each, int64_t /*row*/, int64_t height) {
-                    (wide ? tiles.wide[height - 1] : tiles.of_one_panel[height - 1])(each);
+                  [&](PanelTile& each, int64_t row, int64_t height) {
+                    if (row == 0 || held_ == DType::kFp32) return tiles.For(height, panels)(each);
+                    each.weights = reinterpret_cast<const std::byte*>(each.widened);
+                    kFloatTiles<DType::kFp32>.For(height, panels)(each);
                   });
     }
   }
@@ -200,8 +211,6 @@ class FloatPanels final : public PackedMatrix {
 
 void ReserveFloatPanels(const LinearForm& form, int64_t /*rows*/, Outline& outline) {
   const DType held = HeldType(form.stored);
-  outline.scratch_bytes_per_thread = std::max<size_t>(
-      outline.scratch_bytes_per_thread, kDeepestSlice * kPanelColumns * sizeof(float));
   outline.prepared_bytes +=
       BoundedProduct({form.inputs, DivideUp(form.outputs, kPanelColumns), kPanelColumns,
                       static_cast<int64_t>(ElementSize(held))});

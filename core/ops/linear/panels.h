@@ -51,6 +51,8 @@ struct PanelTile {
   int64_t pitch;
   int64_t columns;  // Those that y has from here on.
 
+  // Room for the panel in FP32. A tile that reads half precision fills it, for the tiles after it.
+  float* widened = nullptr;
   // In INT8.
   const float* x_scales = nullptr;
   const float* weight_scales = nullptr;
