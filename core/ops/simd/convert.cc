@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/ops/simd/dispatch.h"
+#include "core/tensor/convert.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/ops/simd/convert.cc"
@@ -41,19 +42,26 @@ void NarrowAs(const float* from, Half* to, size_t count) {
   hn::StoreN(hn::DemoteTo(narrow, hn::LoadN(wide, from + i, count - i)), narrow, to + i, count - i);
 }
 
+// Without the instructions, Highway's FP16 has no infinity and no NaN, and does not round.
+constexpr bool kHasFp16 = HWY_TARGET <= HWY_AVX2;
+
 void Widen(DType dtype, const std::byte* from, float* to, size_t count) {
   if (dtype == DType::kBf16) {
     WidenAs(reinterpret_cast<const hwy::bfloat16_t*>(from), to, count);
-  } else {
+  } else if constexpr (kHasFp16) {
     WidenAs(reinterpret_cast<const hwy::float16_t*>(from), to, count);
+  } else {
+    for (size_t i = 0; i < count; ++i) to[i] = LoadElement(dtype, from + 2 * i);
   }
 }
 
 void Narrow(DType dtype, const float* from, std::byte* to, size_t count) {
   if (dtype == DType::kBf16) {
     NarrowAs(from, reinterpret_cast<hwy::bfloat16_t*>(to), count);
-  } else {
+  } else if constexpr (kHasFp16) {
     NarrowAs(from, reinterpret_cast<hwy::float16_t*>(to), count);
+  } else {
+    for (size_t i = 0; i < count; ++i) StoreFloat(dtype, from[i], to + 2 * i);
   }
 }
 

@@ -96,6 +96,15 @@ def test_linear_takes_pytorchs_layout_any_rank_and_halves(cpu, normal):
     assert linear(cpu, "", x=[1, 2], weight=[[3], [4]]).tolist() == [11]
 
 
+@pytest.mark.parametrize("half", [np.float16, ml_dtypes.bfloat16])
+def test_every_half_is_widened_exactly_and_narrowed_to_the_nearest(cpu, half):
+    x = np.arange(1 << 16, dtype=np.uint16).view(half).reshape(-1, 1)
+    weight = np.float32([[1, 1.0009766, 0.3, 3]])
+    with np.errstate(all="ignore"):
+        expected = wide((x.astype(np.float32) * weight).astype(half))
+    np.testing.assert_array_equal(wide(linear(cpu, "", x=x, weight=weight)), expected)
+
+
 @pytest.mark.parametrize("stored", [np.float16, ml_dtypes.bfloat16])
 @pytest.mark.parametrize(("inputs", "outputs"), [(9, 8), (100, 215), (1101, 83)])
 def test_a_weight_in_half_precision_gives_what_it_does_widened(
