@@ -47,7 +47,6 @@ struct KilnTokenizerFacts {
   int32_t unknown_id;
   int32_t cls_id;
   bool marks_subwords;
-  bool gives_type_ids;
 };
 
 struct KilnEncodeOptions {

@@ -160,7 +160,6 @@ std::optional<int32_t> Tokenizer::pad_id() const { return IdIfAny(parts_->facts.
 std::optional<int32_t> Tokenizer::unknown_id() const { return IdIfAny(parts_->facts.unknown_id); }
 std::optional<int32_t> Tokenizer::cls_id() const { return IdIfAny(parts_->facts.cls_id); }
 bool Tokenizer::marks_subwords() const { return parts_->facts.marks_subwords; }
-bool Tokenizer::gives_type_ids() const { return parts_->facts.gives_type_ids; }
 size_t Tokenizer::bytes() const { return parts_->facts.bytes; }
 
 std::string Lowercase(std::string_view utf8) {

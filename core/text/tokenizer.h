@@ -31,6 +31,7 @@ struct Tokens {
   size_t size() const { return ids.size(); }
 
   std::vector<int32_t> ids;
+  // Zeros if transformers passes no `token_type_ids` to the model.
   std::vector<uint8_t> type_ids;
   // Empty unless they were asked for.
   std::vector<Origin> origins;
@@ -95,8 +96,6 @@ class Tokenizer {
   std::optional<int32_t> cls_id() const;
   // Whether a token that continues a word is spelled with a prefix, such as "##".
   bool marks_subwords() const;
-  // Whether transformers passes `token_type_ids` to the model. If not, they are zeros here.
-  bool gives_type_ids() const;
 
   // An estimate of the memory that it holds.
   size_t bytes() const;

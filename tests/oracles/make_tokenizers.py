@@ -297,7 +297,6 @@ def record(case: Case, parts: dict[str, str], calls: dict[str, list[Json]]) -> J
         "cls_id": tokenizer.cls_token_id,
         "special_ids": sorted(set(tokenizer.all_special_ids)),
         "marks_subwords": bool(prefix),
-        "gives_type_ids": "token_type_ids" in tokenizer.model_input_names,
         "joined": zlib.crc32(joined.encode()),
     }
     digests = {key: list(map(random_texts.digest, each)) for key, each in results.items()}

@@ -70,7 +70,6 @@ json FactsOf(const Tokenizer& tokenizer) {
           {"cls_id", IdOrNull(tokenizer.cls_id())},
           {"special_ids", special_ids},
           {"marks_subwords", tokenizer.marks_subwords()},
-          {"gives_type_ids", tokenizer.gives_type_ids()},
           {"joined", Checksum(Must(tokenizer.Join(spellings)))}};
 }
 

@@ -52,7 +52,6 @@ pub struct Facts {
     unknown_id: i32,
     cls_id: i32,
     marks_subwords: bool,
-    gives_type_ids: bool,
 }
 
 pub struct Handle {
@@ -131,7 +130,6 @@ pub unsafe extern "C" fn kiln_tokenizer_load(
             unknown_id: id(loaded.unknown_id),
             cls_id: id(loaded.cls_id),
             marks_subwords: prefix.is_some_and(|prefix| !prefix.is_empty()),
-            gives_type_ids: loaded.gives_type_ids,
         };
         *handle = Box::into_raw(Box::new(Handle {
             encoder: Encoder {
