@@ -47,7 +47,7 @@ inline bool HasMainInput(const Ports& ports) { return !ports[0].optional && !por
 inline Ports OnlyX(const v1::Op& /*op*/) { return {{"x"}}; }
 
 struct OpLimits {
-  // --max-normalized-length. oneDNN unrolls its code over the whole axis.
+  // --max-normalized-length. A norm holds weights and sums as long as the axis.
   int64_t normalized_length = 1 << 20;
 };
 

@@ -33,13 +33,13 @@ def norm_request(mebibytes: int) -> bytes:
     return bytes(execute_request("layer_norm {}", {"x": x}).SerializeToString())
 
 
-def fill_caches(server: Server, widths: range) -> None:
-    x = normal(1, widths.stop)
-    for width in widths:  # Each compiles a kernel.
-        server.execute("layer_norm {}", {"x": x[:, :width]})
+def fill_caches(server: Server) -> None:
+    x = normal(1024, 1024)
+    for width in range(2, 300):  # So narrow a layer runs on oneDNN, and each compiles a kernel.
+        server.execute("linear {}", {"x": x[:4, :width], "weight": x[:width, :2]})
     for i in range(20):  # Each packs the weights again.
         fusion = f"fusion {{ after {{ kind: LEAKY_RELU negative_slope: {i} }} }}"
-        server.execute(f"linear {{ layout: BURN {fusion} }}", {"x": x[:, :1024]}, "large:fc")
+        server.execute(f"linear {{ layout: BURN {fusion} }}", {"x": x[:1]}, "large:fc")
 
 
 def send_slowly(server: Server, path: str, size: int, until: float) -> None:
@@ -63,7 +63,7 @@ def trial(limit: int, model: int, requests: list[int], slow_senders: int) -> Ite
         server = Server("--models", folder, *flags, command=[*limited, BIN / "kiln-server"])
         try:
             server.connect()
-            fill_caches(server, range(2, 3 * limit))
+            fill_caches(server)
             cached = server.metric("kiln_cache_bytes") / MIB
             bodies = {size: norm_request(size) for size in set(requests)}
             until = time.monotonic() + duration(12)

@@ -164,10 +164,11 @@ def test_an_overload_gets_one_thread_and_never_runs_it_out_of_memory(storage, tm
         eventually(lambda: is_serving(server.address))
         assert compute_threads(pid) == 1
         assert server.metric("kiln_model_bytes") > 240 * MIB
-        # Each width compiles a kernel.
+        # So narrow a layer runs on oneDNN, which compiles a kernel for each width.
         with server.open_channel() as channel:
-            for width in range(2, 1500):
-                channel.unary_unary(EXECUTE)(norm(x.flat[:width]), PATIENCE)
+            for width in range(2, 300):
+                layer = execute_request("linear {}", {"x": x[:4, :width], "weight": x[:width, :2]})
+                channel.unary_unary(EXECUTE)(layer.SerializeToString(), PATIENCE)
         assert server.metric("kiln_cache_bytes", cache="primitives") > 30 * MIB
 
         until = time.monotonic() + OVERLOAD_SECONDS
