@@ -27,7 +27,7 @@ using OnTransferred = absl::AnyInvocable<void(absl::Status)>;
 // Pieces of one size leave no holes in the heap.
 constexpr size_t kPieceBytes = 64 << 10;
 // Other connections get a turn after this many.
-constexpr size_t kMostPiecesRead = 16;
+constexpr size_t kMostPiecesRead = 4;
 constexpr size_t kMostPiecesWritten = 256;
 // A larger write gains little by sharing a system call, and is best sent while it is in the cache.
 constexpr size_t kMostDeferredBytes = 64 << 10;
