@@ -21,7 +21,7 @@ namespace {
 // OpenMP's threads spin between tasks, which under a quota takes time from the work. OpenMP reads
 // its wait policy when the program is loaded, so changing the policy requires a re-exec.
 void StopSpinningIfThrottled(const kiln::Settings& settings, char** argv) {
-  if (!settings.machine.throttled || settings.threads.per_request == 1 ||
+  if (!settings.machine.throttled || settings.threads.per_request.value_or(1) == 1 ||
       std::getenv("OMP_WAIT_POLICY") != nullptr) {
     return;
   }

@@ -108,9 +108,11 @@ Engine::Engine(const Repository& repository, Caches& caches, const Limits& limit
     : repository_(repository),
       caches_(caches),
       limits_(limits),
-      threads_per_request_(threads.per_request),
+      threads_per_request_(threads.per_request.value_or(1)),
+      borrows_(!threads.per_request && threads.total > 1),
+      team_bytes_(static_cast<size_t>(MemoryBudget::kForBorrowedWorkers * limits.memory_bytes)),
       admission_(limits, repository.model_bytes()),
-      scheduler_(threads.total / threads.per_request) {}
+      scheduler_(threads.total / threads_per_request_) {}
 
 absl::StatusOr<size_t> Engine::PlanOp(Job& job, const NamedSpecs& inputs) {
   v1::Op& op = *job.request.op;
@@ -238,13 +240,13 @@ void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
   job.response.status = Prepare(job);
   if (!job.response.status.ok()) return Finish(job);
   job.submitted = Clock::now();
-  // On this thread the job gets one thread, whereas its recorded time may be that of several.
+  // On this thread the job gets one thread, whereas its recorded time is that of a whole worker.
   const auto time_here = run_times_.Latest(job.fingerprint).value_or(kCheap) * threads_per_request_;
   // The scheduler looks for waiting jobs as this returns, so the scratch memory must be free by
   // then.
   const auto run_here = [&](Running& running) {
     if (time_here >= kBrief && job.before_long_run != nullptr) job.before_long_run();
-    Run(job, running, 1);
+    Run(job, running, /*in_place=*/true);
     Conclude(job);
   };
   if (time_here < kCheap && scheduler_.TryRunHere(&job, run_here)) {
@@ -312,18 +314,18 @@ void Engine::DropUnwanted(std::vector<Job*>& jobs) const {
   });
 }
 
-void Engine::Run(Job& job, Running& running, int threads) {
+void Engine::Run(Job& job, Running& running, bool in_place) {
   Response& response = job.response;
   if (!Begin(job, Clock::now())) return;
   make_room_(job.run_bytes);
 
-  Supervisor supervisor(running, limits_.run_time);
+  Supervisor supervisor(running, limits_.run_time, in_place ? nullptr : team_bytes());
   const auto proceed = [&]() -> absl::Status {
     ABSL_RETURN_IF_ERROR(CheckWanted(job));
     return supervisor.Proceed();
   };
-  Context context{caches_.buffers, caches_.primitives, threads, std::move(response.warnings),
-                  proceed};
+  Context context{caches_.buffers, caches_.primitives, in_place ? 1 : threads_per_request_,
+                  std::move(response.warnings), proceed};
   absl::StatusOr<NamedTensors> outputs;
   try {
     outputs = job.slices > 1 ? RunInSlices(job, limits_.op, context)
@@ -337,8 +339,9 @@ void Engine::Run(Job& job, Running& running, int threads) {
   if (!response.status.ok()) return;
   response.outputs = *std::move(outputs);
   response.batch_size = 1;
-  run_times_.Note(job.fingerprint, *response.compute_time);
-  if (!job.request.op) NotePace(*response.model, *response.compute_time, job.elements);
+  const auto time_alone = supervisor.time_alone();
+  run_times_.Note(job.fingerprint, time_alone);
+  if (!job.request.op) NotePace(*response.model, time_alone, job.elements);
 }
 
 void Engine::RunWithOthersWaiting(Job& job, Running& running) {
@@ -351,7 +354,7 @@ void Engine::RunWithOthersWaiting(Job& job, Running& running) {
       return RunTogether(std::move(jobs), running);
     }
   }
-  Run(job, running, threads_per_request_);
+  Run(job, running);
   Finish(job);
 }
 
@@ -375,14 +378,14 @@ void Engine::RunTogether(std::vector<Job*> jobs, Running& running) {
     }
     case Outcome::kRunSingly:
       for (Job* job : jobs) {
-        Run(*job, running, threads_per_request_);
+        Run(*job, running);
         Finish(*job);
       }
   }
 }
 
 Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs, Running& running) {
-  Supervisor supervisor(running, limits_.run_time);
+  Supervisor supervisor(running, limits_.run_time, team_bytes());
   const auto proceed = [&] { return ProceedTogether(jobs, supervisor); };
   Context context{caches_.buffers, caches_.primitives, threads_per_request_, {}, proceed};
   absl::StatusOr<std::vector<NamedTensors>> answers;
@@ -411,7 +414,7 @@ Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs, Running& running) {
     if (first == nullptr) first = &response;
     ++first->batch_size;
   }
-  NotePace(*jobs.front()->response.model, time, elements);
+  NotePace(*jobs.front()->response.model, supervisor.time_alone(), elements);
   return Outcome::kAnswered;
 }
 

@@ -2,10 +2,12 @@
 
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 #include <utility>
 #include <vector>
@@ -24,9 +26,10 @@
 namespace kiln {
 
 struct Threads {
-  // The number of workers times `per_request` is at most this.
   int total = 1;
-  int per_request = 1;
+  // If set, a worker is this many threads, and a request uses one worker. Otherwise a worker is one
+  // thread, and a request also uses the workers that are idle.
+  std::optional<int> per_request;
 };
 
 // Thread-safe. It must outlive its jobs, and the repository and caches must outlive it.
@@ -68,6 +71,7 @@ class Engine {
   // fill. Only before the first job.
   void CallBeforeRuns(std::function<void(size_t)> make_room) { make_room_ = std::move(make_room); }
 
+  // The threads that a request can count on.
   int threads_per_request() const { return threads_per_request_; }
   Admission& admission() { return admission_; }
   const Limits& limits() const { return limits_; }
@@ -88,6 +92,8 @@ class Engine {
   absl::Status Prepare(Job& job);
   // Chooses whether the planned job runs whole, in slices or in a batch, and reserves its memory.
   absl::Status Reserve(Job& job);
+  // For a Supervisor. Null if requests have a fixed number of threads.
+  std::atomic<size_t>* team_bytes() { return borrows_ ? &team_bytes_ : nullptr; }
   // Zero if nothing like it has run.
   std::chrono::nanoseconds ExpectedTime(const Job& job) const;
   // Fails for a job that has waited so long that its answer would come too late.
@@ -96,7 +102,8 @@ class Engine {
   bool Begin(Job& job, Clock::time_point now) const;
   // Begins each job, and finishes and removes those that should not run.
   void DropUnwanted(std::vector<Job*>& jobs) const;
-  void Run(Job& job, Running& running, int threads);
+  // `in_place` is for a thread that is not a worker's, where the job gets no other thread.
+  void Run(Job& job, Running& running, bool in_place = false);
   // These two also finish the jobs that they run.
   void RunWithOthersWaiting(Job& job, Running& running);
   void RunTogether(std::vector<Job*> jobs, Running& running);
@@ -113,6 +120,9 @@ class Engine {
   Caches& caches_;
   const Limits limits_;
   const int threads_per_request_;
+  const bool borrows_;
+  // The scratch memory that is left for borrowed workers.
+  std::atomic<size_t> team_bytes_;
   Admission admission_;
   RunTimes run_times_;
   PlanCache plans_{limits_.op};

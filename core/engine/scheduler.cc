@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <new>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -28,7 +29,7 @@ bool TakeScratch(Job* job) {
 }  // namespace
 
 Scheduler::Scheduler(int workers, std::function<Clock::time_point()> now)
-    : worker_count_(workers), now_(std::move(now)), free_workers_(workers) {
+    : worker_count_(workers), now_(std::move(now)), free_workers_(workers), free_to_lend_(workers) {
   absl::MutexLock lock(mutex_);
   for (int i = 0; i < workers; ++i) StartThread();
 }
@@ -54,6 +55,7 @@ void Scheduler::Submit(uint64_t queue, Task task, Clock::duration expected, Job*
   running->job_ = job;
   running->lane_ = {queue, ClassOf(expected)};
   absl::MutexLock lock(mutex_);
+  NoteArrival();
   running->order_ = submitted_++;
   lanes_[running->lane_].waiting.push_back(running);
   ++queued_;
@@ -90,6 +92,7 @@ std::vector<Job*> Scheduler::Withdraw(Running& running,
   }
   queued_ -= jobs.size();
   running.job_count_ += jobs.size();
+  Publish();
   return jobs;
 }
 
@@ -97,7 +100,9 @@ bool Scheduler::TryRunHere(Job* job, absl::FunctionRef<void(Running&)> task) {
   {
     absl::MutexLock lock(mutex_);
     if (free_workers_ == 0 || queued_ + paused_ > 0 || !TakeScratch(job)) return false;
+    NoteArrival();
     --free_workers_;
+    Publish();
   }
   Running running(*this);
   running.origin_ = now_();
@@ -111,6 +116,65 @@ bool Scheduler::TryRunHere(Job* job, absl::FunctionRef<void(Running&)> task) {
 size_t Scheduler::queued() const {
   absl::MutexLock lock(mutex_);
   return queued_;
+}
+
+int Scheduler::idle() const {
+  const int free = free_to_lend_.load(std::memory_order_relaxed);
+  return free > 0 && now_() < keep_until_.load(std::memory_order_relaxed) ? free - 1 : free;
+}
+
+bool Scheduler::Lend(Loan loan) {
+  absl::MutexLock lock(mutex_);
+  try {
+    if (idle() == 0 || (idle_threads_ <= starting_.size() && !StartThread())) return false;
+    starting_.push_back(absl::WrapUnique(new Running(*this)));
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  starting_.back()->loan_ = std::move(loan);
+  CountLoan(1);
+  Publish();
+  wake_.Signal();
+  return true;
+}
+
+bool Scheduler::Borrow() {
+  if (idle() == 0) return false;
+  absl::MutexLock lock(mutex_);
+  if (idle() == 0) return false;
+  CountLoan(1);
+  Publish();
+  return true;
+}
+
+bool Scheduler::GiveBackIfRecalled() {
+  if (!recalling()) return false;
+  absl::MutexLock lock(mutex_);
+  // Another loan may have come first.
+  if (!recalling()) return false;
+  CountLoan(-1);
+  Dispatch();
+  return true;
+}
+
+void Scheduler::CountLoan(int sign) {
+  lent_workers_ += sign;
+  free_workers_ -= sign;
+}
+
+void Scheduler::Publish() {
+  // A task that waits beside a free worker waits for memory, and will want that worker.
+  const bool waiting = queued_ + paused_ > 0;
+  free_to_lend_.store(waiting ? 0 : free_workers_, std::memory_order_relaxed);
+  recalling_.store(waiting && free_workers_ == 0 && lent_workers_ > 0, std::memory_order_relaxed);
+}
+
+void Scheduler::NoteArrival() {
+  if (free_workers_ + lent_workers_ == worker_count_) return;
+  const Clock::time_point now = now_();
+  if ((free_workers_ == 0 && lent_workers_ > 0) || now < keep_until_.load()) {
+    keep_until_.store(now + kKeepTime, std::memory_order_relaxed);
+  }
 }
 
 void Scheduler::Running::Yield() {
@@ -194,7 +258,7 @@ Scheduler::Running* Scheduler::TakeNext(size_t takers) {
 void Scheduler::Dispatch(size_t takers) {
   while (free_workers_ > 0 && queued_ + paused_ > 0) {
     Running* running = TakeNext(takers);
-    if (running == nullptr) return;
+    if (running == nullptr) break;
     --free_workers_;
     const Clock::time_point now = now_();
     running->origin_ = now - running->charged_;
@@ -208,6 +272,7 @@ void Scheduler::Dispatch(size_t takers) {
       if (starting_.size() > takers) wake_.Signal();
     }
   }
+  Publish();
 }
 
 bool Scheduler::StartThread() {
@@ -234,12 +299,19 @@ void Scheduler::Work() {
     const std::unique_ptr<Running> running = std::move(starting_.front());
     starting_.pop_front();
     --idle_threads_;
-    Task task = std::move(running->task_);
-    mutex_.unlock();
-    std::exchange(task, nullptr)(*running);
-    mutex_.lock();
-    Release(*running);
-    if (queued_ + paused_ == 0 && free_workers_ == worker_count_) lanes_.clear();
+    if (Loan loan = std::move(running->loan_)) {
+      mutex_.unlock();
+      const bool has_worker = std::exchange(loan, nullptr)();
+      mutex_.lock();
+      if (has_worker) CountLoan(-1);
+    } else {
+      Task task = std::move(running->task_);
+      mutex_.unlock();
+      std::exchange(task, nullptr)(*running);
+      mutex_.lock();
+      Release(*running);
+    }
+    if (queued_ + paused_ == 0 && free_workers_ + lent_workers_ == worker_count_) lanes_.clear();
     Dispatch(/*takers=*/1);
     ++idle_threads_;
   }

@@ -31,14 +31,22 @@ struct Job;
 //
 // A worker is the right to use a CPU. A paused task keeps its thread, and another thread is started
 // in its place.
+//
+// While no task waits, a running task may borrow the free workers; see BorrowedTeam. They are
+// recalled as soon as a task waits.
 class Scheduler {
  public:
   using Clock = std::chrono::steady_clock;
   class Running;
   using Task = absl::AnyInvocable<void(Running&) &&>;
+  // What a borrowed worker runs. Returns false if it has given the worker back already.
+  using Loan = absl::AnyInvocable<bool() &&>;
 
   // How long a task keeps its worker before it may be paused.
   static constexpr std::chrono::milliseconds kQuantum{10};
+  // After a recall, one worker is not lent until tasks have stopped arriving for this long. So only
+  // the first of a stream of short tasks waits for a recall.
+  static constexpr std::chrono::milliseconds kKeepTime{5};
 
   // A task's view of the scheduler. Any of the task's threads may use it.
   class Running {
@@ -47,6 +55,7 @@ class Scheduler {
     void Yield();
     // How long the task has had a worker.
     Clock::duration time() const { return scheduler_.now_() - origin_.load(); }
+    Scheduler& scheduler() const { return scheduler_; }
 
    private:
     friend class Scheduler;
@@ -62,6 +71,8 @@ class Scheduler {
 
     // The scheduler's lock guards the rest.
     Task task_;
+    // In place of `task_`, for a borrowed worker.
+    Loan loan_;
     Job* job_ = nullptr;
     // With those that the task has withdrawn.
     size_t job_count_ = 1;
@@ -94,6 +105,17 @@ class Scheduler {
   // The tasks that have not started.
   size_t queued() const;
 
+  // How many workers may be borrowed now. Takes no lock.
+  int idle() const;
+  // Runs `loan` on an idle worker. Returns false, without running it, if there is none.
+  bool Lend(Loan loan);
+  // Takes an idle worker for a loan that has given its own back.
+  bool Borrow();
+  // Whether a task waits for a borrowed worker. Takes no lock.
+  bool recalling() const { return recalling_.load(std::memory_order_relaxed); }
+  // For a loan: gives its worker to a task that waits for one, if there is such a task.
+  bool GiveBackIfRecalled();
+
  private:
   struct Lane {
     // The paused tasks, then those that have not started; the oldest of each first.
@@ -107,6 +129,10 @@ class Scheduler {
   void Dispatch(size_t takers = 0) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Removes the task that should run next from its lane. Null if none can run.
   Running* TakeNext(size_t takers) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Brings `free_to_lend_` and `recalling_` up to date.
+  void Publish() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void NoteArrival() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CountLoan(int sign) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   bool StartThread() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   // Takes the task's worker away, and charges its lane for the time.
   void Release(Running& running) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -128,8 +154,14 @@ class Scheduler {
   size_t queued_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t paused_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t free_workers_ ABSL_GUARDED_BY(mutex_);
+  size_t lent_workers_ ABSL_GUARDED_BY(mutex_) = 0;
 
-  // The tasks that have a worker, and wait for a thread.
+  // Written under the lock, and read without it.
+  std::atomic<int> free_to_lend_;
+  std::atomic<bool> recalling_ = false;
+  std::atomic<Clock::time_point> keep_until_;
+
+  // The tasks and loans that have a worker, and wait for a thread.
   std::deque<std::unique_ptr<Running>> starting_ ABSL_GUARDED_BY(mutex_);
   absl::CondVar wake_;
   size_t threads_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -70,9 +71,9 @@ void Engine::RunTasks(std::vector<Job*> jobs, TaskWork::Run* run, Running& runni
   }
   make_room_(bytes);
 
-  Supervisor supervisor(running, limits_.run_time);
+  std::optional<Supervisor> supervisor(std::in_place, running, limits_.run_time, team_bytes());
   Context context{caches_.buffers, caches_.primitives, threads_per_request_, {}, [&] {
-                    return ProceedTogether(jobs, supervisor);
+                    return ProceedTogether(jobs, *supervisor);
                   }};
   absl::Status status;
   try {
@@ -80,7 +81,10 @@ void Engine::RunTasks(std::vector<Job*> jobs, TaskWork::Run* run, Running& runni
   } catch (const std::bad_alloc&) {
     status = absl::ResourceExhaustedError("out of memory");
   }
-  const auto time = supervisor.time();
+  const auto time = supervisor->time();
+  const std::chrono::duration<double> time_alone = supervisor->time_alone();
+  // Its borrowed workers need not wait while the replies are sent.
+  supervisor.reset();
   Response* first = nullptr;
   for (Job* job : jobs) {
     Response& response = job->response;
@@ -92,7 +96,7 @@ void Engine::RunTasks(std::vector<Job*> jobs, TaskWork::Run* run, Running& runni
     ++first->batch_size;
   }
   if (first != nullptr && first->batch_size == jobs.size() && tokens > 0) {
-    first->model->seconds_per_token = std::chrono::duration<double>(time).count() / tokens;
+    first->model->seconds_per_token = time_alone.count() / tokens;
   }
   for (Job* job : jobs) Finish(*job);
 }

@@ -1,7 +1,11 @@
 // How an op divides its work between threads, and stops when nobody wants the result.
 //
-// ThreadsFor() says how many threads are worth using. ParallelFor() gives each thread an equal
-// range. SharePieces() is for long work, where a thread that finishes early should help the others.
+// ThreadsFor() says how many threads are worth using. ParallelFor() gives the threads ranges of
+// short units. SharePieces() is for long work, with state that a thread keeps between pieces.
+//
+// Context::threads varies with the server's load, so an op's result must depend neither on it nor
+// on where ranges are cut. A sum that spans ranges is made in parts whose bounds follow from the
+// shapes alone. No range may wait for another, since one thread may run them all.
 
 #pragma once
 
@@ -34,13 +38,12 @@ inline int ThreadsFor(double work, int threads, double share = kMultiplyAddsPerT
   return static_cast<int>(std::clamp<double>(work / share, 1, threads));
 }
 
-// Splits [0, count) into at most `threads` ranges and calls `work` on each, one range per thread.
-// Rethrows what `work` throws. Each unit of `count` should take long enough to justify waking a
-// thread: tens of microseconds.
+// Splits [0, count) into ranges and calls `work` on each, on at most `threads` threads. A thread
+// may get several ranges, but then none of under 32 units. Rethrows what `work` throws.
 void ParallelFor(int threads, int64_t count,
                  absl::FunctionRef<void(int64_t begin, int64_t end)> work);
 
-// Calls `context.proceed` about once per millisecond of work. Each thread needs its own Pacer.
+// Calls `context.proceed` a few times per millisecond of work. Each thread needs its own Pacer.
 class Pacer {
  public:
   explicit Pacer(const Context& context) : context_(context) {}
@@ -48,7 +51,7 @@ class Pacer {
   // Counts `multiplications` of upcoming work. Returns false if the thread should stop instead.
   bool Allows(int64_t multiplications) {
     since_asking_ += multiplications;
-    if (since_asking_ < (1 << 25)) return true;
+    if (since_asking_ < (1 << 23)) return true;
     since_asking_ = 0;
     return context_.proceed().ok();
   }
@@ -71,7 +74,8 @@ class PieceQueue {
   PieceQueue(std::span<Range> ranges, size_t own, const Context& context)
       : ranges_(ranges), own_(own), context_(context) {}
 
-  // The next piece's index, or nullopt once all pieces are taken or `context.proceed` fails.
+  // The next piece's index, or nullopt once all pieces are taken, `context.proceed` fails, or the
+  // thread must leave the rest to the others.
   std::optional<int64_t> Next();
 
   // Whether `context.proceed` still succeeds. Ask during a long piece.

@@ -8,6 +8,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
+#include "core/ops/team.h"
 #include "core/plan/profile.h"
 
 namespace kiln {
@@ -159,6 +160,7 @@ absl::Status Plan::RunStep(size_t index, std::vector<Tensor>& tensors, Context& 
       writes.Add(step.outputs[i].name,
                  i == 0 && overwrites ? *source : context.buffers.Allocate(output(i)));
     }
+    const Reinforcement reinforcement(context, step.scratch_bytes_per_thread);
     ABSL_RETURN_IF_ERROR(step.module->Run(reads, writes, context));
   }
   for (size_t i = 0; i < step.outputs.size(); ++i) {

@@ -26,6 +26,9 @@ class MemoryBudget {
  public:
   // The part of --max-memory-bytes that the process may fill.
   static constexpr double kUsable = 0.8;
+  // The part, beyond kUsable, for the scratch memory of borrowed workers. No request is refused or
+  // delayed for it, and it is too little to reach the mark at which MemoryGuard sheds load.
+  static constexpr double kForBorrowedWorkers = 1.0 / 64;
 
   MemoryBudget(const Limits& limits, const ModelBytes& models)
       : models_(models),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -10,6 +11,8 @@
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 #include "core/errors/refusal.h"
+#include "core/ops/parallel.h"
+#include "core/ops/team.h"
 #include "core/tasks/text_batch.h"
 #include "core/tasks/text_model.h"
 
@@ -18,6 +21,17 @@ namespace {
 
 // Texts are tokenized this many batches ahead, so that a batch can have texts of like lengths.
 constexpr int64_t kBatchesAhead = 8;
+
+// Tokenizing a byte takes about as long as this many multiply-adds.
+constexpr double kWorkPerTextByte = 1e4;
+
+// The memory that one thread takes to tokenize.
+size_t TokenizingBytes(const Task::Extent& extent) {
+  constexpr size_t kTokenizingPerByte = 512;
+  // A text is copied to put a prompt before it.
+  return std::min(extent.longest_bytes * kTokenizingPerByte, Tokenizer::kScratchBytes) +
+         extent.longest_bytes;
+}
 
 // Tokenizes the texts of several jobs, and runs them in shared batches. The jobs have one model and
 // one kind of task.
@@ -34,9 +48,13 @@ class TextRun {
     std::vector<v1::TextReport> reports(jobs_.size());
     for (size_t i = 0; i < jobs_.size(); ++i) {
       Job& job = *jobs_[i];
-      for (int index = 0; index < job.task->texts().size() && job.response.status.ok(); ++index) {
-        ABSL_RETURN_IF_ERROR(context_.proceed());
-        job.response.status = AboutText(index, Add(job, index, reports[i]));
+      for (int index = 0; index < job.task->texts().size() && job.response.status.ok();) {
+        ABSL_ASSIGN_OR_RETURN(std::vector<Split> splits, SplitSome(*job.task, index));
+        for (Split& split : splits) {
+          job.response.status = AboutText(index, Add(job, index, std::move(split), reports[i]));
+          if (!job.response.status.ok()) break;
+          ++index;
+        }
         if (ahead_ < most_ahead_) continue;
         ABSL_RETURN_IF_ERROR(Flush());
       }
@@ -47,6 +65,8 @@ class TextRun {
   }
 
  private:
+  using Split = absl::StatusOr<std::vector<TextRow>>;
+
   struct Text {
     Job& job;
     int index;
@@ -59,8 +79,28 @@ class TextRun {
     return status.ok() ? status : About(absl::StrCat("texts[", index, "]"), status);
   }
 
-  absl::Status Add(Job& job, int index, v1::TextReport& report) {
-    ABSL_ASSIGN_OR_RETURN(std::vector<TextRow> rows, job.task->Split(index));
+  // Splits the texts from `first` on that are sure to fit before the next Flush(), and at least
+  // one. Which those are does not depend on the threads, so neither do the batches.
+  absl::StatusOr<std::vector<Split>> SplitSome(const Task& task, int first) {
+    const Task::Extent& extent = task.extent();
+    const int64_t left = task.texts().size() - first;
+    const int64_t fitting = (most_ahead_ - ahead_) / std::max<int64_t>(extent.longest_tokens, 1);
+    std::vector<Split> splits(std::clamp<int64_t>(fitting, 1, left));
+    const double work = kWorkPerTextByte * extent.text_bytes * splits.size() / task.texts().size();
+    const Reinforcement reinforcement(context_, TokenizingBytes(extent));
+    // A request reserves memory for one thread's tokenizing, whatever its fixed number of threads.
+    const bool shared = Team::Current() != nullptr;
+    ABSL_RETURN_IF_ERROR(
+        SharePieces(std::ssize(splits), shared ? work : 0, context_, [&](PieceQueue& queue) {
+          while (const std::optional<int64_t> i = queue.Next()) {
+            splits[*i] = task.Split(first + static_cast<int>(*i));
+          }
+        }));
+    return splits;
+  }
+
+  absl::Status Add(Job& job, int index, Split split, v1::TextReport& report) {
+    ABSL_ASSIGN_OR_RETURN(std::vector<TextRow> rows, std::move(split));
     for (const TextRow& row : rows) {
       if (row.tokens.ids.empty() && !kind_.outputs.empty()) return Invalid("it has no tokens");
       ahead_ += row.tokens.size();
@@ -121,14 +161,10 @@ absl::Status RunTexts(std::span<Job* const> jobs, const Limits& limits, Context&
 // The memory for tokenizing, for the rows that wait, and for a batch. A token is taken to have at
 // least one byte.
 absl::StatusOr<size_t> ScratchOf(const Job& job, const Task::Extent& extent, const Engine& engine) {
-  constexpr size_t kTokenizingPerByte = 512;
   constexpr size_t kBytesPerWaitingToken = 32;
   const Task& task = *job.task;
   const Limits& limits = engine.limits();
-  const size_t tokenizing =
-      std::min(extent.longest_bytes * kTokenizingPerByte, Tokenizer::kScratchBytes);
-  // A text is copied to put a prompt before it.
-  const size_t bytes = tokenizing + extent.longest_bytes;
+  const size_t bytes = TokenizingBytes(extent);
   if (task.kind().outputs.empty() || task.texts().empty()) return bytes;
 
   const size_t count = task.texts().size();

@@ -29,7 +29,8 @@ struct TextRow {
   std::vector<std::vector<float>> outputs;
 };
 
-// Not thread-safe. Its methods are called in the order in which they are declared.
+// Its methods are called in the order in which they are declared. Not thread-safe, except that
+// several threads may split texts at once.
 class Task {
  public:
   using Texts = google::protobuf::RepeatedPtrField<std::string>;
@@ -48,6 +49,8 @@ class Task {
     // The longest text with its prompt and its pair, and all of them together.
     size_t longest_bytes = 0;
     size_t text_bytes = 0;
+    // The most tokens that one text can have.
+    size_t longest_tokens = 0;
     // A guess.
     int64_t tokens = 0;
   };
@@ -66,6 +69,7 @@ class Task {
   // take `most_reply_bytes`.
   absl::StatusOr<Extent> Begin(const Model& model, size_t most_reply_bytes);
   const TextReader& reader() const { return *reader_; }
+  const Extent& extent() const { return extent_; }
 
   // The rows of the text at `index`. By default, the one that has the text and its pair.
   virtual absl::StatusOr<std::vector<TextRow>> Split(int index) const;
@@ -106,6 +110,7 @@ class Task {
   mutable absl::StatusOr<int64_t> prompt_tokens_ = 0;
   size_t most_reply_bytes_ = 0;
   size_t reply_bytes_ = 0;
+  Extent extent_;
 };
 
 }  // namespace kiln

@@ -175,7 +175,9 @@ void AddFlags(CLI::App& app, Settings& settings) {
               "A second address that serves only health checks, without TLS");
   serving.Count("--threads", settings.threads.total, "Total compute threads", 4096);
   serving.Count("--threads-per-request", settings.threads.per_request,
-                "Compute threads that one request uses", 4096);
+                "A fixed number of compute threads for each request; "
+                "by default a request uses one, and any that are idle",
+                4096);
 
   Group lifetime(app, "Start and stop");
   lifetime.Choice("--ready-when", settings.ready_when, {"all-serve", "all-tried"},
@@ -304,7 +306,7 @@ std::variant<Settings, int> ParseFlags(int argc, const char* const* argv, const 
     }
     if (settings.threads.per_request > settings.threads.total) {
       throw CLI::ValidationError(absl::StrCat("--threads-per-request is ",
-                                              settings.threads.per_request, ", but --threads is ",
+                                              *settings.threads.per_request, ", but --threads is ",
                                               settings.threads.total));
     }
   } catch (const CLI::Success& help) {
