@@ -94,7 +94,8 @@ shutdown:
   # How long to wait for open calls after that.
   drainSeconds: 20
 
-# More of kiln-server's flags, without the dashes, such as { threads-per-request: 2 }.
+# More of kiln-server's flags, without the dashes, such as { max-batch-size: 8 }. A request uses the
+# replica's idle CPUs, unless { threads-per-request: N } fixes its threads.
 flags:
   log-format: json
 env: []
