@@ -16,6 +16,10 @@
 namespace kiln {
 namespace {
 
+// After a recall, one worker is not lent until no task has arrived beside another for this long. A
+// recall costs some tenths of a millisecond, which a stream of short tasks should pay only once.
+constexpr std::chrono::milliseconds kKeepFreeTime(25);
+
 // 0 for under 16 ms, and one more for each further factor of four.
 int ClassOf(Scheduler::Clock::duration time) {
   return (std::bit_width<uint64_t>(time / std::chrono::milliseconds(16)) + 1) / 2;
@@ -173,7 +177,7 @@ void Scheduler::NoteArrival() {
   if (free_workers_ + lent_workers_ == worker_count_) return;
   const Clock::time_point now = now_();
   if ((free_workers_ == 0 && lent_workers_ > 0) || now < keep_until_.load()) {
-    keep_until_.store(now + kKeepTime, std::memory_order_relaxed);
+    keep_until_.store(now + kKeepFreeTime, std::memory_order_relaxed);
   }
 }
 

@@ -33,7 +33,7 @@ struct Job;
 // in its place.
 //
 // While no task waits, a running task may borrow the free workers; see BorrowedTeam. They are
-// recalled as soon as a task waits.
+// recalled as soon as a task waits, and one is then kept free for a while.
 class Scheduler {
  public:
   using Clock = std::chrono::steady_clock;
@@ -44,9 +44,6 @@ class Scheduler {
 
   // How long a task keeps its worker before it may be paused.
   static constexpr std::chrono::milliseconds kQuantum{10};
-  // After a recall, one worker is not lent until tasks have stopped arriving for this long. So only
-  // the first of a stream of short tasks waits for a recall.
-  static constexpr std::chrono::milliseconds kKeepTime{5};
 
   // A task's view of the scheduler. Any of the task's threads may use it.
   class Running {

@@ -23,6 +23,8 @@ INFER = "/kiln.v1.Inference/Infer"
 EMBED = "/kiln.v1.Text/Embed"
 WAYS = {"Kiln": (), "one thread": ("--threads-per-request", 1)}
 ROUNDS = 5
+# In each order. One round's ratio is off by several percent.
+LOAD_ROUNDS = 8
 
 # Makes the folder a model's. Returns a method, and a request for the model "model".
 Work = Callable[[Path], tuple[str, bytes]]
@@ -71,7 +73,11 @@ def compare(work: Work, at_least: float | None, crowds: tuple[int, ...]) -> Iter
                     callers.enter_context(load(server, request, Callers(method, crowd)))
                     for server in servers.values()
                 ]
-                rounds = [[each.run(duration(1)) for each in loads] for _ in range(ROUNDS)]
+                # They take turns to go first, so that a drift in speed favours neither.
+                rounds = [
+                    [each.run(duration(0.5)) for each in loads[::order]][::order]
+                    for order in (1, -1) * LOAD_ROUNDS
+                ]
             rates = [[each.requests / each.seconds for each in pair] for pair in rounds]
             yield Figure(
                 f"throughput, {crowd} callers",

@@ -168,7 +168,7 @@ TEST_F(BorrowedTeamTest, MemberInsideAPieceGivesUpItsWorkerAndFinishesOnTheLeade
     EXPECT_TRUE(member_done);
   });
   release.Notify();
-  ++ticks;
+  ticks += 3;
   AwaitIdle(2);
 }
 
@@ -197,7 +197,7 @@ TEST_F(BorrowedTeamTest, StoppedMemberGoesOnOnceAWorkerIsIdleAgain) {
       if (i == 0) {
         other_started.WaitForNotification();
         release.Notify();
-        ++ticks;
+        ticks += 3;
         while (!resumed) team.Yield();
         return;
       }
@@ -216,7 +216,7 @@ TEST_F(BorrowedTeamTest, AfterARecallOneWorkerIsKeptForTheNextTaskForAWhile) {
     release.Notify();
     while (!scheduler->TryRunHere(nullptr, [](Running& /*running*/) {})) std::this_thread::yield();
     EXPECT_EQ(team.Enlist(0), 0);
-    ++ticks;
+    ticks += 3;
     EXPECT_EQ(team.Enlist(0), 1);
   });
 }
