@@ -52,26 +52,40 @@ struct Group {
   uint64_t ordinary;
 };
 
+// A lane adds up this many terms at a time. In a longer sum, equal terms all round the same way,
+// and subtracting the mean's square multiplies that error by up to 5.
+constexpr int64_t kTermsPerSum = 32;
+
 // One pass in FP32. If there are too few `rows`, the last stands in for the rest.
 template <bool kCentered>
 HWY_INLINE void MeasureGroup(const RowNorm& f, const float* x, int64_t rows, Group& group) {
   const int64_t length = f.length;
   Floats sums[kRowsTogether] = {};
   Floats squares[kRowsTogether] = {};
-  const auto add = [&](auto load) HWY_ATTR {
+  const auto add = [&](auto load, Floats* to_sums, Floats* to_squares) HWY_ATTR {
 #pragma GCC unroll kRowsTogether
     for (int64_t row = 0; row < kRowsTogether; ++row) {
       const Floats v = load(x + std::min(row, rows - 1) * length);
       load.Fetch(x + (kRowsTogether + row) * length);
-      if constexpr (kCentered) sums[row] = hn::Add(sums[row], v);
-      squares[row] = hn::MulAdd(v, v, squares[row]);
+      if constexpr (kCentered) to_sums[row] = hn::Add(to_sums[row], v);
+      to_squares[row] = hn::MulAdd(v, v, to_squares[row]);
     }
   };
   int64_t i = 0;
-  for (; i + kLanes <= length; i += kLanes) add(WholeLoad{i});
+  while (i + kLanes <= length) {
+    Floats short_sums[kRowsTogether] = {};
+    Floats short_squares[kRowsTogether] = {};
+    const int64_t end = std::min<int64_t>(length, i + kTermsPerSum * kLanes);
+    for (; i + kLanes <= end; i += kLanes) add(WholeLoad{i}, short_sums, short_squares);
+#pragma GCC unroll kRowsTogether
+    for (int64_t row = 0; row < kRowsTogether; ++row) {
+      if constexpr (kCentered) sums[row] = hn::Add(sums[row], short_sums[row]);
+      squares[row] = hn::Add(squares[row], short_squares[row]);
+    }
+  }
   if (i < length) {
     x += i;
-    add(ShortLoad{length - i});
+    add(ShortLoad{length - i}, sums, squares);
   }
 
   const auto all = [](float value) HWY_ATTR { return hn::Set(kRowTag, value); };
