@@ -4,8 +4,11 @@
 //   shared = (w0 + w1) * x1,   y0 = shared + w0 * (x0 - x1),   y1 = shared + w1 * (x2 - x1)
 //
 // A longer kernel is a sum of such pairs, and an odd last tap is multiplied as it is. Each output
-// is made from its own window alone, and no factor scales an error up. With a dilation, the outputs
-// that lie so far apart are a sequence of their own, which has none.
+// is made from its own window alone. With a dilation, the outputs that lie so far apart are a
+// sequence of their own, which has none.
+//
+// y0 has the rounding error of w0 * x1, a product that the definition lacks. That is like the error
+// of w1 * x1 unless w1 is far the smaller, so such a layer is multiplied by the definition.
 //
 // The sums of weights would take half as much memory again, so each panel's are made as it is used.
 //
@@ -110,8 +113,25 @@ std::vector<int64_t> PairedColumns(const PairedSizes& sizes) {
   return outputs;
 }
 
-// The magnitude of x below which no sum of a pair can overflow.
+// Whether one tap of a pair has far smaller weights than the other, as in a masked kernel.
+bool HasLopsidedPair(const ConvLayer& layer, const ConvWeights& weights) {
+  constexpr double kMostRatio = 64;
+  const int64_t taps = layer.taps();
+  const auto values = weights.weight.values<float>();
+  std::vector<double> sizes(taps);
+  for (size_t first = 0; first < values.size(); first += taps) {
+    for (int64_t tap = 0; tap < taps; ++tap) sizes[tap] += std::abs(values[first + tap]);
+  }
+  for (int64_t tap = 0; tap + 1 < taps; tap += 2) {
+    const auto [less, more] = std::minmax(sizes[tap], sizes[tap + 1]);
+    if (more > kMostRatio * less) return true;
+  }
+  return false;
+}
+
+// The magnitude of x below which pairs are accurate, and none of their sums can overflow.
 float PairedLimit(const ConvLayer& layer, const ConvWeights& weights) {
+  if (HasLopsidedPair(layer, weights)) return 0;
   constexpr float kLargest = std::numeric_limits<float>::max();
   float largest = 1;
   for (const float weight : weights.weight.values<float>()) {

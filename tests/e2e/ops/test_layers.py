@@ -251,3 +251,12 @@ def test_the_layers_of_a_recurrent_module_must_fit_each_other(host):
 def test_what_cannot_be_computed_is_refused(host, normal, op, shapes, message):
     with refused("INVALID_ARGUMENT", message):
         host.execute(op, {name: normal(*shape) for name, shape in shapes.items()})
+
+
+def test_a_masked_tap_hides_a_large_input(server):
+    x = np.ones((1, 16, 2), np.float32)
+    x[..., 1] = 1e9
+    weight = np.zeros((16, 16, 2), np.float32)
+    weight[..., 0] = 1
+    y = server.execute("conv1d {}", {"x": x, "weight": weight})["y"]
+    np.testing.assert_array_equal(y, np.full((1, 16, 1), 16))
