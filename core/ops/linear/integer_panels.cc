@@ -33,6 +33,11 @@ int64_t IntegerPanelBytes(int64_t inputs) {
   return DivideUp(inputs, kIntegerBlock) * (1 + kLinesOfWeights) * kLineBytes;
 }
 
+// The scales of a row's blocks, and then a factor that they share.
+constexpr int64_t ScalesOfIntegerRow(int64_t depth) {
+  return (depth + kScaledInputs - 1) / kScaledInputs + 1;
+}
+
 KILN_AVX2_INLINE __m256i RepeatFourBytes(const std::byte* bytes) {
   int32_t four;
   std::memcpy(&four, bytes, sizeof(four));
@@ -46,7 +51,8 @@ KILN_AVX2 void MultiplyIntegerTile(const PanelTile& tile) {
   for (__m256& total : totals) total = _mm256_setzero_ps();
   FetchTileOfY<Rows>(tile);
   const std::array offsets = RowOffsets<Rows>(tile.x_pitch);
-  const std::array scale_offsets = RowOffsets<Rows>(DivideUp(tile.depth, kScaledInputs));
+  const std::array scale_offsets = RowOffsets<Rows>(ScalesOfIntegerRow(tile.depth));
+  const float* row_factors = tile.x_scales + ScalesOfIntegerRow(tile.depth) - 1;
   const auto* weights = reinterpret_cast<const __m256i*>(tile.weights);
   uintptr_t fetch = tile.fetch;
   for (size_t first = 0; first < tile.depth; first += kIntegerBlock) {
@@ -78,6 +84,7 @@ KILN_AVX2 void MultiplyIntegerTile(const PanelTile& tile) {
 #pragma GCC unroll 8
   for (int i = 0; i < 2 * Rows; ++i) {
     totals[i] = _mm256_mul_ps(totals[i], _mm256_loadu_ps(tile.weight_scales + i % 2 * 8));
+    totals[i] = _mm256_mul_ps(totals[i], _mm256_set1_ps(row_factors[scale_offsets[i / 2]]));
   }
   StoreTile<Rows, 2>(tile, totals);
 }
@@ -117,13 +124,18 @@ class IntegerPanels final : public PackedMatrix {
     return absl::OkStatus();
   }
 
-  RowForm row_form() const override {
-    return {DType::kInt8, depth_, DivideUp(depth_, kScaledInputs)};
-  }
+  RowForm row_form() const override { return {DType::kInt8, depth_, ScalesOfIntegerRow(depth_)}; }
 
   void Stage(const float* row, float* spare, std::byte* staged, float* scales) const override {
     Rotate(row, spare, inputs());
     QuantizeBlocks(spare, inputs(), reinterpret_cast<uint8_t*>(staged), scales);
+    // The totals lack the weights' scale, so those of a huge row would overflow where y does not.
+    constexpr float kHuge = 0x1p64F;
+    const std::span blocks(scales, row_form().scales - 1);
+    const bool huge = std::ranges::any_of(blocks, [](float scale) { return scale > kHuge; });
+    scales[blocks.size()] = huge ? kHuge : 1;
+    if (!huge) return;
+    for (float& scale : blocks) scale /= kHuge;
   }
 
   absl::Status Multiply(const LinearOperands& operands, Context& context) const override {

@@ -52,7 +52,7 @@ void LinearLayer::Reserve(int64_t rows, int64_t inputs, int64_t outputs, const v
   const bool may_be_in_place = fusion.residual() && inputs == outputs;
   if (form.precision != DType::kFp32 || fusion.before().kind() != 0 || may_be_in_place) {
     // In INT8 a row is padded, and has scales.
-    outline.scratch_bytes += BoundedProduct({rows, row_bytes + 32});
+    outline.scratch_bytes += BoundedProduct({rows, row_bytes + 40});
     outline.scratch_bytes_per_thread =
         std::max<size_t>(outline.scratch_bytes_per_thread, row_bytes);
   }
