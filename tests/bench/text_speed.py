@@ -94,8 +94,7 @@ def contest(
 ) -> Figure:
     """Kiln beside the peer at its best batch size, each by the quickest of its turns.
 
-    The peer tries larger and larger batches, until one is clearly slower than the best. Every
-    result is checked against `exact`.
+    The peer tries every batch size. Every result is checked against `exact`.
     """
 
     def turn(name: str, work: Work) -> float:
@@ -105,11 +104,7 @@ def contest(
         check(name, vectors, exact)
         return seconds
 
-    trials: dict[int, float] = {}
-    for batch, work in by_batch.items():
-        trials[batch] = turn(peer, work)
-        if trials[batch] > 1.05 * min(trials.values()):
-            break
+    trials = {batch: turn(peer, work) for batch, work in by_batch.items()}
     best = min(trials, key=trials.__getitem__)
     times = Times({"Kiln": math.inf, peer: trials[best]})
     # The peer has had its first turn.
