@@ -70,7 +70,13 @@ void MemoryGuard::MakeRoom(size_t bytes) const {
   }
 }
 
+void MemoryGuard::BeforeRead(size_t bytes) {
+  const size_t stride = std::max<size_t>(limit_ / 256, 1);
+  if (read_bytes_.fetch_add(bytes) % stride + bytes >= stride) Check();
+}
+
 absl::Duration MemoryGuard::Check() {
+  absl::MutexLock lock(mutex_);
   const size_t usable = Mark(MemoryBudget::kUsable);
   size_t resident = resident_();
   lowest_ = std::min(lowest_, resident);

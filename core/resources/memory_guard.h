@@ -5,10 +5,13 @@
 
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "core/resources/caches.h"
 #include "core/resources/memory_budget.h"
@@ -24,7 +27,7 @@ enum class Shortage : uint8_t {
   kDire,
 };
 
-// Thread-safe, but only one thread may call Check(). It borrows `budget` and `caches`.
+// Thread-safe. It borrows `budget` and `caches`.
 class MemoryGuard {
  public:
   // `resident` measures the process. `shed` is called if emptying the caches frees too little.
@@ -33,6 +36,10 @@ class MemoryGuard {
 
   // Frees memory if it is short. Returns how soon to call it again.
   absl::Duration Check();
+
+  // Call it, with no lock held, before a read of `bytes`. It checks after every so many bytes, so
+  // reads cannot outrun a thread that calls Check() and is waiting for a CPU.
+  void BeforeRead(size_t bytes);
 
   // Call it before `bytes` of new memory are filled, which can be quicker than a read can be ended.
   // If they would not fit, it frees memory first, and waits a moment for that.
@@ -50,8 +57,11 @@ class MemoryGuard {
   Caches& caches_;
   const std::function<size_t()> resident_;
   const std::function<void(Shortage)> shed_;
+  std::atomic<size_t> read_bytes_ = 0;
+  // Held throughout a check, so that reads wait for one that has been preempted.
+  absl::Mutex mutex_;
   // The least resident memory since the guard last acted.
-  size_t lowest_ = 0;
+  size_t lowest_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace kiln

@@ -29,6 +29,9 @@ class Intake {
 
   ReadQueue& QueueFor(const Route& route);
 
+  // For a transport that reads bodies before it knows their sizes. It may abort any read.
+  void BeforeRead(size_t bytes) { guard_.BeforeRead(bytes); }
+
   // Has `squeeze` called as a last resort, with the bytes that the transport may keep.
   void OnDireShortage(std::function<void(size_t)> squeeze);
 

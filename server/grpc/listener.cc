@@ -11,6 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/time/clock.h"
 #include "server/config/address.h"
+#include "server/grpc/io/event_engine.h"
 
 namespace kiln {
 namespace {
@@ -55,6 +56,7 @@ absl::StatusOr<Listener> Listener::ForCalls(const Settings& settings,
   const auto quota = std::make_shared<grpc::ResourceQuota>();
   builder.SetResourceQuota(*quota);
   intake.OnDireShortage([quota](size_t bytes) { Squeeze(*quota, bytes); });
+  CallBeforeReads(builder, [&intake](size_t bytes) { intake.BeforeRead(bytes); });
   return Start(builder, settings.address, std::move(credentials), router);
 }
 

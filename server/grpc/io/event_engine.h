@@ -5,11 +5,17 @@
 
 #pragma once
 
+#include <grpcpp/server_builder.h>
+
 #include "absl/status/status.h"
+#include "server/grpc/io/socket_endpoint.h"
 
 namespace kiln {
 
 // Call it once, before any other use of gRPC. The loop lasts as long as the process.
 absl::Status RunGrpcOnEventLoop(int cpus);
+
+// Has `before_read` called for each read of the server that `builder` makes.
+void CallBeforeReads(grpc::ServerBuilder& builder, BeforeRead before_read);
 
 }  // namespace kiln

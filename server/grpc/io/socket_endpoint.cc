@@ -41,8 +41,11 @@ absl::Status Broken(int error) {
 class SocketStream : public std::enable_shared_from_this<SocketStream> {
  public:
   SocketStream(EventLoop& loop, std::unique_ptr<EventLoop::Socket> socket,
-               grpc_events::MemoryAllocator allocator)
-      : loop_(loop), socket_(std::move(socket)), allocator_(std::move(allocator)) {}
+               grpc_events::MemoryAllocator allocator, BeforeRead before_read)
+      : loop_(loop),
+        socket_(std::move(socket)),
+        allocator_(std::move(allocator)),
+        before_read_(std::move(before_read)) {}
 
   void Read(OnTransferred on_read, SliceBuffer& buffer) {
     buffer.Clear();
@@ -96,6 +99,7 @@ class SocketStream : public std::enable_shared_from_this<SocketStream> {
     if (ioctl(socket_->fd(), FIONREAD, &available) != 0) return Broken(errno);
     // Only a read of at least a byte shows whether the connection has ended.
     const size_t wanted = std::clamp<size_t>(available, 1, kMostPiecesRead * kPieceBytes);
+    if (before_read_) before_read_(wanted);
     std::array<iovec, kMostPiecesRead> pieces;
     size_t count = 0;
     for (size_t start = 0; start < wanted; start += kPieceBytes) {
@@ -154,6 +158,7 @@ class SocketStream : public std::enable_shared_from_this<SocketStream> {
   EventLoop& loop_;
   const std::unique_ptr<EventLoop::Socket> socket_;
   grpc_events::MemoryAllocator allocator_;
+  const BeforeRead before_read_;
   std::atomic<bool> closed_ = false;
 
   OnTransferred on_read_;
@@ -195,9 +200,11 @@ std::unique_ptr<EventEngine::Endpoint> MakeSocketEndpoint(EventLoop& loop,
                                                           std::unique_ptr<EventLoop::Socket> socket,
                                                           const EventEngine::ResolvedAddress& local,
                                                           const EventEngine::ResolvedAddress& peer,
-                                                          grpc_events::MemoryAllocator allocator) {
-  return std::make_unique<SocketEndpoint>(
-      std::make_shared<SocketStream>(loop, std::move(socket), std::move(allocator)), local, peer);
+                                                          grpc_events::MemoryAllocator allocator,
+                                                          BeforeRead before_read) {
+  auto stream = std::make_shared<SocketStream>(loop, std::move(socket), std::move(allocator),
+                                               std::move(before_read));
+  return std::make_unique<SocketEndpoint>(std::move(stream), local, peer);
 }
 
 }  // namespace kiln

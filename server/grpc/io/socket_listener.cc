@@ -107,12 +107,13 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
  public:
   Acceptor(EventLoop& loop, EventEngine& timers, EventEngine::Listener::AcceptCallback on_accept,
            absl::AnyInvocable<void(absl::Status)> on_shutdown,
-           std::unique_ptr<grpc_events::MemoryAllocatorFactory> allocators)
+           std::unique_ptr<grpc_events::MemoryAllocatorFactory> allocators, BeforeRead before_read)
       : loop_(loop),
         timers_(timers),
         on_accept_(std::move(on_accept)),
         on_shutdown_(std::move(on_shutdown)),
-        allocators_(std::move(allocators)) {}
+        allocators_(std::move(allocators)),
+        before_read_(std::move(before_read)) {}
 
   ~Acceptor() {
     sockets_.clear();
@@ -162,7 +163,7 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   absl::Status HandOver(int fd, const Address& peer) {
     ABSL_ASSIGN_OR_RETURN(auto socket, loop_.Watch(fd));
     on_accept_(MakeSocketEndpoint(loop_, std::move(socket), LocalAddress(fd), peer,
-                                  allocators_->CreateMemoryAllocator("reads")),
+                                  allocators_->CreateMemoryAllocator("reads"), before_read_),
                allocators_->CreateMemoryAllocator("connection"));
     return absl::OkStatus();
   }
@@ -176,6 +177,7 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   EventEngine::Listener::AcceptCallback on_accept_;
   absl::AnyInvocable<void(absl::Status)> on_shutdown_;
   const std::unique_ptr<grpc_events::MemoryAllocatorFactory> allocators_;
+  const BeforeRead before_read_;
   std::vector<std::unique_ptr<EventLoop::Socket>> sockets_;
   std::atomic<bool> stopped_ = false;
 };
@@ -225,9 +227,10 @@ class SocketListener final : public EventEngine::Listener {
 std::unique_ptr<EventEngine::Listener> MakeSocketListener(
     EventLoop& loop, EventEngine& timers, EventEngine::Listener::AcceptCallback on_accept,
     absl::AnyInvocable<void(absl::Status)> on_shutdown,
-    std::unique_ptr<grpc_events::MemoryAllocatorFactory> allocators) {
-  return std::make_unique<SocketListener>(std::make_shared<Acceptor>(
-      loop, timers, std::move(on_accept), std::move(on_shutdown), std::move(allocators)));
+    std::unique_ptr<grpc_events::MemoryAllocatorFactory> allocators, BeforeRead before_read) {
+  return std::make_unique<SocketListener>(
+      std::make_shared<Acceptor>(loop, timers, std::move(on_accept), std::move(on_shutdown),
+                                 std::move(allocators), std::move(before_read)));
 }
 
 }  // namespace kiln

@@ -14,8 +14,8 @@
 
 namespace kiln {
 
-// The last three arguments are those of EventEngine::CreateListener(). The first two must last
-// until `on_shutdown` has been called.
+// `on_accept`, `on_shutdown` and `allocators` are those of EventEngine::CreateListener(). `loop`
+// and `timers` must last until `on_shutdown` has been called.
 //
 // Both 0.0.0.0 and [::] mean every address of IPv4 and IPv6. A unix socket replaces one that is at
 // its path, and is removed with the listener. No other process can share a port.
@@ -23,6 +23,6 @@ std::unique_ptr<grpc_events::EventEngine::Listener> MakeSocketListener(
     EventLoop& loop, grpc_events::EventEngine& timers,
     grpc_events::EventEngine::Listener::AcceptCallback on_accept,
     absl::AnyInvocable<void(absl::Status)> on_shutdown,
-    std::unique_ptr<grpc_events::MemoryAllocatorFactory> allocators);
+    std::unique_ptr<grpc_events::MemoryAllocatorFactory> allocators, BeforeRead before_read = {});
 
 }  // namespace kiln

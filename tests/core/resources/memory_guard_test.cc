@@ -51,6 +51,14 @@ TEST_F(MemoryGuardTest, MemoryThatIsAboutToBeFilledCounts) {
   EXPECT_EQ(shed, std::vector{Shortage::kTight});
 }
 
+TEST_F(MemoryGuardTest, ReadsCheckForThemselvesAfterEverySoManyBytes) {
+  other = 830;
+  guard.BeforeRead(3 * kMiB);
+  EXPECT_TRUE(shed.empty());
+  guard.BeforeRead(kMiB);
+  EXPECT_EQ(shed, std::vector{Shortage::kTight});
+}
+
 TEST_F(MemoryGuardTest, ModelsPastTheBudgetMoveTheMarks) {
   models.held = 850 * kMiB;
   CheckAt(900);
