@@ -20,7 +20,7 @@ namespace kiln {
 // Each member has a borrowed worker, and keeps it between steps that follow each other closely.
 // When another task needs the worker, the member leaves if it is between pieces of work. If it is
 // inside one, it stops in Yield(), and later finishes the piece on the leader's worker while the
-// leader sleeps. So no more threads run than there are workers.
+// leader sleeps.
 class BorrowedTeam final : public Team {
  public:
   // `spare_bytes` is the scratch memory that is left for the members of all teams.

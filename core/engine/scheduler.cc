@@ -156,8 +156,8 @@ bool Scheduler::GiveBackIfRecalled() {
   absl::MutexLock lock(mutex_);
   // Another loan may have come first.
   if (!recalling()) return false;
-  CountLoan(-1);
-  Dispatch();
+  --recalled_loans_;
+  Publish();
   return true;
 }
 
@@ -169,8 +169,9 @@ void Scheduler::CountLoan(int sign) {
 void Scheduler::Publish() {
   // A task that waits beside a free worker waits for memory, and will want that worker.
   const bool waiting = queued_ + paused_ > 0;
-  free_to_lend_.store(waiting ? 0 : free_workers_, std::memory_order_relaxed);
-  recalling_.store(waiting && free_workers_ == 0 && lent_workers_ > 0, std::memory_order_relaxed);
+  free_to_lend_.store(waiting || recalled_loans_ > 0 ? 0 : free_workers_,
+                      std::memory_order_relaxed);
+  recalling_.store(recalled_loans_ > 0, std::memory_order_relaxed);
 }
 
 void Scheduler::NoteArrival() {
@@ -260,9 +261,13 @@ Scheduler::Running* Scheduler::TakeNext(size_t takers) {
 }
 
 void Scheduler::Dispatch(size_t takers) {
-  while (free_workers_ > 0 && queued_ + paused_ > 0) {
+  while (free_workers_ + lent_workers_ > 0 && queued_ + paused_ > 0) {
     Running* running = TakeNext(takers);
     if (running == nullptr) break;
+    if (free_workers_ == 0) {
+      CountLoan(-1);
+      ++recalled_loans_;
+    }
     --free_workers_;
     const Clock::time_point now = now_();
     running->origin_ = now - running->charged_;
@@ -307,7 +312,11 @@ void Scheduler::Work() {
       mutex_.unlock();
       const bool has_worker = std::exchange(loan, nullptr)();
       mutex_.lock();
-      if (has_worker) CountLoan(-1);
+      if (has_worker && recalled_loans_ > 0) {
+        --recalled_loans_;
+      } else if (has_worker) {
+        CountLoan(-1);
+      }
     } else {
       Task task = std::move(running->task_);
       mutex_.unlock();

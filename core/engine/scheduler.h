@@ -32,8 +32,9 @@ struct Job;
 // A worker is the right to use a CPU. A paused task keeps its thread, and another thread is started
 // in its place.
 //
-// While no task waits, a running task may borrow the free workers; see BorrowedTeam. They are
-// recalled as soon as a task waits, and one is then kept free for a while.
+// While no task waits, a running task may borrow the free workers; see BorrowedTeam. A task that
+// needs one takes it at once, and a loan then runs beside the tasks until it notices. One
+// worker is then kept free for a while.
 class Scheduler {
  public:
   using Clock = std::chrono::steady_clock;
@@ -108,9 +109,9 @@ class Scheduler {
   bool Lend(Loan loan);
   // Takes an idle worker for a loan that has given its own back.
   bool Borrow();
-  // Whether a task waits for a borrowed worker. Takes no lock.
+  // Whether a task has taken a borrowed worker, so that a loan must stop. Takes no lock.
   bool recalling() const { return recalling_.load(std::memory_order_relaxed); }
-  // For a loan: gives its worker to a task that waits for one, if there is such a task.
+  // For a loan: returns true if a task has taken its worker. It must then stop.
   bool GiveBackIfRecalled();
 
  private:
@@ -152,6 +153,8 @@ class Scheduler {
   size_t paused_ ABSL_GUARDED_BY(mutex_) = 0;
   size_t free_workers_ ABSL_GUARDED_BY(mutex_);
   size_t lent_workers_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The loans that still run, though tasks have taken their workers.
+  size_t recalled_loans_ ABSL_GUARDED_BY(mutex_) = 0;
 
   // Written under the lock, and read without it.
   std::atomic<int> free_to_lend_;

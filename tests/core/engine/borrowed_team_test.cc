@@ -149,6 +149,19 @@ TEST_F(BorrowedTeamTest, MemberOfAParallelForLeavesAfterASmallPartOfItsShare) {
   release.Notify();
 }
 
+TEST_F(BorrowedTeamTest, TaskDoesNotWaitForAMemberThatNeverYields) {
+  Start(2);
+  RunTask([&](BorrowedTeam& team) {
+    team.Share(2, [&](int i) {
+      if (i == 1) SubmitOther();
+      other_started.WaitForNotification();
+    });
+  });
+  release.Notify();
+  ++ticks;
+  AwaitIdle(2);
+}
+
 TEST_F(BorrowedTeamTest, MemberInsideAPieceGivesUpItsWorkerAndFinishesOnTheLeaders) {
   Start(2);
   RunTask([&](BorrowedTeam& team) {
@@ -214,6 +227,7 @@ TEST_F(BorrowedTeamTest, AfterARecallOneWorkerIsKeptForTheNextTaskForAWhile) {
   RunTask([&](BorrowedTeam& team) {
     team.Share(2, [&](int i) { i == 0 ? other_started.WaitForNotification() : SubmitOther(); });
     release.Notify();
+    while (scheduler->recalling()) std::this_thread::yield();
     while (!scheduler->TryRunHere(nullptr, [](Running& /*running*/) {})) std::this_thread::yield();
     EXPECT_EQ(team.Enlist(0), 0);
     ticks += 3;
@@ -267,7 +281,7 @@ TEST_F(BorrowedTeamTest, WorkInsideSharedWorkStaysOnItsThread) {
   });
 }
 
-TEST_F(BorrowedTeamTest, UnderLoadEachUnitIsDoneOnceAndNoMoreThreadsRunThanWorkers) {
+TEST_F(BorrowedTeamTest, UnderLoadEachUnitIsDoneOnceAndOnlyRecalledMembersExceedTheWorkers) {
   // Every quantum has ended by the next reading of the clock.
   ticks_per_reading = 1;
   Start(3);
@@ -279,7 +293,7 @@ TEST_F(BorrowedTeamTest, UnderLoadEachUnitIsDoneOnceAndNoMoreThreadsRunThanWorke
       std::vector<int> visits(count);
       ParallelFor(context.threads, count, [&](int64_t begin, int64_t end) {
         team.Yield();
-        EXPECT_LE(++running, 3);
+        EXPECT_LE(++running, 3 + 2);
         std::this_thread::yield();
         for (; begin < end; ++begin) ++visits[begin];
         --running;
