@@ -27,7 +27,7 @@ absl::Status CheckUnix(std::string_view path) {
   const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
   const absl::Cleanup closer = [probe] { close(probe); };
   if (std::error_code missing; std::filesystem::is_socket(path, missing)) {
-    // A socket that refuses connections was left by a server that died, and gRPC replaces it.
+    // A socket that refuses connections was left by a server that died, and is replaced.
     const bool stale = connect(probe, generic, sizeof(address)) != 0 && errno == ECONNREFUSED;
     return stale ? absl::OkStatus() : Cannot(EADDRINUSE);
   }
@@ -47,7 +47,7 @@ absl::Status CheckTcp(std::string_view host, const std::string& port) {
   int error = -1;
   for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
     const int probe = socket(each->ai_family, SOCK_STREAM, 0);
-    if (probe < 0) continue;  // gRPC serves [::] over IPv4 where there is no IPv6.
+    if (probe < 0) continue;  // [::] is served over IPv4 where there is no IPv6.
     const absl::Cleanup closer = [probe] { close(probe); };
     const int on = 1;
     setsockopt(probe, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
