@@ -129,6 +129,7 @@ class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerRespons
 
   Input InputAt(int index) const override { return {request_.question(), texts()[index]}; }
   int64_t MostTokens() const override { return Tokenizer::kMostTokens; }
+  bool HasWindows() const override { return true; }
 
   int top_k() const { return request_.has_top_k() ? request_.top_k() : 1; }
   int longest() const {

@@ -32,7 +32,8 @@ absl::StatusOr<Task::Extent> Task::Begin(const Model& model, size_t most_reply_b
     extent.reply_bytes += size.per_token * std::min(bytes + kSpecialTokens, most_tokens);
   }
   extent.reply_bytes = std::min(extent.reply_bytes, most_reply_bytes);
-  extent.longest_tokens = std::min(extent.longest_bytes + kSpecialTokens, most_tokens);
+  extent.longest_tokens =
+      HasWindows() ? most_tokens : std::min(extent.longest_bytes + kSpecialTokens, most_tokens);
   return extent_ = extent;
 }
 

@@ -98,6 +98,8 @@ class Task {
   virtual Input InputAt(int index) const { return {texts()[index]}; }
   // The most tokens that one text can have.
   virtual int64_t MostTokens() const { return reader().max_tokens(); }
+  // Whether a text becomes windows that overlap, and so may have more tokens than bytes.
+  virtual bool HasWindows() const { return false; }
 
   // Counts `bytes` more of the reply, and fails if it has become too large.
   absl::Status Charge(size_t bytes);

@@ -88,5 +88,5 @@ def compare(work: Work) -> Iterator[Figure]:
         }
         times = race(contenders, rounds=5, seconds=0.01)
     yield times.speedup("PyTorch", work.at_least)
-    yield times.speedup("oneDNN")
+    yield times.speedup("oneDNN", at_least=1)
     yield times.cost("memcpy")

@@ -123,6 +123,6 @@ def against_onednn(layer: Layer) -> Figure:
             contenders[f"{onednn.implementation()} ({layout})"] = onednn.run
         times = race({"Kiln": kiln.run} | contenders)
     quickest = min(times[name] for name in contenders)
-    figure = Times(Kiln=times["Kiln"], oneDNN=quickest).speedup("oneDNN")
+    figure = Times(Kiln=times["Kiln"], oneDNN=quickest).speedup("oneDNN", at_least=1)
     name = f"{layer.kind} {list(layer.cells)}, {layer.inputs} to {layer.outputs}, {layer.taps} taps"
     return replace(figure, name=name, detail=times.describe(*times))

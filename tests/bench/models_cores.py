@@ -82,7 +82,7 @@ def compare(work: Work, at_least: float | None, crowds: tuple[int, ...]) -> Iter
             yield Figure(
                 f"throughput, {crowd} callers",
                 median(shared / alone for shared, alone in rates),
-                at_least=0.97,
+                at_least=1,
                 detail="{:.1f} and {:.1f} a second".format(*map(median, zip(*rates, strict=True))),
             )
 

@@ -47,9 +47,7 @@ def compare(callers: int, at_least: float) -> Iterator[Figure]:
         request = protocol.infer_request("mlp", {"x": x}).SerializeToString()
         loads = []
         for flags in ((), ("--max-batch-size", 1)):
-            server = stack.enter_context(
-                serve_kiln(Path(folder), "--threads-per-request", 1, *flags)
-            )
+            server = stack.enter_context(serve_kiln(Path(folder), *flags))
             loads.append(stack.enter_context(load(server, request, Callers(INFER, callers))))
         # The first round warms them up.
         rounds = [[each.run(SECONDS) for each in loads] for _ in range(ROUNDS + 1)][1:]
