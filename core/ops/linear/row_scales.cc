@@ -60,14 +60,17 @@ void DequantizeTile(const IntegerProducts& given) {
   // A copy, which the stores cannot be taken to change.
   const IntegerProducts tile = given;
   for (int64_t row = 0; row < tile.rows; ++row) {
-    const Floats scale = All(tile.row_scales[row * kScalesOfRow]);
+    // A small scale comes before the column's and a large one after, so only y itself can overflow.
+    const float scale = tile.row_scales[row * kScalesOfRow];
+    const Floats early = All(std::min(scale, 1.0F));
+    const Floats late = All(std::max(scale, 1.0F));
     const Floats zero = All(tile.row_scales[row * kScalesOfRow + 1]);
     const int32_t* sums = tile.sums + row * tile.columns;
     float* y = tile.y + row * tile.pitch;
     for (int64_t i = 0; i < tile.columns; i += kLanes) {
       Floats value = hn::ConvertTo(kTag, hn::LoadU(hn::RebindToSigned<Tag>(), sums + i));
       value = hn::NegMulAdd(zero, hn::LoadU(kTag, tile.totals + i), value);
-      value = hn::MulAdd(hn::Mul(value, hn::LoadU(kTag, tile.scales + i)), scale,
+      value = hn::MulAdd(hn::Mul(hn::Mul(value, early), hn::LoadU(kTag, tile.scales + i)), late,
                          hn::LoadU(kTag, tile.bias + i));
       if (tile.residual != nullptr) {
         value = hn::Add(value, LoadUpTo(tile.residual + row * tile.pitch + i, tile.columns - i));

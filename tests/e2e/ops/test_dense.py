@@ -148,7 +148,7 @@ def test_int8_holds_the_largest_sums_at_any_scale(cpu, normal, inputs):
     # A row's product with itself is the largest that two vectors of their lengths can have.
     rows = np.concatenate([normal(40, inputs), np.ones((1, inputs), np.float32)])
     exact = np.square(wide(rows)).sum(1)
-    for of_x, of_weight in (1, 1), (1, -1), (-1, 1), (-1, -1), (1e37, 1e-30), (1e-30, 1e30):
+    for of_x, of_weight in (1, 1), (1, -1), (-1, 1), (-1, -1), (1e37, 1e-30), (1e-30, 1e37):
         y = linear(cpu, "precision: INT8", x=rows * of_x, weight=rows.T * of_weight)
         np.testing.assert_allclose(np.diagonal(y), exact * of_x * of_weight, rtol=0.03)
 
