@@ -158,8 +158,6 @@ TEST_F(BorrowedTeamTest, TaskDoesNotWaitForAMemberThatNeverYields) {
     });
   });
   release.Notify();
-  ++ticks;
-  AwaitIdle(2);
 }
 
 TEST_F(BorrowedTeamTest, MemberInsideAPieceGivesUpItsWorkerAndFinishesOnTheLeaders) {

@@ -9,6 +9,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/graph/manifest.h"
 #include "core/store/directory.h"
+#include "kiln/v1/models.pb.h"
 #include "tests/support/files.h"
 #include "tests/support/models.h"
 #include "tests/support/records.h"
@@ -109,8 +110,10 @@ TEST_F(ModelTest, LoadingWarmsItAndKeepsItsWarnings) {
   EXPECT_EQ(Must(Load(kNormManifest)).warnings.at(0).kind, "unused_tensor");
 
   folder.Write("model.safetensors", NormFile(0, 64));
-  Must(Load(absl::StrReplaceAll(kNormManifest, {{"[-1, -1]", "[-1, 64]"}})));
-  EXPECT_GT(runner.primitives.bytes(), 0);
+  const Model model = Must(Load(absl::StrReplaceAll(kNormManifest, {{"[-1, -1]", "[-1, 64]"}})));
+  v1::DescribeResponse described;
+  model.graph->DescribeSteps(described);
+  EXPECT_GT(described.steps(0).seconds(), 0);
 }
 
 TEST_F(ModelTest, EveryExampleLoads) {

@@ -147,7 +147,8 @@ def test_layers_that_share_weights_hold_them_once_if_one_token_is_read(serve, tm
 def test_plan_gives_each_steps_nodes_implementation_and_time(serve, tmp_path, rng):
     tensors = under_paths([burn_layer(rng)]) | {"pooler.weight": np.ones(3, np.float32)}
     write_model(tmp_path / "m", SEQUENCES + encoder_node("layout: BURN"), tensors)
-    server = serve("--models", tmp_path)
+    # There the layers run on oneDNN, which names its kernels.
+    server = serve("--models", tmp_path, env={"ONEDNN_MAX_CPU_ISA": "SSE41"})
     warm = describe(server, "m")
     assert warm.timed_runs == 0
     assert warm.warnings == ["no node uses 1 of the record's tensors: pooler.weight"]

@@ -119,16 +119,17 @@ def test_the_old_version_serves_while_the_new_one_loads(operate, repository):
 
 
 def test_a_version_is_warm_before_it_takes_traffic(operate, repository):
-    weights = {"conv.weight": np.ones((16, 16, 4), np.float32)}
+    # A wide layer with a stride runs on oneDNN, which compiles it.
+    weights = {"conv.weight": np.ones((128, 128, 4), np.float32)}
     write_safetensors(repository / "conv/1/model.safetensors", weights)
     (repository / "conv/1/model.pbtxt").write_text(
         'format: 1 record: "model.safetensors" output { name: "y" }'
-        'input { name: "x" dtype: FP32 shape: [1, 16, 64] }'
-        'node { weights: "conv" op { conv_transpose1d { stride: 2 } } }'
+        'input { name: "x" dtype: FP32 shape: [1, 128, 64] }'
+        'node { weights: "conv" op { conv1d { stride: 2 } } }'
     )
     server = operate().server
     compiled = server.metric("kiln_cache_bytes", cache="primitives")
-    server.infer("conv", {"x": np.ones((1, 16, 64), np.float32)})
+    server.infer("conv", {"x": np.ones((1, 128, 64), np.float32)})
     assert server.metric("kiln_cache_bytes", cache="primitives") == compiled > 0
 
 
