@@ -89,26 +89,25 @@ HWY_FLATTEN Peaks UpdateAll(const Rule rule, bool store, const float* gradient, 
   Bits weight_peaks = hn::Zero(kBitsTag);
   Bits sum_peaks = hn::Zero(kBitsTag);
   int64_t i = 0;
-  const auto step = [&]() HWY_ATTR {
-    Vector w = hn::LoadU(kTag, weight + i);
-    Vector s = hn::LoadU(kTag, sum + i);
-    Advance<kAdjusts>(rule, hn::LoadU(kTag, gradient + i), w, s);
+  const auto step = [&](int64_t at) HWY_ATTR {
+    Vector w = hn::LoadU(kTag, weight + at);
+    Vector s = hn::LoadU(kTag, sum + at);
+    Advance<kAdjusts>(rule, hn::LoadU(kTag, gradient + at), w, s);
     weight_peaks = Raise(weight_peaks, w);
     sum_peaks = Raise(sum_peaks, s);
     if (store) {
-      hn::StoreU(w, kTag, weight + i);
-      hn::StoreU(s, kTag, sum + i);
+      hn::StoreU(w, kTag, weight + at);
+      hn::StoreU(s, kTag, sum + at);
     }
-    i += kLanes;
   };
-  while (i + kLineFloats <= count) {
+  for (; i + kLineFloats <= count; i += kLineFloats) {
     __builtin_prefetch(gradient + i + kAhead);
     __builtin_prefetch(weight + i + kAhead);
     __builtin_prefetch(sum + i + kAhead);
 #pragma GCC unroll 4
-    for (int64_t j = 0; j < kLineFloats; j += kLanes) step();
+    for (int64_t j = 0; j < kLineFloats; j += kLanes) step(i + j);
   }
-  while (i + kLanes <= count) step();
+  for (; i + kLanes <= count; i += kLanes) step(i);
   if (const int64_t rest = count - i; rest > 0) {
     Vector w = hn::LoadN(kTag, weight + i, rest);
     Vector s = hn::LoadN(kTag, sum + i, rest);

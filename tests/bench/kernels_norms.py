@@ -134,7 +134,12 @@ def forward(norm: Norm, shape: Shape) -> Iterator[Figure]:
         y = kiln.outputs()["y"]
         require_close("PyTorch", pytorch(), y)
         require_close("oneDNN", onednn.outputs()["dst"], y, ONEDNN_TOLERANCE)
-        contenders = {"Kiln": kiln.run, "memcpy": kiln.memcpy, "PyTorch": timed(pytorch), "oneDNN": onednn.run}
+        contenders = {
+            "Kiln": kiln.run,
+            "memcpy": kiln.memcpy,
+            "PyTorch": timed(pytorch),
+            "oneDNN": onednn.run,
+        }
         if norm.onnx:
             onnx = peers.onnx_runtime(norm.onnx, {"x": x}, weights)
             require_close("ONNX Runtime", onnx()[0], y)

@@ -53,9 +53,7 @@ def op(variant: str) -> str:
     return f"quantized_batch_norm {{ {required} {VARIANTS[variant]} }}"
 
 
-def batch_norm(
-    shape: tuple[int, ...], environment: dict[str, str]
-) -> Iterator[Figure]:
+def batch_norm(shape: tuple[int, ...], environment: dict[str, str]) -> Iterator[Figure]:
     inputs, weights = inputs_and_weights(shape)
     tf = peers.tensorflow()
     tensorflow = partial(

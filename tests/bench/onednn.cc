@@ -109,7 +109,7 @@ struct Problem {
   Layout Stored(std::string_view name) const {
     const Tensor* tensor = inputs.Find(name) != nullptr ? inputs.Find(name) : weights.Find(name);
     if (tensor == nullptr) return {};
-    const Layout plain = PlainLayout({tensor->shape().begin(), tensor->shape().end()});
+    Layout plain = PlainLayout({tensor->shape().begin(), tensor->shape().end()});
     if (options.contains("axes")) {
       // oneDNN takes where each axis goes, and `axes` says where each comes from.
       std::vector<int> places(plain.get_ndims());
@@ -125,7 +125,7 @@ struct Problem {
 
   // The primitive chooses the layout of constant weights.
   Layout Weights() const {
-    const Layout stored = Stored("weights");
+    Layout stored = Stored("weights");
     if (weights.Find("weights") == nullptr) return stored;
     return {stored.get_dims(), kF32, dnnl::memory::format_tag::any};
   }

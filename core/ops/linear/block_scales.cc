@@ -18,7 +18,7 @@ constexpr int kWeightsLength = 190;
 static_assert(kInputsLength * kWeightsLength <= INT16_MAX);
 // Rounding moves each element by up to 1/2, and so a length by up to this.
 constexpr float kRoundingLength = 2;
-static_assert(kRoundingLength * kRoundingLength >= kIntegerBlock / 2 * 0.25F);
+static_assert(kRoundingLength * kRoundingLength >= kIntegerBlock * 0.5F * 0.25F);
 
 constexpr int kLargestInput = kInputOffset - 1;
 // The instruction saturates, so two adjacent weights times the largest bytes must fit 16 bits.
@@ -127,7 +127,7 @@ float QuantizeWeights(std::span<const float> weights, int8_t* integers) {
   double along = 0;
   double square = 0;
   for (const double weight : weights) {
-    const int integer = *integers++ = NearestByte(weight * stretch);
+    const int8_t integer = *integers++ = NearestByte(weight * stretch);
     along += weight * integer;
     square += integer * integer;
   }

@@ -98,12 +98,14 @@ struct FloatTiles {
   }
 };
 
+// NOLINTBEGIN(google-readability-casting): it takes an enum as a template argument for a cast.
 template <DType Held>
 constexpr FloatTiles kFloatTiles = {
     {MultiplyFloatTile<Held, 1>, MultiplyFloatTile<Held, 2>, MultiplyFloatTile<Held, 3>,
      MultiplyFloatTile<Held, 4>, MultiplyFloatTile<Held, 5>, MultiplyFloatTile<Held, 6>},
     {MultiplyFloatTile<Held, 1, 2>, MultiplyFloatTile<Held, 2, 2>, MultiplyFloatTile<Held, 3, 2>},
     MultiplyFloatTile<Held, 1, 4>};
+// NOLINTEND(google-readability-casting)
 
 const FloatTiles& FloatTilesFor(DType held) {
   if (held == DType::kFp32) return kFloatTiles<DType::kFp32>;

@@ -143,7 +143,7 @@ class SocketStream : public std::enable_shared_from_this<SocketStream> {
       const ssize_t sent = sendmsg(socket_->fd(), &message, MSG_NOSIGNAL);
       if (sent < 0) {
         if (errno == EAGAIN && !closed_) return std::nullopt;
-        const absl::Status status = Broken(errno);
+        absl::Status status = Broken(errno);
         data.Clear();
         return status;
       }

@@ -89,7 +89,7 @@ absl::StatusOr<int> OpenListening(const Address& address) {
       listen(fd, std::numeric_limits<int>::max()) == 0) {
     return fd;
   }
-  const absl::Status status = absl::ErrnoToStatus(errno, "cannot listen");
+  absl::Status status = absl::ErrnoToStatus(errno, "cannot listen");
   close(fd);
   return status;
 }
