@@ -184,10 +184,14 @@ def test_expired_and_cancelled_work_is_dropped_before_it_runs(one_worker):
 
 def test_a_flood_on_one_model_leaves_room_and_a_turn_for_another(one_worker):
     server = one_worker("--max-admitted-requests", 8)
-    flood = [admit(server, slow_request())[0] for _ in range(6)]
-    eventually(lambda: server.metric("kiln_queued_requests") == 0)
+    # Six have room. Any of the seven may be the last to be planned.
+    flood = [server.inference.Infer.future(slow_request()) for _ in range(7)]
+    eventually(lambda: any(call.done() for call in flood))
+    last = next(call for call in flood if call.done())
+    flood.remove(last)
     with refused("RESOURCE_EXHAUSTED", 'model "slow"', "--max-model-share is 75"):
-        server.inference.Infer(slow_request())
+        last.result()
+    eventually(lambda: server.metric("kiln_queued_requests") == 0)
     assert checked_version(server.inference.Infer(SMALL, timeout=PATIENCE)) == 1
     assert not any(call.done() for call in flood)
     for call in flood:
