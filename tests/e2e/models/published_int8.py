@@ -139,4 +139,6 @@ def test_int8_keeps_the_direction_of_robertas_tokens(in_both_precisions):
     requests = in_requests(varied_texts.mixed(15))
     found = cosines(*in_both_precisions(hub.ROBERTA, "Infer", requests, last_hidden_states))
     print(f"\n{hub.ROBERTA}, {found.size} tokens: mean {found.mean():.5f}, least {found.min():.5f}")
-    assert found.min() >= 0.99
+    assert found.mean() >= 0.999
+    # The worst token is unstable: kernels that differ only in their last bits give 0.987 to 0.999.
+    assert found.min() >= 0.98
