@@ -113,7 +113,7 @@ std::vector<int64_t> PairedColumns(const PairedSizes& sizes) {
   return outputs;
 }
 
-// Whether one tap of a pair has far smaller weights than the other, as in a masked kernel.
+// Whether one tap of a pair is masked in any channel, or has far smaller weights across the layer.
 bool HasLopsidedPair(const ConvLayer& layer, const ConvWeights& weights) {
   constexpr double kMostRatio = 64;
   const int64_t taps = layer.taps();
@@ -121,6 +121,9 @@ bool HasLopsidedPair(const ConvLayer& layer, const ConvWeights& weights) {
   std::vector<double> sizes(taps);
   for (size_t first = 0; first < values.size(); first += taps) {
     for (int64_t tap = 0; tap < taps; ++tap) sizes[tap] += std::abs(values[first + tap]);
+    for (int64_t tap = 0; tap + 1 < taps; tap += 2) {
+      if ((values[first + tap] == 0) != (values[first + tap + 1] == 0)) return true;
+    }
   }
   for (int64_t tap = 0; tap + 1 < taps; tap += 2) {
     const auto [less, more] = std::minmax(sizes[tap], sizes[tap + 1]);

@@ -260,3 +260,12 @@ def test_a_masked_tap_hides_a_large_input(server):
     weight[..., 0] = 1
     y = server.execute("conv1d {}", {"x": x, "weight": weight})["y"]
     np.testing.assert_array_equal(y, np.full((1, 16, 1), 16))
+
+
+def test_a_tap_that_is_masked_in_one_channel_hides_a_large_input(server):
+    x = np.ones((1, 16, 2), np.float32)
+    x[0, 3, 1] = 1e9
+    weight = np.ones((16, 16, 2), np.float32)
+    weight[:, 3, 1] = 0
+    y = server.execute("conv1d {}", {"x": x, "weight": weight})["y"]
+    np.testing.assert_array_equal(y, np.full((1, 16, 1), 31))
