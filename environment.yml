@@ -25,6 +25,8 @@ dependencies:
   - cpp-httplib
   - simdjson
   - openssl
+  - libjpeg-turbo
+  - libpng
   # Tests
   - gtest
   - gmock

@@ -37,6 +37,7 @@ struct Limits {
   int batch_size = 32;                                  // --max-batch-size
   int batch_tokens = 1024;                              // --max-batch-tokens
   int request_texts = 2048;                             // --max-request-texts
+  int64_t image_pixels = 1 << 27;                       // --max-image-pixels
   absl::Duration batch_time = absl::Milliseconds(100);  // --max-batch-time
   absl::Duration run_time = absl::Minutes(10);          // --max-run-time
   OpLimits op;                                          // --max-normalized-length
