@@ -19,6 +19,7 @@ from kiln_testing.protocol import (
     ROOT,
     Tensors,
     execute_request,
+    image_pb2_grpc,
     infer_request,
     inference_pb2_grpc,
     models_pb2_grpc,
@@ -147,6 +148,7 @@ class Server:
         found = self.wait_for_log(until + addresses)
         self.health_address, self.address, self.metrics_address, self.http_address = found.groups()
         self.channel = self.open_channel(credentials)
+        self.image = image_pb2_grpc.ImageStub(self.channel)
         self.inference = inference_pb2_grpc.InferenceStub(self.channel)
         self.models = models_pb2_grpc.ModelsStub(self.channel)
         self.text = text_pb2_grpc.TextStub(self.channel)

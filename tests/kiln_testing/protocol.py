@@ -42,6 +42,9 @@ def _generate() -> None:
 
 _generate()
 
+image_model_pb2 = importlib.import_module("kiln.v1.image_model_pb2")
+image_pb2 = importlib.import_module("kiln.v1.image_pb2")
+image_pb2_grpc = importlib.import_module("kiln.v1.image_pb2_grpc")
 inference_pb2 = importlib.import_module("kiln.v1.inference_pb2")
 inference_pb2_grpc = importlib.import_module("kiln.v1.inference_pb2_grpc")
 manifest_pb2 = importlib.import_module("kiln.v1.manifest_pb2")

@@ -161,7 +161,7 @@ DType UsualInputType(const v1::Op& op, std::string_view input) {
                        op.has_bitwise_xor() || op.has_bitwise_left_shift() ||
                        op.has_bitwise_right_shift();
   if (bitwise || op.has_int_div() || input == "indices" || input == "lengths" ||
-      ((op.has_embedding() || op.has_positions()) && input == "x")) {
+      input == "starts" || ((op.has_embedding() || op.has_positions()) && input == "x")) {
     return DType::kInt64;
   }
   const bool quantized =

@@ -37,7 +37,7 @@ _USUAL_TYPES = {
 def _usual_type(op: str, name: str) -> DType:
     if name.startswith("mask") or op.startswith("bool_"):
         return DTYPES["BOOL"]
-    if name in ("lengths", "indices") or op.startswith(("bitwise_", "int_")):
+    if name in ("lengths", "starts", "indices") or op.startswith(("bitwise_", "int_")):
         return DTYPES["INT64"]
     return DTYPES[_USUAL_TYPES.get(op, {}).get(name, "FP32")]
 
