@@ -1,5 +1,5 @@
 # A folder may use only those before it.
-foreach(folder errors os tensor record text ops resources plan store optimizer graph importer hub
-               passes model repository engine training tasks)
+foreach(folder errors os tensor record text image ops resources plan store optimizer graph importer
+               hub passes model repository engine training tasks)
   add_subdirectory(${folder})
 endforeach()
