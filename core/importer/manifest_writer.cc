@@ -1,6 +1,7 @@
 #include "core/importer/manifest_writer.h"
 
 #include <algorithm>
+#include <charconv>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -84,6 +85,11 @@ std::string OpText(std::string_view name, const std::vector<std::string>& attrib
   return absl::StrCat(name, " {", inside, inside.empty() ? "}" : " }");
 }
 
+std::string NumberText(double number) {
+  char digits[32];
+  return {digits, std::to_chars(digits, std::end(digits), number).ptr};
+}
+
 std::string JoinPath(std::string_view first, std::string_view second) {
   if (first.empty() || first == ".") return std::string(second);
   return second.empty() ? std::string(first) : absl::StrCat(first, ".", second);
@@ -147,16 +153,27 @@ void ManifestWriter::Add(Node node) {
   entries_.push_back({std::exchange(pending_, {}), std::move(node)});
 }
 
+void ManifestWriter::Chain(const OpChain& ops) {
+  for (const std::string& op : ops) Add({.op = op});
+}
+
 void ManifestWriter::LeaveOut(std::string_view reason, const Node& node) {
   Comment(absl::StrCat("LEFT OUT: ", reason));
   if (!node.op.empty()) absl::StrAppend(&pending_, "# ", NodeLine(node), "\n");
   ++left_out_;
 }
 
-void ManifestWriter::Output(std::string_view name) {
-  const std::string value = Latest(name);
+void ManifestWriter::Output(std::string_view name) { Output(name, Latest(name)); }
+
+void ManifestWriter::Output(std::string_view name, std::string_view value) {
   absl::StrAppend(&outputs_, std::exchange(pending_, {}), "output { name: ", Literal(name),
                   value == name ? "" : " value: " + Literal(value), " }\n");
+}
+
+void ManifestWriter::Signature(const std::vector<std::string>& outputs) {
+  const auto quote = [](std::string* text, const std::string& name) { *text += Literal(name); };
+  absl::StrAppend(&signatures_, "signature { output: [", absl::StrJoin(outputs, ", ", quote),
+                  "] }\n");
 }
 
 std::string ManifestWriter::Latest(std::string_view name) {
@@ -186,7 +203,7 @@ std::string ManifestWriter::Text(std::string_view record, DType precision) const
   if (!example_.empty()) absl::StrAppend(&text, "example: ", Literal(example_), "\n");
   if (!layout_.empty()) absl::StrAppend(&text, "layout: ", layout_, "\n");
   absl::StrAppend(&text, "precision: ", Name(precision), "  # FP32, BF16 or INT8\n\n", inputs_,
-                  outputs_, text_);
+                  outputs_, signatures_, text_);
   for (const Entry& entry : entries_) {
     if (&entry == &entries_.front() && !entry.comments.starts_with('\n')) text += '\n';
     absl::StrAppend(&text, entry.comments, NodeLines(entry.node));

@@ -19,6 +19,12 @@ std::string Literal(std::string_view text);
 // "linear { bias: false }". Empty attributes are passed over.
 std::string OpText(std::string_view name, const std::vector<std::string>& attributes = {});
 
+// Ops that apply one after another.
+using OpChain = std::vector<std::string>;
+
+// The fewest digits that read back as `number`.
+std::string NumberText(double number);
+
 // "first.second", or either alone if the other is empty or the root.
 std::string JoinPath(std::string_view first, std::string_view second);
 
@@ -62,10 +68,16 @@ class ManifestWriter {
              std::string_view fallback = "");
   void IgnoreInput(std::string_view name);
   void Add(Node node);
+  // Adds a node for each op.
+  void Chain(const OpChain& ops);
   // Adds `node`, if it has an op, as a comment.
   void LeaveOut(std::string_view reason, const Node& node);
   // Makes the latest node's value the model's output `name`.
   void Output(std::string_view name);
+  // The same for the value of any node.
+  void Output(std::string_view name, std::string_view value);
+  // Outputs that run without the others. A request gets the first signature by default.
+  void Signature(const std::vector<std::string>& outputs);
 
   // Returns the name of the latest node, first naming it `name` if it has none. Before the first
   // node, returns the name of the first input.
@@ -97,6 +109,7 @@ class ManifestWriter {
   std::string inputs_;
   std::string first_input_;
   std::string outputs_;
+  std::string signatures_;
   std::vector<Entry> entries_;
   std::string pending_;  // Comments for the next input, output or node.
   int assumed_ = 0;

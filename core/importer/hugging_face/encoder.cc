@@ -14,23 +14,13 @@
 namespace kiln {
 namespace {
 
-// The attribute that masks as transformers does. A masked key gets no weight if any key is visible.
-// A query that sees no key gets 0 from PyTorch's fused attention, which is the default, and the
-// mean of all values from the eager one, which adds the lowest float to each hidden score.
-absl::StatusOr<std::string_view> MinFloat(const Config& config, const SentenceModel& sentence) {
-  ABSL_RETURN_IF_ERROR(config.RefuseUnless("attn_implementation", {"eager", "sdpa"}));
-  const bool eager = sentence.attention.empty() ? config.Json("attn_implementation") == R"("eager")"
-                                                : sentence.attention == "eager";
-  return eager ? "min_float: -3.4e38" : "min_float: -inf";
-}
-
 class EncoderWriter {
  public:
   EncoderWriter(const Encoder& encoder, const Checkpoint& checkpoint, ManifestWriter& writer)
       : encoder_(encoder),
         checkpoint_(checkpoint),
         writer_(writer),
-        norm_(OpText("layer_norm", {absl::StrCat("epsilon: ", encoder.norm_epsilon)})) {}
+        norm_(encoder.layers.norm_op) {}
 
   // Complete once the head is written.
   const TextGraph& graph() const { return graph_; }
@@ -70,17 +60,6 @@ class EncoderWriter {
     writer_.Add({"", tables.positions, "embedding {}"});
     writer_.Add({"", "", "add {}", {{"other", tokens}}});
     writer_.Add({"embeddings", tables.norm, norm_});
-  }
-
-  void WriteLayers(int64_t count, std::string_view min_float) {
-    for (int64_t index = 0; index < count; ++index) {
-      const std::string name = absl::StrCat("layer", index);
-      const std::string path = absl::StrCat(encoder_.layers, ".", index);
-      writer_.Section(absl::StrCat("Layer ", index));
-      WriteAttention(name, path, min_float);
-      WriteFeedForward(name, path);
-      if (!checkpoint_.Holds(path)) break;  // WriteHuggingFace() reports it.
-    }
   }
 
   // The head of the class that the config names. Returns a few words for it, as the next three do.
@@ -142,36 +121,6 @@ class EncoderWriter {
     WriteLogits(checkpoint_.config, writer_);
   }
 
-  void WriteAttention(const std::string& layer, std::string_view path, std::string_view min_float) {
-    const Encoder::Attention& attention = encoder_.attention;
-    const std::string x = writer_.Latest("tokens");
-    ManifestWriter::Node attend = {
-        .op =
-            OpText("attention", {absl::StrCat("n_heads: ", attention.heads),
-                                 attention.causal ? "causal: true" : "", std::string(min_float)})};
-    for (const auto& [port, weights] :
-         {std::pair{"query", attention.query}, std::pair{"key", attention.key},
-          std::pair{"value", attention.value}}) {
-      writer_.Add({JoinPath(layer, port), JoinPath(path, weights), "linear {}", {{"x", x}}});
-      attend.inputs.emplace_back(port, JoinPath(layer, port));
-    }
-    attend.inputs.emplace_back("mask_keep", "attention_mask");
-    writer_.Add(std::move(attend));
-    writer_.Add({"", JoinPath(path, attention.output), "linear {}"});
-    writer_.Add({"", "", "add {}", {{"other", x}}});
-    writer_.Add({layer + ".attended", JoinPath(path, attention.norm), norm_});
-  }
-
-  void WriteFeedForward(const std::string& layer, std::string_view path) {
-    const Encoder::FeedForward& feed_forward = encoder_.feed_forward;
-    const std::string x = writer_.Latest("attended");
-    writer_.Add({"", JoinPath(path, feed_forward.inner), "linear {}"});
-    writer_.Add({.op = feed_forward.activation});
-    writer_.Add({"", JoinPath(path, feed_forward.outer), "linear {}"});
-    writer_.Add({"", "", "add {}", {{"other", x}}});
-    writer_.Add({layer, JoinPath(path, feed_forward.norm), norm_});
-  }
-
   // transformers' heads read position 0 even if it is padding, unlike CLS pooling.
   void WritePooler(const Encoder::Pooler& pooler) {
     writer_.Add({.op = "slice { dim: 1 end: 1 }"});
@@ -209,12 +158,12 @@ absl::StatusOr<std::string> WriteEncoder(DescribeEncoder describe, const Checkpo
   checkpoint.config = saved.config.OverriddenBy(sentence.overrides);
   const Config& config = checkpoint.config;
   ABSL_RETURN_IF_ERROR(CheckTransformersKeys(config));
-  ABSL_ASSIGN_OR_RETURN(const Encoder encoder, describe(checkpoint));
-  ABSL_ASSIGN_OR_RETURN(const std::string_view min_float, MinFloat(config, sentence));
+  ABSL_ASSIGN_OR_RETURN(Encoder encoder, describe(checkpoint));
+  ABSL_ASSIGN_OR_RETURN(const std::string min_float, MinFloat(config, sentence.attention));
   ABSL_RETURN_IF_ERROR(config.RefuseUnknown());
 
   // The hidden states are the embeddings, and then each layer's output.
-  const int64_t states = encoder.layer_count + 1;
+  const int64_t states = encoder.layers.count + 1;
   const int64_t layers = sentence.hidden_state + (sentence.hidden_state < 0 ? states : 0);
   if (layers < 0 || layers >= states) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -225,7 +174,10 @@ absl::StatusOr<std::string> WriteEncoder(DescribeEncoder describe, const Checkpo
   EncoderWriter parts(encoder, checkpoint, writer);
   parts.WriteInputs(sentence);
   parts.WriteEmbeddings();
-  parts.WriteLayers(layers, min_float);
+  encoder.layers.count = layers;
+  encoder.layers.mask = "attention_mask";
+  encoder.layers.attention.attributes.push_back(min_float);
+  WriteLayers(encoder.layers, checkpoint, writer);
   // sentence-transformers chooses the head itself, whatever class the config names.
   ABSL_ASSIGN_OR_RETURN(const std::string head, !modules           ? parts.WriteHead()
                                                 : sentence.pooling ? parts.WriteEmbedding(sentence)

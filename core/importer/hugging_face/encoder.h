@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "core/importer/hugging_face/layers.h"
 #include "core/importer/hugging_face/registry.h"
 #include "core/importer/manifest_writer.h"
 
@@ -28,20 +29,6 @@ struct Encoder {
     std::optional<int64_t> pad_token;
   };
 
-  // Paths within a layer.
-  struct Attention {
-    std::string_view query, key, value, output, norm;
-    int64_t heads = 0;
-    bool causal = false;
-  };
-
-  // Paths within a layer.
-  struct FeedForward {
-    std::string_view inner, outer, norm;
-    // An op, such as "gelu {}".
-    std::string activation;
-  };
-
   // A linear layer and an activation, on the first token.
   struct Pooler {
     std::string dense;
@@ -49,12 +36,7 @@ struct Encoder {
   };
 
   Embeddings embeddings;
-  // The path of the list of layers.
-  std::string layers;
-  int64_t layer_count = 0;
-  Attention attention;
-  FeedForward feed_forward;
-  double norm_epsilon = 1e-12;
+  LayerStack layers;
   // What gives a bare model's `pooler_output`, if the record has its weights.
   std::optional<Pooler> pooler;
   // The classifier of whole texts is this pooler, then the linear layer `classifier`.

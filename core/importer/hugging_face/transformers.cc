@@ -3,6 +3,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/errors/quote.h"
@@ -75,8 +76,8 @@ std::string ClassName(const Config& config) {
   return names.empty() ? "" : names.back();
 }
 
-absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view key,
-                                         std::string_view fallback) {
+absl::StatusOr<OpChain> ActivationOps(const Config& config, std::string_view key,
+                                      std::string_view fallback) {
   constexpr std::string_view kTanhGelu = "gelu { approximate: true }";
   constexpr std::pair<std::string_view, std::string_view> kActivations[] = {
       {"gelu", "gelu {}"},
@@ -94,9 +95,22 @@ absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view 
       {"sigmoid", "sigmoid {}"}};
   const std::string name = config.Text(key, fallback);
   for (const auto& [known, op] : kActivations) {
-    if (name == known) return std::string(op);
+    if (name == known) return OpChain{std::string(op)};
   }
+  // x * sigmoid(1.702 * x).
+  if (name == "quick_gelu")
+    return OpChain{"mul { scalar: 1.702 }", "silu {}", "div { scalar: 1.702 }"};
   return config.Refuse(absl::StrCat("the ", key, " ", Quoted(name)));
+}
+
+// A masked key gets no weight if any key is visible. A query that sees no key gets 0 from PyTorch's
+// fused attention, which is the default, and the mean of all values from the eager one, which adds
+// the lowest float to each hidden score.
+absl::StatusOr<std::string> MinFloat(const Config& config, std::string_view implementation) {
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("attn_implementation", {"eager", "sdpa"}));
+  const bool eager = implementation.empty() ? config.Json("attn_implementation") == R"("eager")"
+                                            : implementation == "eager";
+  return eager ? "min_float: -3.4e38" : "min_float: -inf";
 }
 
 bool IsTorchModule(std::string_view path, std::string_view name) {

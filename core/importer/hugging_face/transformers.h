@@ -17,9 +17,13 @@ absl::Status CheckTransformersKeys(const Config& config);
 // The last name in `architectures`, such as "BertModel". May be empty.
 std::string ClassName(const Config& config);
 
-// The op for the activation that the config names under `key`.
-absl::StatusOr<std::string> ActivationOp(const Config& config, std::string_view key,
-                                         std::string_view fallback);
+// The ops for the activation that the config names under `key`.
+absl::StatusOr<OpChain> ActivationOps(const Config& config, std::string_view key,
+                                      std::string_view fallback);
+
+// The attribute of `attention` that masks as transformers does. `implementation`, unless it is
+// empty, takes the place of the config's attn_implementation.
+absl::StatusOr<std::string> MinFloat(const Config& config, std::string_view implementation = "");
 
 // Whether `path`, as sentence-transformers saves it, names the class `name` of torch.nn.
 bool IsTorchModule(std::string_view path, std::string_view name);

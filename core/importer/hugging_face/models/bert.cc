@@ -35,7 +35,7 @@ absl::StatusOr<Encoder> DescribeLikeBert(const Checkpoint& checkpoint, std::stri
                  "pooler_num_fc_layers", "pooler_size_per_head", "pooler_type"});
   ABSL_RETURN_IF_ERROR(config.RefuseUnless("position_embedding_type", {"absolute"}));
   ABSL_ASSIGN_OR_RETURN(const bool causal, IsCausal(config));
-  ABSL_ASSIGN_OR_RETURN(const std::string activation, ActivationOp(config, "hidden_act", "gelu"));
+  ABSL_ASSIGN_OR_RETURN(const OpChain activation, ActivationOps(config, "hidden_act", "gelu"));
   const std::string prefix = checkpoint.Prefix(base);
   const Encoder::Pooler pooler = {JoinPath(prefix, "pooler.dense"), "tanh {}"};
   return Encoder{
@@ -43,17 +43,18 @@ absl::StatusOr<Encoder> DescribeLikeBert(const Checkpoint& checkpoint, std::stri
                      .positions = JoinPath(prefix, "embeddings.position_embeddings"),
                      .types = JoinPath(prefix, "embeddings.token_type_embeddings"),
                      .norm = JoinPath(prefix, "embeddings.LayerNorm")},
-      .layers = JoinPath(prefix, "encoder.layer"),
-      .layer_count = config.Count("num_hidden_layers", 12),
-      .attention = {.query = "attention.self.query",
-                    .key = "attention.self.key",
-                    .value = "attention.self.value",
-                    .output = "attention.output.dense",
-                    .norm = "attention.output.LayerNorm",
-                    .heads = config.Count("num_attention_heads", 12),
-                    .causal = causal},
-      .feed_forward = {"intermediate.dense", "output.dense", "output.LayerNorm", activation},
-      .norm_epsilon = config.Number("layer_norm_eps", 1e-12),
+      .layers = {.path = JoinPath(prefix, "encoder.layer"),
+                 .count = config.Count("num_hidden_layers", 12),
+                 .norm_op = NormOp("layer_norm", config.Number("layer_norm_eps", 1e-12)),
+                 .attention = {.query = "attention.self.query",
+                               .key = "attention.self.key",
+                               .value = "attention.self.value",
+                               .output = "attention.output.dense",
+                               .norm = "attention.output.LayerNorm",
+                               .heads = config.Count("num_attention_heads", 12),
+                               .causal = causal},
+                 .feed_forward = {"intermediate.dense", "output.dense", "output.LayerNorm",
+                                  activation}},
       .pooler = pooler,
       .classifier_pooler = pooler,
   };

@@ -19,22 +19,24 @@ absl::StatusOr<Encoder> DescribeDistilBert(const Checkpoint& checkpoint) {
   config.Ignore({"attention_probs_dropout_prob", "hidden_act", "hidden_dropout_prob",
                  "intermediate_size", "layer_norm_eps", "type_vocab_size"});
   ABSL_RETURN_IF_ERROR(config.RefuseAny({"is_causal", "is_decoder"}));
-  ABSL_ASSIGN_OR_RETURN(const std::string activation, ActivationOp(config, "activation", "gelu"));
+  ABSL_ASSIGN_OR_RETURN(const OpChain activation, ActivationOps(config, "activation", "gelu"));
   const std::string prefix = checkpoint.Prefix("distilbert");
   // transformers takes BERT's names for the counts too, and prefers them.
   return Encoder{
       .embeddings = {.words = JoinPath(prefix, "embeddings.word_embeddings"),
                      .positions = JoinPath(prefix, "embeddings.position_embeddings"),
                      .norm = JoinPath(prefix, "embeddings.LayerNorm")},
-      .layers = JoinPath(prefix, "transformer.layer"),
-      .layer_count = config.Count(config.Either("num_hidden_layers", "n_layers"), 6),
-      .attention = {.query = "attention.q_lin",
-                    .key = "attention.k_lin",
-                    .value = "attention.v_lin",
-                    .output = "attention.out_lin",
-                    .norm = "sa_layer_norm",
-                    .heads = config.Count(config.Either("num_attention_heads", "n_heads"), 12)},
-      .feed_forward = {"ffn.lin1", "ffn.lin2", "output_layer_norm", activation},
+      .layers = {.path = JoinPath(prefix, "transformer.layer"),
+                 .count = config.Count(config.Either("num_hidden_layers", "n_layers"), 6),
+                 .norm_op = NormOp("layer_norm", 1e-12),
+                 .attention = {.query = "attention.q_lin",
+                               .key = "attention.k_lin",
+                               .value = "attention.v_lin",
+                               .output = "attention.out_lin",
+                               .norm = "sa_layer_norm",
+                               .heads = config.Count(
+                                   config.Either("num_attention_heads", "n_heads"), 12)},
+                 .feed_forward = {"ffn.lin1", "ffn.lin2", "output_layer_norm", activation}},
       .classifier_pooler = {"pre_classifier", "relu {}"},
   };
 }

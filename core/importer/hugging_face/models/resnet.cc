@@ -38,7 +38,7 @@ struct ResidualBlock {
 
 class ResNetWriter {
  public:
-  ResNetWriter(const Checkpoint& checkpoint, ManifestWriter& writer, std::string activation)
+  ResNetWriter(const Checkpoint& checkpoint, ManifestWriter& writer, OpChain activation)
       : record_(checkpoint.record), writer_(writer), activation_(std::move(activation)) {}
 
   void WriteStem(const std::vector<ConvUnit>& units) {
@@ -47,7 +47,7 @@ class ResNetWriter {
     writer_.Section("Stem");
     for (const ConvUnit& unit : units) {
       WriteUnit(unit);
-      writer_.Add({.op = activation_});
+      writer_.Chain(activation_);
     }
     writer_.Add({"stem", "", "max_pool2d { kernel_size: 3 strides: 2 padding: 1 }"});
   }
@@ -73,7 +73,8 @@ class ResNetWriter {
       WriteUnit(unit, first ? x : "");
     }
     writer_.Add({"", "", "add {}", {{"other", residual}}});
-    writer_.Add({block.name, "", activation_});
+    writer_.Chain(activation_);
+    writer_.Latest(block.name);
     ++blocks_;
   }
 
@@ -113,7 +114,7 @@ class ResNetWriter {
 
   const Record& record_;
   ManifestWriter& writer_;
-  const std::string activation_;
+  const OpChain activation_;
   int64_t channels_ = 0;  // Of the latest value.
   int blocks_ = 0;
 };
@@ -186,7 +187,7 @@ absl::StatusOr<std::string> WriteResNet(const Checkpoint& checkpoint, ManifestWr
   if (classifies && (config.Json("num_labels") == "0" || config.Json("id2label") == "{}")) {
     return config.Refuse("a classifier whose num_labels or id2label gives it no classes");
   }
-  ABSL_ASSIGN_OR_RETURN(const std::string activation, ActivationOp(config, "hidden_act", "relu"));
+  ABSL_ASSIGN_OR_RETURN(const OpChain activation, ActivationOps(config, "hidden_act", "relu"));
   const std::string prefix = checkpoint.Prefix("resnet");
 
   const Config pixels =
@@ -309,7 +310,7 @@ absl::StatusOr<std::string> WriteTimmResNet(const Checkpoint& checkpoint, Manife
   ABSL_RETURN_IF_ERROR(pretrained.RefuseUnknown());
   ABSL_RETURN_IF_ERROR(CheckTimmSizes(checkpoint, pretrained, classes));
 
-  ResNetWriter resnet(checkpoint, writer, "relu {}");
+  ResNetWriter resnet(checkpoint, writer, {"relu {}"});
   if (checkpoint.Holds("conv1.0")) {
     resnet.WriteStem({{"conv1.0", "conv1.1", 2}, {"conv1.3", "conv1.4"}, {"conv1.6", "bn1"}});
   } else {
