@@ -3,8 +3,10 @@
 with_timm.py tiny FOLDER                 saves tiny ResNets, each in a folder with its case.npz
 with_timm.py case FOLDER                 writes the case.npz of the tiny ResNet in FOLDER
 with_timm.py run MODEL CASE PHOTO...     writes the case of the model in the folder MODEL
+with_timm.py answer MODEL... -- PHOTO... writes each folder's answers.json
 """
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -35,6 +37,20 @@ def save_case(file: Path | str, model: Any, x: Any) -> None:
     np.savez_compressed(file, **arrays)
 
 
+def prepared(model: Any, photos: list[str]) -> Any:
+    prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return torch.stack([prepare(Image.open(photo)) for photo in photos])
+
+
+def save_answers(folder: str, photos: list[str]) -> None:
+    model = load(folder)
+    scores = model(prepared(model, photos)).softmax(1).tolist()
+    names = model.pretrained_cfg.get("label_names", map(str, range(model.num_classes)))
+    labels = list(names.values() if isinstance(names, dict) else names)
+    answers = {"scores": [dict(zip(labels, row, strict=True)) for row in scores]}
+    Path(folder, "answers.json").write_text(json.dumps(answers))
+
+
 def main() -> None:
     torch.set_grad_enabled(False)
     match sys.argv[1:]:
@@ -53,8 +69,10 @@ def main() -> None:
             save_case(Path(saved, "case.npz"), load(saved), x)
         case ["run", source, case, *photos]:
             model = load(source)
-            prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-            save_case(case, model, torch.stack([prepare(Image.open(photo)) for photo in photos]))
+            save_case(case, model, prepared(model, photos))
+        case ["answer", *paths]:
+            for saved in paths[: paths.index("--")]:
+                save_answers(saved, paths[paths.index("--") + 1 :])
         case _:
             sys.exit(__doc__)
 
