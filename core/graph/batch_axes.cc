@@ -163,7 +163,8 @@ class Course {
     bool has_mask = false;
     for (const auto& [port, value] : node.inputs) {
       const bool expected = port == "query" ? queries : keys;
-      if (port == "mask_attn" || axes_[value] != (expected ? std::optional(1) : std::nullopt)) {
+      if (port == "mask_attn" || port == "attn_bias" ||
+          axes_[value] != (expected ? std::optional(1) : std::nullopt)) {
         return false;
       }
       has_mask = has_mask || IsPaddingMask(port);

@@ -34,20 +34,22 @@ Weight Joined(std::span<const Weight> parts, int axis) {
   TensorSpec spec = parts[0].spec;
   const auto is_alike = [&](const Weight& part) { return part.spec.dtype == spec.dtype; };
   if (!std::ranges::all_of(parts, is_alike)) spec.dtype = DType::kFp32;
-  spec.shape[axis] *= std::ssize(parts);
+  for (const Weight& part : parts.subspan(1)) spec.shape[axis] += part.spec.shape[axis];
   std::string key = absl::StrCat("join(", axis);
   for (const Weight& part : parts) absl::StrAppend(&key, ",", part.key);
   return {spec, key + ")", [spec, axis, parts = std::vector(parts.begin(), parts.end())] {
             Tensor joined = Tensor::Allocate(spec);
             if (joined.elements() == 0) return joined;
             const int64_t rows = axis == 0 ? 1 : spec.shape[0];
-            const size_t width = joined.spec().bytes() / parts.size() / rows;
-            for (size_t index = 0; index < parts.size(); ++index) {
-              const Tensor part = Convert(parts[index].make(), spec.dtype);
+            const size_t pitch = spec.bytes() / rows;
+            std::byte* column = joined.buffer().get();
+            for (const Weight& lazy : parts) {
+              const Tensor part = Convert(lazy.make(), spec.dtype);
+              const size_t width = part.spec().bytes() / rows;
               for (int64_t row = 0; row < rows; ++row) {
-                std::copy_n(part.buffer().get() + row * width, width,
-                            joined.buffer().get() + (row * parts.size() + index) * width);
+                std::copy_n(part.buffer().get() + row * width, width, column + row * pitch);
               }
+              column += width;
             }
             return joined;
           }};

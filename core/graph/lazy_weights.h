@@ -17,8 +17,7 @@ Weight Part(const Weight& whole, int64_t index, int64_t parts);
 
 Weight Zeros(int64_t size);
 
-// Vectors or matrices of one shape, joined along `axis`: in their type if they share one, or in
-// FP32.
+// Vectors or matrices, joined along `axis`: in their type if they share one, or in FP32.
 Weight Joined(std::span<const Weight> parts, int axis);
 
 // Rearranges `weight`, which broadcasts against a channels-first tensor of this rank, so that it

@@ -90,8 +90,15 @@ class TokenPacker {
     if (Rank(node.y()) < 3 || !grids_.contains(GridOf(node.y()))) return false;
     if (!AttendsUnderMask(node)) return TreatsPositionsAlone(graph_, node);
     return std::ranges::all_of(node.inputs, [&](const auto& input) {
+      if (input.name == "attn_bias") return CoversGrid(input.value, GridOf(node.y()));
       return IsPaddingMask(input.name) || HaveSamePositions(graph_, input.value, node.y());
     });
+  }
+
+  // Whether `bias` has the right sizes in every request. A packed attention cannot check that.
+  bool CoversGrid(int bias, Grid grid) const {
+    const Shape& sizes = graph_.values[bias].sizes;
+    return (sizes[2] == 1 || sizes[2] == grid.second) && sizes[3] == grid.second;
   }
 
   // Whether it attends to the tokens from queries that lie elsewhere, such as one position's. It
@@ -123,6 +130,7 @@ class TokenPacker {
       // No node before the mask is made can know its tokens.
       if (std::ranges::count(node.outputs, mask_.first, &Wires::Entry::value) > 0) break;
       region[index] = !(unobserved && observed[node.y()]) && IsPackable(node);
+      if (const int* bias = node.inputs.Find("attn_bias")) observed[*bias] = true;
       if (region[index] || PoolsTokens(node)) continue;
       const bool hides_padding = AttendsFromOutside(node);
       for (const auto& [port, value] : node.inputs) {
@@ -162,6 +170,7 @@ class TokenPacker {
     tokens_ = graph_.algebra.NewSymbol();
     found_ = {{"rows", graph_.AddValue({DType::kInt64, {tokens_}})},
               {"lengths", graph_.AddValue({DType::kInt64, {GridOf(mask_.first).first}})},
+              {"starts", graph_.AddValue({DType::kInt64, {GridOf(mask_.first).first}})},
               {"mask_pad", graph_.AddValue({DType::kBool, {tokens_}})}};
     const InternalOp& finder = only_if_unread_ ? kFindTokensIfUnread
                                : reads_first_  ? kFindTokensAndFirst
@@ -189,11 +198,17 @@ class TokenPacker {
     Wires inputs;
     for (const auto& [port, value] : node.inputs) {
       if (IsPaddingMask(port)) continue;
+      if (port == "attn_bias") {
+        Unpack({{port, value}}, node.label);
+        inputs.Add(port, value);
+        continue;
+      }
       if (!packed_.contains(value)) AddMove(kPackTokens, value, AddPacked(value), node.label);
       inputs.Add(port, packed_.at(value));
     }
     if (rule.attention != nullptr) {
-      for (const std::string_view port : {"lengths", "mask_pad"}) inputs.Add(port, found_.at(port));
+      for (const std::string_view port : {"lengths", "starts", "mask_pad"})
+        inputs.Add(port, found_.at(port));
     }
     node.inputs = std::move(inputs);
     node.outputs[0].value = AddPacked(node.y());

@@ -29,6 +29,7 @@ void RunPasses(Graph& graph, bool padding_may_be_unread) {
   CancelTransposes(graph);
   RemoveDeadNodes(graph);
   FoldAffines(graph);
+  MergeGates(graph);
   SelectPositionsEarly(graph);
   MergeProjections(graph);
   FuseResiduals(graph);

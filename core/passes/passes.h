@@ -58,6 +58,10 @@ void CancelTransposes(Graph& graph);
 // constant, into the weights of the preceding linear layer or convolution.
 void FoldAffines(Graph& graph);
 
+// Runs a gated feed-forward layer's two inner linear layers as one, and what joins them as a
+// `gate`.
+void MergeGates(Graph& graph);
+
 // Where one position of each sequence is all that is read, as by a classifier, selects it before
 // the nodes that treat each position alone, and before an attention's queries.
 void SelectPositionsEarly(Graph& graph);

@@ -10,6 +10,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "core/graph/axes.h"
+#include "core/ops/attention/heads.h"
 #include "core/passes/passes.h"
 #include "core/passes/per_token.h"
 #include "kiln/v1/op.pb.h"
@@ -73,8 +74,9 @@ class SelectionMover {
   }
 
   bool CanSelectQueries(const Node& attention, const Node& selection) const {
-    // Under a causal mask, the query that is left counts as the first.
-    if (attention.op.attention().causal() && !TakesFirst(Describe(graph_, selection), 1)) {
+    // The query that is left counts as the first.
+    if (attention.inputs.contains("attn_bias") || (dense::UsesPositions(attention.op.attention()) &&
+                                                   !TakesFirst(Describe(graph_, selection), 1))) {
       return false;
     }
     // Other layers would hold shared projections merged, and this one apart: two copies.

@@ -1,7 +1,8 @@
-// softmax(query * key' / sqrt(head size)) * value, on tensors that are already projected.
+// softmax(query * key' * scale + biases) * value, on tensors that are already projected.
 
 #include <memory>
 #include <optional>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,7 +19,8 @@ namespace {
 
 class AttentionKernel : public Fp32Kernel {
  public:
-  explicit AttentionKernel(const v1::Attention& options) : heads_(options) {}
+  AttentionKernel(const v1::Attention& options, const NamedTensors& weights)
+      : heads_(options, weights), group_(GroupOf(options)) {}
 
  private:
   absl::Status RunFp32(const NamedTensors& inputs, NamedTensors& outputs,
@@ -26,13 +28,16 @@ class AttentionKernel : public Fp32Kernel {
     Tensor& y = outputs.at("y");
     const Tensor* key = inputs.Find("key");
     const Tensor* lengths = inputs.Find("lengths");
-    const float* query = FloatsOf(inputs, "query");
     const int64_t d_model = y.shape().back();
     const int length_axis = y.spec().rank() - 2;
-    return heads_.Run({.query = query,
-                       .key = key == nullptr ? query + d_model : FloatsOf(inputs, "key"),
-                       .value = key == nullptr ? query + 2 * d_model : FloatsOf(inputs, "value"),
-                       .pitch = inputs.at("query").shape().back(),
+    const auto rows = [&](std::string_view name, int64_t joined_at) {
+      const Tensor& tensor = inputs.at(key == nullptr ? "query" : name);
+      return HeadRows{tensor.values<float>().data() + (key == nullptr ? joined_at : 0),
+                      tensor.shape().back()};
+    };
+    return heads_.Run({.query = rows("query", 0),
+                       .key = rows("key", d_model),
+                       .value = rows("value", d_model + d_model / group_),
                        .y = MutableFloats(y),
                        .d_model = d_model,
                        .batch = (lengths == nullptr ? y : *lengths).shape()[0],
@@ -42,12 +47,18 @@ class AttentionKernel : public Fp32Kernel {
   }
 
   const Heads heads_;
+  const int64_t group_;
 };
 
 Ports AttentionPorts(const v1::Op& /*op*/) {
   Ports ports = {{.name = "query"}};
-  for (const char* name : {"key", "value", "mask_pad", "mask_keep", "mask_attn", "lengths"}) {
+  for (const char* name :
+       {"key", "value", "mask_pad", "mask_keep", "mask_attn", "lengths", "starts", "attn_bias"}) {
     ports.push_back({.name = name, .optional = true});
+  }
+  for (const char* name :
+       {"query_norm", "key_norm", "relative_bias", "relative_key", "relative_query"}) {
+    ports.push_back({.name = name, .optional = true, .weight = true, .by_position = false});
   }
   return ports;
 }
@@ -59,30 +70,32 @@ absl::StatusOr<Outline> InferAttention(const v1::Op& op, const NamedSpecs& tenso
   ABSL_RETURN_IF_ERROR(
       CheckData("query", query, query.rank() == (packed ? 2 : 3),
                 packed ? "[tokens, width] with lengths" : "[batch, length, width]"));
-  ABSL_ASSIGN_OR_RETURN(const int64_t keys, Heads::CheckKeys(tensors, query));
+  ABSL_RETURN_IF_ERROR(Heads::CheckCounts(op.attention()));
   TensorSpec y = query;
-  if (!tensors.contains("key") && y.shape.back() != kUnknownSize) {
-    if (y.shape.back() % 3 != 0) {
-      return Invalid(
-          "without key and value, the last axis of query must be 3 * d_model, but it is ", query);
+  if (!tensors.contains("key") && !tensors.contains("value") && y.shape.back() != kUnknownSize) {
+    const int64_t group = GroupOf(op.attention());
+    if (y.shape.back() % (group + 2) != 0) {
+      return Invalid("without key and value, the last axis of query must be ",
+                     group == 1 ? "3 * d_model" : "(n_heads + 2 * n_kv_heads) * head size",
+                     ", but it is ", query);
     }
-    y.shape.back() /= 3;
+    y.shape.back() = y.shape.back() / (group + 2) * group;
   }
   Outline outline = {.outputs = {{"y", y}}};
-  ABSL_RETURN_IF_ERROR(Heads(op.attention()).Infer(tensors, y.shape, keys, outline));
+  ABSL_RETURN_IF_ERROR(Heads::Infer(op.attention(), tensors, y, outline).status());
   Fp32Kernel::Reserve(tensors, outline);
   return outline;
 }
 
 absl::StatusOr<std::unique_ptr<Kernel>> PrepareAttention(const v1::Op& op,
-                                                         const NamedTensors& /*weights*/,
+                                                         const NamedTensors& weights,
                                                          Context& /*context*/) {
-  return std::make_unique<AttentionKernel>(op.attention());
+  return std::make_unique<AttentionKernel>(op.attention(), weights);
 }
 
-std::optional<int> FollowBatch(const OpNode& /*node*/, std::string_view /*port*/, int axis,
+std::optional<int> FollowBatch(const OpNode& /*node*/, std::string_view port, int axis,
                                size_t /*output*/) {
-  return AxisIf(axis == 0, 0);
+  return AxisIf(axis == 0 && !port.starts_with("relative_") && !port.ends_with("_norm"), 0);
 }
 
 std::optional<int64_t> SizeOfQuery(const OpNode& node, size_t /*output*/, int axis) {

@@ -4,86 +4,47 @@
 #include <atomic>
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/str_format.h"
+#include "core/ops/attention/sequences.h"
 #include "core/ops/dense/checks.h"
 #include "core/ops/dense/fp32_kernel.h"
 #include "core/ops/dense/kernels.h"
 #include "core/ops/mask.h"
 #include "core/ops/parallel.h"
-#include "core/tensor/convert.h"
 
 namespace kiln::dense {
 namespace {
 
-struct Sequence {
-  // Its first rows, and how many it has.
-  int64_t first_query;
-  int64_t first_key;
-  int64_t queries;
-  int64_t keys;
-  // Its keys but for the padding at either end.
-  int64_t begin = 0;
-  int64_t end = keys;
-  bool padded = false;
-  // A task is a head's tile of queries.
-  int64_t first_task = 0;
-};
+// Each tile of queries reads all of a head's keys and values. From this many queries on, it pays to
+// put those together first.
+constexpr int64_t kFewestStagedQueries = 6 * kPanel;
 
-absl::StatusOr<std::vector<Sequence>> SequencesOf(const Heads::Operands& operands,
-                                                  const Tensor* lengths) {
-  std::vector<Sequence> sequences;
-  sequences.reserve(operands.batch);
-  if (lengths == nullptr) {
-    for (int64_t i = 0; i < operands.batch; ++i) {
-      sequences.push_back(
-          {i * operands.queries, i * operands.keys, operands.queries, operands.keys});
-    }
-    return sequences;
+absl::Status CheckScoring(const v1::Attention& options) {
+  const float min_float = MinFloatOf(options);
+  if (std::isnan(min_float) || min_float == std::numeric_limits<float>::infinity()) {
+    return Invalid("min_float must be finite or -inf, but is ", min_float);
   }
-  const size_t step = ElementSize(lengths->dtype());
-  int64_t first = 0;
-  for (int64_t i = 0; i < operands.batch; ++i) {
-    const double given = LoadElement(lengths->dtype(), lengths->buffer().get() + i * step);
-    if (given < 0 || given > operands.queries - first) {
-      return Invalid("lengths[", i, "] is ", absl::StrFormat("%.0f", given), ", but ",
-                     operands.queries - first, " of the ", operands.queries, " tokens are left");
-    }
-    const auto length = static_cast<int64_t>(given);
-    sequences.push_back({first, first, length, length});
-    first += length;
+  if (!std::isfinite(options.scale())) {
+    return Invalid("scale must be finite, but is ", options.scale());
   }
-  if (first == operands.queries) return sequences;
-  return Invalid("lengths add up to ", first, ", but there are ", operands.queries, " tokens");
+  if (options.window() < 0) return Invalid("window must be at least 0, but is ", options.window());
+  return absl::OkStatus();
 }
 
-// Whether each key is padding; or nothing, without such a mask. Notes it in `sequences`.
-std::vector<uint8_t> FindPadding(const NamedTensors& inputs, std::vector<Sequence>& sequences) {
-  if (!inputs.contains("mask_pad") && !inputs.contains("mask_keep")) return {};
-  std::vector<uint8_t> padding(sequences.back().first_key + sequences.back().keys);
-  ReadPadding(inputs, 0, padding);
-  for (Sequence& sequence : sequences) {
-    const uint8_t* hidden = padding.data() + sequence.first_key;
-    sequence.padded = std::count(hidden, hidden + sequence.keys, 1) > 0;
-    while (sequence.end > 0 && hidden[sequence.end - 1] != 0) --sequence.end;
-    while (sequence.begin < sequence.end && hidden[sequence.begin] != 0) ++sequence.begin;
-  }
-  return padding;
-}
-
-}  // namespace
-
-absl::StatusOr<int64_t> Heads::CheckKeys(const NamedSpecs& tensors, const TensorSpec& query) {
-  const int length_axis = query.rank() - 2;
+// Gives the number of keys.
+absl::StatusOr<int64_t> CheckKeys(const NamedSpecs& tensors, const TensorSpec& y, int64_t group) {
+  const int length_axis = y.rank() - 2;
   if (tensors.contains("key") != tensors.contains("value")) {
     return Invalid(tensors.contains("key") ? "value" : "key",
                    " is missing; give both key and value, or neither");
   }
-  if (!tensors.contains("key")) return query.shape[length_axis];
-  TensorSpec wanted = query;
-  if (!tensors.contains("lengths") && tensors.at("key").rank() == query.rank()) {
+  if (!tensors.contains("key")) return y.shape[length_axis];
+  TensorSpec wanted = y;
+  if (y.shape.back() != kUnknownSize) wanted.shape.back() /= group;
+  if (!tensors.contains("lengths") && tensors.at("key").rank() == y.rank()) {
     wanted.shape[length_axis] = tensors.at("key").shape[length_axis];
   }
   ABSL_RETURN_IF_ERROR(CheckLike(tensors, "key", wanted));
@@ -91,55 +52,135 @@ absl::StatusOr<int64_t> Heads::CheckKeys(const NamedSpecs& tensors, const Tensor
   return wanted.shape[length_axis];
 }
 
-absl::Status Heads::Infer(const NamedSpecs& tensors, const Shape& y, int64_t keys,
-                          Outline& outline) const {
-  if (count_ < 1) return Invalid("n_heads is required, and must be at least 1");
-  if (y.back() != kUnknownSize && y.back() % count_ != 0) {
-    return Invalid("n_heads is ", count_, ", which does not divide d_model, ", y.back());
-  }
-  if (std::isnan(min_float_) || min_float_ == std::numeric_limits<float>::infinity()) {
-    return Invalid("min_float must be finite or -inf, but is ", min_float_);
-  }
+absl::Status CheckMasks(const v1::Attention& options, const NamedSpecs& tensors, const Shape& y,
+                        int64_t keys) {
   const TensorSpec* lengths = tensors.Find("lengths");
   const Shape all_keys = lengths == nullptr ? Shape{y[0], keys} : Shape{keys};
   ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_pad", all_keys));
   ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_keep", all_keys));
   if (lengths == nullptr) {
-    ABSL_RETURN_IF_ERROR(CheckMask(tensors, "mask_attn", {y[0], y[1], keys}));
-  } else if (tensors.contains("mask_attn")) {
-    return Invalid("mask_attn cannot be given with lengths");
-  } else if (IsFloat(lengths->dtype) || lengths->rank() != 1) {
+    if (tensors.contains("starts")) return Invalid("starts needs lengths");
+    if (options.mask_queries() && keys != kUnknownSize && y[1] > keys) {
+      return Invalid("mask_queries needs a key at each query's position, but there are ", y[1],
+                     " queries and ", keys, " keys");
+    }
+    return CheckMask(tensors, "mask_attn", {y[0], y[1], keys});
+  }
+  if (tensors.contains("mask_attn")) return Invalid("mask_attn cannot be given with lengths");
+  if (IsFloat(lengths->dtype) || lengths->rank() != 1) {
     return Invalid("lengths must be integers [batch], but is ", *lengths);
   }
+  return CheckMask(tensors, "starts", lengths->shape);
+}
 
-  const int64_t batch = lengths == nullptr ? y[0] : lengths->shape[0];
-  outline.scratch_bytes += BoundedProduct({batch, sizeof(Sequence)}) +
-                           BoundedProduct({lengths == nullptr ? batch : 1, keys});
-  const int64_t rows = AttentionScratchRows(BoundedProduct({y.back() / count_}));
-  outline.scratch_bytes_per_thread +=
-      BoundedProduct({rows, kPanel, 4}) +
-      (tensors.contains("mask_attn") ? BoundedProduct({std::min(y[1], kPanel), keys}) : 0);
+// Gives `tile` the queries of `sequence` from `position` on, and the keys that any of them sees.
+void PlaceTile(const Sequence& sequence, int64_t position, AttentionTile& tile) {
+  tile.first_query = position;
+  tile.queries = std::min(kPanel, sequence.queries - position);
+  tile.keys = sequence.keys;
+  tile.end = std::min(sequence.end, position + tile.queries + tile.ahead);
+  tile.begin = std::min(std::max(sequence.begin, position - tile.behind), tile.end);
+}
+
+}  // namespace
+
+absl::Status Heads::CheckCounts(const v1::Attention& options) {
+  constexpr int64_t kMostHeads = int64_t{1} << 32;
+  if (options.n_heads() < 1) return Invalid("n_heads is required, and must be at least 1");
+  if (options.n_heads() > kMostHeads) {
+    return Invalid("n_heads must be at most ", kMostHeads, ", but is ", options.n_heads());
+  }
+  if (options.has_n_kv_heads() &&
+      (options.n_kv_heads() < 1 || options.n_heads() % options.n_kv_heads() != 0)) {
+    return Invalid("n_kv_heads is ", options.n_kv_heads(), ", which does not divide n_heads, ",
+                   options.n_heads());
+  }
   return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> Heads::Infer(const v1::Attention& options, const NamedSpecs& tensors,
+                                     const TensorSpec& y, Outline& outline) {
+  ABSL_RETURN_IF_ERROR(CheckCounts(options));
+  const int64_t heads = options.n_heads();
+  const int64_t d_model = y.shape.back();
+  if (d_model != kUnknownSize && d_model % heads != 0) {
+    return Invalid("n_heads is ", heads, ", which does not divide d_model, ", d_model);
+  }
+  const int64_t head_size = d_model == kUnknownSize ? kUnknownSize : d_model / heads;
+  ABSL_ASSIGN_OR_RETURN(const int64_t keys, CheckKeys(tensors, y, GroupOf(options)));
+  ABSL_RETURN_IF_ERROR(CheckScoring(options));
+  ABSL_RETURN_IF_ERROR(CheckMasks(options, tensors, y.shape, keys));
+  ABSL_RETURN_IF_ERROR(HeadStaging::Check(options, tensors, head_size));
+  const TensorSpec* lengths = tensors.Find("lengths");
+  const int64_t batch = (lengths == nullptr ? y : *lengths).shape[0];
+  const int64_t queries = y.shape.end()[-2];
+  ABSL_RETURN_IF_ERROR(
+      ScoreBias::Infer(options, tensors, {batch, heads, queries, keys}, head_size, outline));
+
+  const int64_t all_keys = BoundedProduct({lengths == nullptr ? batch : 1, keys});
+  const int64_t key_bytes = BoundedProduct({all_keys, d_model / GroupOf(options), 4});
+  const bool changes = HeadStaging::Changes(options, tensors);
+  const bool gathers = queries >= kFewestStagedQueries;
+  outline.scratch_bytes += BoundedProduct({batch, sizeof(Sequence)}) + all_keys +
+                           (changes ? LeadingElements(y) * 4 : 0) +
+                           (changes || gathers ? key_bytes : 0) + (gathers ? key_bytes : 0);
+  outline.scratch_bytes_per_thread +=
+      BoundedProduct({AttentionScratchRows(BoundedProduct({head_size})), kPanel, 4}) +
+      (tensors.contains("mask_attn") ? BoundedProduct({std::min(queries, kPanel), keys}) : 0);
+  return keys;
+}
+
+AttentionTile Heads::CommonTile(int64_t d_model) const {
+  constexpr float kLog2E = std::numbers::log2e_v<float>;
+  const int64_t head_size = d_model / options_.n_heads();
+  const int64_t window =
+      options_.has_window() ? std::min(options_.window(), kAnyDistance) : kAnyDistance;
+  return {.head_size = head_size,
+          .y_pitch = d_model,
+          .factor = options_.has_scale() ? kLog2E * options_.scale()
+                                         : kLog2E / std::sqrt(static_cast<float>(head_size)),
+          .masks_queries = options_.mask_queries(),
+          .behind = window,
+          .ahead = options_.causal() ? 0 : window,
+          .min_float = MinFloatOf(options_),
+          .softmax = !options_.quiet_softmax()          ? Softmax::kPlain
+                     : options_.quiet_softmax_shifted() ? Softmax::kQuietShifted
+                                                        : Softmax::kQuiet};
 }
 
 absl::Status Heads::Run(const Operands& operands, const NamedTensors& inputs,
                         Context& context) const {
   const int64_t d_model = operands.d_model;
   ABSL_ASSIGN_OR_RETURN(std::vector<Sequence> sequences,
-                        SequencesOf(operands, inputs.Find("lengths")));
+                        FindSequences(inputs, operands.batch, operands.queries, operands.keys));
   if (operands.keys == 0) {
     std::fill_n(operands.y, operands.batch * operands.queries * d_model, 0.0F);
     return absl::OkStatus();
   }
   const std::vector<uint8_t> padding = FindPadding(inputs, sequences);
+  ABSL_ASSIGN_OR_RETURN(const ScoreBias bias, ScoreBias::Make(tables_, inputs, sequences, context));
   const Tensor* mask = inputs.Find("mask_attn");
-  const int64_t head_size = d_model / count_;
+  const AttentionTile common = CommonTile(d_model);
+  const int64_t head_size = common.head_size;
+  const int64_t heads = options_.n_heads();
+  const int64_t group = GroupOf(options_);
   int64_t tasks = 0;
   double work = 0;
+  bool gathers = false;
   for (Sequence& sequence : sequences) {
     sequence.first_task = tasks;
-    tasks += count_ * DivideUp(sequence.queries, kPanel);
-    work += 4.0 * (sequence.queries + kVector) * sequence.keys * d_model;
+    tasks += heads * DivideUp(sequence.queries, kPanel);
+    const int64_t seen = std::min(sequence.keys, common.behind + kPanel + common.ahead);
+    work += 4.0 * (sequence.queries + kVector) * seen * d_model;
+    gathers = gathers || std::min(sequence.queries, seen) >= kFewestStagedQueries;
+  }
+
+  HeadOperand query = {operands.query, head_size, heads};
+  HeadOperand key = {operands.key, head_size, heads / group};
+  HeadOperand value = {operands.value, head_size, heads / group};
+  if (staging_.changes() || gathers) {
+    staging_.Stage(sequences, head_size, staging_.changes() ? &query : nullptr, &key,
+                   gathers ? &value : nullptr, context);
   }
 
   // Tasks differ in size, so each thread takes the next that is left.
@@ -147,48 +188,42 @@ absl::Status Heads::Run(const Operands& operands, const NamedTensors& inputs,
   std::atomic<bool> hidden_keys_count = false;
   const int threads = ThreadsFor(work, context.threads);
   ParallelFor(threads, std::min<int64_t>(threads, tasks), [&](int64_t /*begin*/, int64_t /*end*/) {
+    const int64_t tile_rows = AttentionScratchRows(head_size);
     Tensor scratch =
-        context.buffers.Allocate({DType::kFp32, {AttentionScratchRows(head_size), kPanel}});
+        context.buffers.Allocate({DType::kFp32, {tile_rows + bias.ScratchRows(head_size), kPanel}});
+    AttentionTile tile = common;
+    tile.scratch = MutableFloats(scratch);
+    ScoreBias::Place place = {};
+    const auto fill_bias = [&](const ScoreBlock& block) {
+      bias.Fill(place, block, tile.scratch + tile_rows * kPanel);
+    };
+    if (!bias.empty()) tile.bias.emplace(fill_bias);
     std::vector<uint8_t> hidden;
     Pacer pacer(context);
     for (int64_t task = next_task++; task < tasks; task = next_task++) {
-      const Sequence& sequence =
-          *--std::ranges::upper_bound(sequences, task, {}, &Sequence::first_task);
+      const auto found = --std::ranges::upper_bound(sequences, task, {}, &Sequence::first_task);
+      const Sequence& sequence = *found;
       if (!pacer.Allows(2 * kPanel * sequence.keys * (head_size + 8))) return;
       const int64_t tiles = DivideUp(sequence.queries, kPanel);
-      const int64_t column = (task - sequence.first_task) / tiles * head_size;
-      const int64_t position = (task - sequence.first_task) % tiles * kPanel;
-      const int64_t queries = std::min(kPanel, sequence.queries - position);
-      const int64_t row = sequence.first_query + position;
-      const int64_t end = causal_ ? std::min(sequence.end, position + queries) : sequence.end;
+      const int64_t head = (task - sequence.first_task) / tiles;
+      place = {found - sequences.begin(), sequence.start, head};
+      PlaceTile(sequence, (task - sequence.first_task) % tiles * kPanel, tile);
+      const int64_t row = sequence.first_query + tile.first_query;
+      tile.query = query.Of(head, row);
+      tile.key = key.Of(head / group, sequence.first_key);
+      tile.value = value.Of(head / group, sequence.first_key);
+      tile.y = operands.y + row * d_model + head * head_size;
+      tile.padding = sequence.padded ? padding.data() + sequence.first_key : nullptr;
       if (mask != nullptr) {
-        hidden.assign(queries * sequence.keys, 0);
+        hidden.assign(tile.queries * sequence.keys, 0);
         HideWhere(*mask, true, row * sequence.keys, hidden);
+        tile.mask = hidden.data();
       }
-      const bool counts =
-          Attend({.head_size = head_size,
-                  .queries = queries,
-                  .keys = sequence.keys,
-                  .query = operands.query + row * operands.pitch + column,
-                  .key = operands.key + sequence.first_key * operands.pitch + column,
-                  .value = operands.value + sequence.first_key * operands.pitch + column,
-                  .pitch = operands.pitch,
-                  .y = operands.y + row * d_model + column,
-                  .y_pitch = d_model,
-                  .begin = std::min(sequence.begin, end),
-                  .end = end,
-                  .padding = sequence.padded ? padding.data() + sequence.first_key : nullptr,
-                  .mask = mask == nullptr ? nullptr : hidden.data(),
-                  .causal = causal_,
-                  .first_query = position,
-                  .min_float = min_float_,
-                  .softmax = softmax_,
-                  .scratch = MutableFloats(scratch)});
-      if (counts) hidden_keys_count = true;
+      if (Attend(tile)) hidden_keys_count = true;
     }
   });
   // Padding is added or skipped only where it is known to be hidden, and never under mask_attn.
-  if (hidden_keys_count && mask == nullptr && (causal_ || !padding.empty())) {
+  if (hidden_keys_count && mask == nullptr && (options_.causal() || !padding.empty())) {
     context.padding_counts = true;
   }
   return context.proceed();

@@ -4,9 +4,12 @@
 
 #include <cstdint>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "core/ops/attention/head_staging.h"
+#include "core/ops/attention/score_bias.h"
 #include "core/ops/attention/tile.h"
 #include "core/ops/op.h"
+#include "kiln/v1/dense_ops.pb.h"
 
 namespace kiln::dense {
 
@@ -24,15 +27,25 @@ void AdoptSoftmax(BurnRelease release, Options& options) {
     options.set_quiet_softmax_shifted(true);
 }
 
+// How many heads of `query` share a head of `key` and `value`. For options that Heads has checked.
+inline int64_t GroupOf(const v1::Attention& options) {
+  return options.has_n_kv_heads() ? options.n_heads() / options.n_kv_heads() : 1;
+}
+
+// Whether what a query gives depends on its position.
+inline bool UsesPositions(const v1::Attention& options) {
+  return options.causal() || options.has_window() || options.has_rotary() ||
+         options.has_relative() || options.mask_queries();
+}
+
 // Immutable. Its memory is linear in the length of a sequence, and it compiles nothing.
 class Heads {
  public:
   // The rows of all the sequences, end to end.
   struct Operands {
-    const float* query;
-    const float* key;
-    const float* value;
-    int64_t pitch;  // Of those three.
+    HeadRows query;
+    HeadRows key;
+    HeadRows value;
     float* y;
     int64_t d_model;
     int64_t batch;
@@ -41,33 +54,29 @@ class Heads {
     int64_t keys;
   };
 
-  // From a v1::Attention or a v1::MultiHeadAttention.
-  template <typename Options>
-  explicit Heads(const Options& options)
-      : count_(options.n_heads()),
-        min_float_(MinFloatOf(options)),
-        causal_(options.causal()),
-        softmax_(!options.quiet_softmax()          ? Softmax::kPlain
-                 : options.quiet_softmax_shifted() ? Softmax::kQuietShifted
-                                                   : Softmax::kQuiet) {}
+  // Checks the numbers of heads.
+  static absl::Status CheckCounts(const v1::Attention& options);
 
-  // Checks `key` and `value`, which are both there or both not, against `query`, whose rank is
-  // right. Gives the number of keys.
-  static absl::StatusOr<int64_t> CheckKeys(const NamedSpecs& tensors, const TensorSpec& query);
+  // Checks the other attributes and tensors against `y`, and adds to the memory of `outline`. `y`
+  // is [batch, queries, d_model], or [tokens, d_model] with `lengths`. Sizes may be unknown. Gives
+  // the number of keys.
+  static absl::StatusOr<int64_t> Infer(const v1::Attention& options, const NamedSpecs& tensors,
+                                       const TensorSpec& y, Outline& outline);
 
-  // Checks the attributes and the masks, and adds to the scratch of `outline`. `y` is
-  // [batch, queries, d_model], or [tokens, d_model] with `lengths`. Sizes may be unknown.
-  absl::Status Infer(const NamedSpecs& tensors, const Shape& y, int64_t keys,
-                     Outline& outline) const;
+  explicit Heads(const v1::Attention& options, const NamedTensors& weights = {})
+      : options_(options), staging_(options, weights), tables_(options, weights) {}
 
-  // Takes the masks and `lengths` from `inputs`. May set `context.padding_counts`.
+  // Takes the masks, `attn_bias`, `lengths` and `starts` from `inputs`. May set
+  // `context.padding_counts`.
   absl::Status Run(const Operands& operands, const NamedTensors& inputs, Context& context) const;
 
  private:
-  int64_t count_;
-  float min_float_;
-  bool causal_;
-  Softmax softmax_;
+  // What all the tiles have in common.
+  AttentionTile CommonTile(int64_t d_model) const;
+
+  v1::Attention options_;
+  HeadStaging staging_;
+  RelativeTables tables_;
 };
 
 }  // namespace kiln::dense

@@ -28,10 +28,16 @@ constexpr int kOutputProjection = 3;
 // PyTorch keeps the first three in one tensor.
 constexpr Projection kStacked = {"in_proj_weight", "in_proj_bias"};
 
+v1::Op InnerAttention(const v1::MultiHeadAttention& options) {
+  v1::Op op = AttentionOp(options);
+  if (options.has_min_float()) op.mutable_attention()->set_min_float(options.min_float());
+  return op;
+}
+
 class MultiHeadKernel : public Fp32Kernel {
  public:
   MultiHeadKernel(const v1::MultiHeadAttention& options, std::vector<LinearLayer> layers)
-      : heads_(options), layers_(std::move(layers)) {}
+      : heads_(InnerAttention(options).attention()), layers_(std::move(layers)) {}
 
  private:
   absl::Status RunFp32(const NamedTensors& inputs, NamedTensors& outputs,
@@ -47,10 +53,9 @@ class MultiHeadKernel : public Fp32Kernel {
                                      nullptr, MutableFloats(projected.back()), context));
     }
     Tensor attended = context.buffers.Allocate({DType::kFp32, shape});
-    ABSL_RETURN_IF_ERROR(heads_.Run({.query = MutableFloats(projected[0]),
-                                     .key = MutableFloats(projected[1]),
-                                     .value = MutableFloats(projected[2]),
-                                     .pitch = d_model,
+    ABSL_RETURN_IF_ERROR(heads_.Run({.query = {MutableFloats(projected[0]), d_model},
+                                     .key = {MutableFloats(projected[1]), d_model},
+                                     .value = {MutableFloats(projected[2]), d_model},
                                      .y = MutableFloats(attended),
                                      .d_model = d_model,
                                      .batch = shape[0],
@@ -124,16 +129,19 @@ absl::StatusOr<Outline> InferMultiHead(const v1::Op& op, const NamedSpecs& tenso
   TensorSpec y = tensors.at("x");
   ABSL_RETURN_IF_ERROR(CheckData("x", y, y.rank() == 3, "[batch, length, d_model]"));
   ABSL_ASSIGN_OR_RETURN(y.shape[2], CheckProjections(tensors, y.shape[2]));
-  ABSL_ASSIGN_OR_RETURN(const int64_t keys, Heads::CheckKeys(tensors, y));
   const int64_t d_model = y.shape[2];
   Outline outline = {.outputs = {{"y", y}}};
+  const v1::Op inner = InnerAttention(op.multi_head_attention());
+  Outline heads;
+  ABSL_ASSIGN_OR_RETURN(const int64_t keys, Heads::Infer(inner.attention(), tensors, y, heads));
   // Two of the layers read or write a row for each query, and two for each key.
   for (const int64_t length : {y.shape[1], keys, keys, y.shape[1]}) {
     const int64_t rows = BoundedProduct({y.shape[0], length});
     LinearLayer::Reserve(rows, d_model, d_model, {}, outline);
     outline.scratch_bytes += BoundedProduct({rows, d_model, 4});
   }
-  ABSL_RETURN_IF_ERROR(Heads(op.multi_head_attention()).Infer(tensors, y.shape, keys, outline));
+  outline.scratch_bytes += heads.scratch_bytes;
+  outline.scratch_bytes_per_thread += heads.scratch_bytes_per_thread;
   Fp32Kernel::Reserve(tensors, outline);
   return outline;
 }
@@ -177,12 +185,11 @@ void FillMultiHeadDefaults(v1::Op& op) {
 
 absl::StatusOr<int> ExpandMultiHead(const Whole& whole) {
   const v1::MultiHeadAttention& options = whole.op.multi_head_attention();
-  v1::Op op = AttentionOp(options);
-  if (options.has_min_float()) op.mutable_attention()->set_min_float(options.min_float());
   const int x = whole.inputs.at("x");
   const int key = whole.inputs.contains("key") ? whole.inputs.at("key") : x;
   const int value = whole.inputs.contains("value") ? whole.inputs.at("value") : key;
-  return LayerParts(whole, 0, "", options.layout()).Attention("", op, x, key, value);
+  return LayerParts(whole, 0, "", options.layout())
+      .Attention("", InnerAttention(options), x, key, value);
 }
 
 void AdoptMultiHeadFormula(BurnRelease release, v1::Op& op) {

@@ -47,6 +47,7 @@ absl::StatusOr<Outline> InferFinding(const v1::Op& /*op*/, const NamedSpecs& ten
       std::ranges::count(mask.shape, kUnknownSize) > 0 ? kUnknownSize : mask.elements();
   return Outline{.outputs = {{"rows", {DType::kInt64, {all}}},
                              {"lengths", {DType::kInt64, {mask.shape[0]}}},
+                             {"starts", {DType::kInt64, {mask.shape[0]}}},
                              {"mask_pad", {DType::kBool, {all}}}},
                  .skips_padding = true};
 }
@@ -58,19 +59,23 @@ void FindTokens(const NamedTensors& inputs, NamedTensors& outputs, const Context
   const std::span<uint8_t> hidden = outputs.at("mask_pad").mutable_values<uint8_t>();
   ReadPadding(inputs, 0, hidden);
   const bool keeps_all = context.padding_counts || (kOnlyIfUnread && !context.padding_unread);
+  const std::span<int64_t> lengths = outputs.at("lengths").mutable_values<int64_t>();
+  const std::span<int64_t> starts = outputs.at("starts").mutable_values<int64_t>();
   int64_t tokens = 0;
-  int64_t row = 0;
-  for (int64_t& kept : outputs.at("lengths").mutable_values<int64_t>()) {
-    const std::span<const uint8_t> sequence = hidden.subspan(row, length);
+  for (int64_t i = 0; i < std::ssize(lengths); ++i) {
+    const std::span<const uint8_t> sequence = hidden.subspan(i * length, length);
     const bool whole =
         keeps_all || std::ranges::count(sequence, 0) == 0 || (kReadsFirst && sequence[0] != 0);
-    const int64_t start = tokens;
-    for (const int64_t end = row + length; row < end; ++row) {
-      if (!whole && hidden[row] != 0) continue;
+    int64_t begin = 0;
+    int64_t end = length;
+    while (!whole && sequence[begin] != 0) ++begin;
+    while (!whole && sequence[end - 1] != 0) --end;
+    starts[i] = begin;
+    lengths[i] = end - begin;
+    for (int64_t row = i * length + begin; row < i * length + end; ++row) {
       hidden[tokens] = hidden[row];
       rows[tokens++] = row;
     }
-    kept = tokens - start;
   }
   for (const std::string_view name : {"rows", "mask_pad"}) {
     Tensor& output = outputs.at(name);

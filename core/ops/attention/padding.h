@@ -7,11 +7,13 @@
 namespace kiln {
 
 // From `mask_pad` or `mask_keep` [batch, length], the positions to compute: `rows` [tokens], each
-// an index into the mask; `lengths` [batch], how many each sequence has; and `mask_pad` [tokens].
-// It outlines every position, and gives fewer.
+// an index into the mask; `lengths` [batch], how many each sequence has; `starts` [batch], the
+// position of each sequence's first; and `mask_pad` [tokens]. It outlines every position, and gives
+// fewer.
 //
-// It keeps the tokens, and all of a sequence that has none, whose queries attend to every key. Once
-// the context says that padding counts, it keeps every position.
+// It keeps a sequence from its first token to its last, so that distances stay as they are. It
+// keeps all of one that has no token, whose queries attend to every key. Once the context says that
+// padding counts, it keeps every position.
 extern const InternalOp kFindTokens;
 // For a graph that reads position 0 even if it is padding. It keeps all of such a sequence, since
 // under a causal mask that query too attends to every key.

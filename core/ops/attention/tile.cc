@@ -36,10 +36,10 @@ class RunningAttention {
         largest_(scores_ + kKeyBlock * kPanel),
         total_(largest_ + kPanel) {
     for (int64_t row = 0; row < tile.head_size; ++row) {
-      hn::Store(All(0), kTag, queries_ + row * kPanel + width_ - kLanes);
+      std::fill_n(queries_ + row * kPanel + (tile.queries - 1) / kVector * kVector, kVector, 0.0F);
     }
-    Transpose(tile.query, tile.pitch, tile.queries, tile.head_size, queries_, kPanel,
-              {.factor = kLog2E / std::sqrt(static_cast<float>(tile.head_size))});
+    Transpose(tile.query.data, tile.query.pitch, tile.queries, tile.head_size, queries_, kPanel,
+              {.factor = tile.factor});
     // The quiet softmax has one more key, whose score and value are 0.
     const bool quiet = tile.softmax == Softmax::kQuiet;
     std::fill_n(largest_, kPanel, quiet ? 0 : -kLargest);
@@ -47,14 +47,17 @@ class RunningAttention {
   }
 
   void AddKeys(int64_t begin, int64_t end) {
+    const HeadRows key = tile_.key;
+    const HeadRows value = tile_.value;
     for (int64_t first = begin; first < end; first += kKeyBlock) {
       const int64_t count = std::min(kKeyBlock, end - first);
-      Multiply({tile_.key + first * tile_.pitch, tile_.pitch, 1, queries_, scores_, kPanel,
-                tile_.head_size, false},
+      if (tile_.bias) (*tile_.bias)({tile_, queries_, first, count, scores_});
+      Multiply({key.data + first * key.pitch, key.pitch, 1, queries_, scores_, kPanel,
+                tile_.head_size, tile_.bias.has_value()},
                count, width_);
       Hide(first, count);
       for (int64_t column = 0; column < width_; column += kLanes) Weigh(column, count);
-      Multiply({tile_.value + first * tile_.pitch, 1, tile_.pitch, scores_, sums_, kPanel, count,
+      Multiply({value.data + first * value.pitch, 1, value.pitch, scores_, sums_, kPanel, count,
                 started_},
                tile_.head_size, width_);
       started_ = true;
@@ -64,6 +67,7 @@ class RunningAttention {
   // Whether a hidden key would have any weight for a query from `first` on, as it does for one that
   // sees no other. A query with a NaN among its weights gets NaN either way.
   bool HiddenKeysCount(int64_t first = 0) const {
+    if (std::isinf(tile_.min_float)) return false;
     for (int64_t query = first; query < tile_.queries; query += kLanes) {
       const int64_t left = tile_.queries - query;
       const Floats lead = hn::Sub(LoadUpTo(largest_ + query, left), All(hidden_score_));
@@ -110,19 +114,29 @@ class RunningAttention {
 
  private:
   void Hide(int64_t first, int64_t count) {
-    if (tile_.padding == nullptr && !tile_.causal && tile_.mask == nullptr) return;
+    if (tile_.padding == nullptr && !tile_.IsBanded() && tile_.mask == nullptr) return;
     for (int64_t key = first; key < first + count; ++key) {
       float* scores = scores_ + (key - first) * kPanel;
-      int64_t blind = tile_.causal ? std::min(key - tile_.first_query, width_) : 0;
-      if (tile_.padding != nullptr && tile_.padding[key] != 0) blind = width_;
-      for (int64_t i = 0; i < blind; i += kLanes) {
-        StoreUpTo(All(hidden_score_), scores + i, blind - i);
-      }
+      const bool padded = tile_.padding != nullptr && tile_.padding[key] != 0;
+      // The query that is at the key's own position.
+      const int64_t own = key - tile_.first_query;
+      HideQueries(scores, 0, padded ? width_ : std::min(own - tile_.ahead, width_));
+      HideQueries(scores, std::max<int64_t>(own + tile_.behind + 1, 0), width_);
       if (tile_.mask == nullptr) continue;
       for (int64_t query = 0; query < tile_.queries; ++query) {
         if (tile_.mask[query * tile_.keys + key] != 0) scores[query] = hidden_score_;
       }
     }
+    if (!tile_.masks_queries || tile_.padding == nullptr) return;
+    for (int64_t query = 0; query < tile_.queries; ++query) {
+      if (tile_.padding[tile_.first_query + query] == 0) continue;
+      for (int64_t key = 0; key < count; ++key) scores_[key * kPanel + query] = hidden_score_;
+    }
+  }
+
+  void HideQueries(float* scores, int64_t begin, int64_t end) const {
+    for (int64_t i = begin; i < end; i += kLanes)
+      StoreUpTo(All(hidden_score_), scores + i, end - i);
   }
 
   // Turns one vector of queries' scores into weights.
@@ -144,7 +158,7 @@ class RunningAttention {
     }
     hn::Store(largest, kTag, largest_ + column);
     hn::Store(total, kTag, total_ + column);
-    if (started_) ScaleSums(column, shrink);
+    if (started_ && !hn::AllTrue(kTag, hn::Eq(shrink, All(1)))) ScaleSums(column, shrink);
   }
 
   void ScaleSums(int64_t column, Floats factor) {
@@ -169,18 +183,19 @@ class RunningAttention {
 // that is not finite is NaN.
 void AttendAlone(AttentionTile tile, int64_t query) {
   tile.queries = 1;
-  tile.query += query * tile.pitch;
+  tile.query.data += query * tile.query.pitch;
   tile.y += query * tile.y_pitch;
   tile.first_query += query;
   if (tile.mask != nullptr) tile.mask += query * tile.keys;
   const auto is_hidden = [&](int64_t key) {
-    return (tile.causal && key > tile.first_query) ||
+    return key - tile.first_query > tile.ahead || tile.first_query - key > tile.behind ||
            (tile.padding != nullptr && tile.padding[key] != 0) ||
+           (tile.padding != nullptr && tile.masks_queries && tile.padding[tile.first_query] != 0) ||
            (tile.mask != nullptr && tile.mask[key] != 0);
   };
   RunningAttention attention(tile);
   for (const bool hidden : {false, true}) {
-    if (hidden && (std::isinf(tile.min_float) || !attention.HiddenKeysCount())) break;
+    if (hidden && !attention.HiddenKeysCount()) break;
     for (int64_t begin = 0, end = 0; begin < tile.keys; begin = ++end) {
       while (end < tile.keys && is_hidden(end) == hidden) ++end;
       attention.AddKeys(begin, end);
@@ -196,9 +211,12 @@ bool AttendTile(const AttentionTile& tile) {
     attention.AddKeys(0, tile.begin);
     attention.AddKeys(tile.end, tile.keys);
   }
-  const int64_t blind = tile.causal ? std::max<int64_t>(tile.begin - tile.first_query, 0) : 0;
-  const bool hidden_keys_count = tile.begin < tile.end && attention.HiddenKeysCount(blind);
-  const bool hides = tile.causal || tile.padding != nullptr || tile.mask != nullptr;
+  // The first query that has a token in sight.
+  const int64_t seeing = std::max<int64_t>(tile.begin - tile.first_query - tile.ahead, 0);
+  const bool hidden_keys_count = tile.behind < kAnyDistance || tile.masks_queries
+                                     ? attention.HiddenKeysCount()
+                                     : tile.begin < tile.end && attention.HiddenKeysCount(seeing);
+  const bool hides = tile.IsBanded() || tile.padding != nullptr || tile.mask != nullptr;
   const std::bitset<kPanel> spoiled = hides ? attention.SpoiledByValues() : std::bitset<kPanel>();
   attention.Finish();
   for (int64_t query = 0; spoiled.any() && query < tile.queries; ++query) {

@@ -20,6 +20,13 @@ bool IsWeightName(std::string_view name) {
 
 }  // namespace
 
+std::vector<float> CopyOfWeight(const NamedTensors& weights, std::string_view name) {
+  const Tensor* weight = weights.Find(name);
+  if (weight == nullptr) return {};
+  const Tensor wide = WeightAsFp32(*weight);
+  return {wide.values<float>().begin(), wide.values<float>().end()};
+}
+
 void Fp32Kernel::Reserve(const NamedSpecs& tensors, Outline& outline) {
   for (const NamedSpecs* specs : {&tensors, &std::as_const(outline.outputs)}) {
     for (const auto& [name, spec] : *specs) {

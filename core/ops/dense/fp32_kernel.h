@@ -2,6 +2,9 @@
 
 #pragma once
 
+#include <string_view>
+#include <vector>
+
 #include "core/ops/op.h"
 
 namespace kiln::dense {
@@ -25,6 +28,10 @@ inline const float* FloatsOf(const NamedTensors& tensors, std::string_view name)
   const Tensor* tensor = tensors.Find(name);
   return tensor == nullptr ? nullptr : tensor->values<float>().data();
 }
+
+// The weight called `name` in FP32, or nothing if there is none. It is a copy, since a record's
+// tensor keeps the whole file in memory.
+std::vector<float> CopyOfWeight(const NamedTensors& weights, std::string_view name);
 
 inline float* MutableFloats(Tensor& tensor) { return tensor.mutable_values<float>().data(); }
 

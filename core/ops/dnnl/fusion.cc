@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
 namespace kiln {
@@ -20,18 +21,19 @@ float PostOpSlope(const v1::Fusion& fusion) {
 
 }  // namespace
 
-absl::Status CheckFusion(const v1::Fusion& fusion, bool takes_int8) {
-  for (const auto& [name, activation] :
-       {std::pair{"before", &fusion.before()}, {"after", &fusion.after()}}) {
-    if (activation->has_negative_slope() && activation->kind() != v1::Activation::LEAKY_RELU) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("fusion.", name, " has a negative_slope, which only LEAKY_RELU takes"));
-    }
-    if (!std::isfinite(SlopeOf(*activation))) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "fusion.", name, ".negative_slope must be finite, but is ", SlopeOf(*activation)));
-    }
+absl::Status CheckActivation(std::string_view name, const v1::Activation& activation) {
+  if (activation.has_negative_slope() && activation.kind() != v1::Activation::LEAKY_RELU) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " has a negative_slope, which only LEAKY_RELU takes"));
   }
+  if (std::isfinite(SlopeOf(activation))) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, ".negative_slope must be finite, but is ", SlopeOf(activation)));
+}
+
+absl::Status CheckFusion(const v1::Fusion& fusion, bool takes_int8) {
+  ABSL_RETURN_IF_ERROR(CheckActivation("fusion.before", fusion.before()));
+  ABSL_RETURN_IF_ERROR(CheckActivation("fusion.after", fusion.after()));
   const DType precision = RequestedPrecision(fusion);
   if (precision == DType::kFp32 || precision == DType::kBf16 ||
       (takes_int8 && precision == DType::kInt8)) {

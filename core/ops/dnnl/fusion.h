@@ -3,6 +3,7 @@
 #pragma once
 
 #include <oneapi/dnnl/dnnl.hpp>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "core/ops/array/activations.h"
@@ -12,6 +13,9 @@
 #include "kiln/v1/fusion.pb.h"
 
 namespace kiln {
+
+// Checks the slope. `name` is the attribute's.
+absl::Status CheckActivation(std::string_view name, const v1::Activation& activation);
 
 // Checks the slopes and the precision, which may be INT8 only if `takes_int8`.
 absl::Status CheckFusion(const v1::Fusion& fusion, bool takes_int8);

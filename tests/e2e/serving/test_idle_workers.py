@@ -70,6 +70,7 @@ OPS = [
     ("matmul", "", {"x": (301, 387), "other": (387, 211)}),
     ("matmul", "", {"x": (13, 67, 131), "other": (13, 131, 71)}),
     ("attention", "n_heads: 3", {"query": (2, 157, 3 * 72)}),
+    ("attention", "n_heads: 2 n_kv_heads: 1 window: 190 rotary {}", {"query": (1, 450, 4 * 40)}),
     ("attention", "n_heads: 1 causal: true", {"query": (1, 301, 3 * 40)}),
     ("rotary_encoding", "", {"x": (7, 701, 62)}),
     recurrent("lstm", 4, [""]),

@@ -47,10 +47,15 @@ using Call = std::pair<std::string, NamedTensors>;
 
 // Each is ragged, and worth several threads.
 std::vector<Call> LargeCalls() {
-  return {{FusedLinear("FP32"), LinearCall(421, 401, 203)},
-          {FusedLinear("INT8"), LinearCall(421, 401, 203)},
-          {"attention { n_heads: 3 causal: true }", {{"query", Noise({2, 403, 3 * 57})}}},
-          {"bi_lstm { layout: PYTORCH }", LstmCall(53, 47, 37)}};
+  return {
+      {FusedLinear("FP32"), LinearCall(421, 401, 203)},
+      {FusedLinear("INT8"), LinearCall(421, 401, 203)},
+      {"attention { n_heads: 3 causal: true }", {{"query", Noise({2, 403, 3 * 57})}}},
+      {"attention { n_heads: 4 n_kv_heads: 2 window: 170 rotary {} relative { buckets: CLAMPED } }",
+       {{"query", Noise({2, 403, 8 * 18})},
+        {"key_norm", Noise({18}, 2)},
+        {"relative_query", Noise({90, 4 * 18}, 3)}}},
+      {"bi_lstm { layout: PYTORCH }", LstmCall(53, 47, 37)}};
 }
 
 TEST(Dense, ThreadsAndOverwritingAnInputChangeNothing) {
