@@ -17,6 +17,7 @@ MIB = 1 << 20
 Array = NDArray[Any]
 
 # Repeats its work for about the seconds given, at least once, and returns the time of each call.
+# Given 0, it makes one call and no other.
 Contender = Callable[[float], list[float]]
 
 
@@ -81,9 +82,10 @@ def timed(call: Callable[[], object]) -> Contender:
     """A contender that runs in this process."""
 
     def contender(seconds: float) -> list[float]:
-        call()  # Brings the data back into the CPU's caches.
+        if seconds:
+            call()  # Brings the data back into the CPU's caches.
         times: list[float] = []
-        while seconds > 0:
+        while seconds > 0 or not times:
             start = time.perf_counter()
             call()
             times.append(time.perf_counter() - start)
@@ -97,11 +99,13 @@ def race(contenders: Mapping[str, Contender], rounds: int = 9, seconds: float = 
     """The tenth percentile of each contender's times.
 
     They take turns of `seconds` each, so that a machine whose speed drifts slows them all alike.
-    A first round warms them up and is not counted.
+    A first round warms them up and is not counted. Work that far outgrows the CPU's caches needs
+    none, once it has run: with `seconds` of 0, each round is counted, and each turn is one call.
     """
     samples: dict[str, list[float]] = {name: [] for name in contenders}
-    for contender in contenders.values():
-        contender(seconds)
+    if seconds:
+        for contender in contenders.values():
+            contender(seconds)
     for _ in range(rounds):
         for name, contender in contenders.items():
             samples[name] += contender(seconds)
@@ -124,6 +128,6 @@ def normal(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).standard_normal(shape, dtype=np.float32)
 
 
-def resident_bytes(pid: int) -> int:
+def resident_bytes(pid: int, peak: bool = False) -> int:
     status = Path(f"/proc/{pid}/status").read_text()
-    return int(status.partition("VmRSS:")[2].split()[0]) * 1024
+    return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) * 1024

@@ -2,14 +2,15 @@
 
 The first run downloads and exports the models, and builds Burn. These variables change a run:
 
-    BENCH_PEERS="ONNX Runtime"  only these peers, with commas between them
+    BENCH_PEERS="ONNX Runtime"  only these peers, with commas between them; if empty, none
+    BENCH_ROUNDS=3              so many turns for each contender
     BENCH_THREADS=2             for each contender; the default is 1. Burn runs only on 1.
     BENCH_PLAN=1                also prints Kiln's steps, with their shares of the time
 """
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,7 +23,7 @@ import peers
 import served
 import subjects
 from harness import Array, Case, Contender, Figure, Skipped, race, require_close, timed
-from kiln_testing.models import exports
+from kiln_testing.models import exports, hub
 from kiln_testing.models.burn_models import BACKENDS
 from kiln_testing.protocol import models_pb2, tensor_pb2
 from subjects import Subject
@@ -45,8 +46,9 @@ def in_process(way: str, call: Callable[[], Any]) -> Entrant:
 
 
 def sessions(folder: Path, subject: Subject) -> Iterator[Entrant]:
-    for file in sorted(folder.glob("*.onnx")):
-        run = partial(exports.session(file, THREADS).run, None, subject.inputs)
+    for file in sorted(folder.glob(subject.onnx_forms)):
+        session = exports.session(file, THREADS, subject.onnx_sizes)
+        run = partial(session.run, None, subject.inputs)
         yield in_process(file.stem, lambda run=run: run()[0])  # type: ignore[misc]
 
 
@@ -121,11 +123,14 @@ def compare(
     targets: dict[str, float],
     precision: str = "FP32",
     rounds: int = 15,
+    seconds: float = 0.02,
     with_call: bool = False,
+    among: Iterable[str] = tuple(PEERS),
 ) -> Iterator[Figure]:
     """With `with_call`, Kiln's time is that of a call from Python, though the peers make none."""
     subject = make()
-    chosen = os.environ.get("BENCH_PEERS", ",".join(PEERS)).split(",")
+    chosen = filter(None, os.environ.get("BENCH_PEERS", ",".join(among)).split(","))
+    rounds = int(os.environ.get("BENCH_ROUNDS", rounds))
     with ExitStack() as stack:
         kiln = served.Served(stack.enter_context(served.start(subject, THREADS)), subject)
         described = kiln.server.models.Describe(models_pb2.DescribeRequest(model="model"))
@@ -137,11 +142,11 @@ def compare(
             for entrant in ways:
                 require_same(peer, entrant.output, kiln.output, precision)
                 contenders[f"{peer} ({entrant.way})"] = by_turn(entrant.contender)
-        times = race(contenders, rounds)
+        times = race(contenders, rounds, seconds)
         if "BENCH_PLAN" in os.environ:
             print(kiln.plan())
 
-    times["from Python"] = float(np.percentile(kiln.round_trips[1:], 10))
+    times["from Python"] = float(np.percentile(kiln.round_trips[-rounds:], 10))
     ours = "from Python" if with_call else "Kiln"
     for peer in filter(entrants.get, entrants):
         names = sorted(
@@ -169,6 +174,18 @@ def cases() -> Iterator[Case]:
     int8 = faster(2) | {IN_INT8: 1.25}
     yield case("MiniLM int8, 128 tokens", partial(minilm, "int8"), int8, precision="INT8")
     yield case("ResNet-18 f32", resnet18, faster(1.2))
+    single_calls = {"rounds": 5, "seconds": 0}
+    mpnet, modernbert = (
+        partial(subjects.text_encoder, name) for name in (hub.MPNET, hub.MODERNBERT)
+    )
+    yield case("MPNet f32, 128 tokens", partial(mpnet, 128), faster(1), **single_calls)
+    yield case("ModernBERT f32, 128 tokens", partial(modernbert, 128), faster(1), **single_calls)
+    # A call takes many seconds, so only the runtimes run, and ONNX Runtime in its quicker form.
+    long, brief = partial(modernbert, 2048, onnx_forms="fused.onnx"), {"rounds": 1, "seconds": 0}
+    yield case(
+        "ModernBERT f32, 2,048 tokens", long, faster(1.5), among=(ONNX_RUNTIME, OPENVINO), **brief
+    )
+    yield case("ViT f32", subjects.vit, faster(1), **single_calls)
     bf16 = {ONNX_RUNTIME: 1.6}
     yield case("MiniLM bf16, 128 tokens", partial(minilm, "bf16"), bf16, precision="BF16")
     yield case("ResNet-18 bf16", partial(resnet18, "bf16"), bf16, precision="BF16")

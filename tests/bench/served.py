@@ -25,7 +25,8 @@ class Served:
 
     def compute(self, seconds: float) -> list[float]:
         """The contender whose time is the model's alone, as that of the peers is."""
-        self._infer(self._request)  # Brings the data back into the CPU's caches.
+        if seconds:
+            self._infer(self._request)  # Brings the data back into the CPU's caches.
         before, start, calls = self._computed(), time.perf_counter(), 0
         while calls == 0 or time.perf_counter() - start < seconds:
             self._infer(self._request)

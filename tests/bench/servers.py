@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import grpc
-from harness import PROGRAMS, ROOT
+from harness import PROGRAMS, ROOT, resident_bytes
 
 STATUS_NAMES = [code.name for code in sorted(grpc.StatusCode, key=lambda code: code.value[0])]
 
@@ -39,8 +39,7 @@ class Server:
         return int(minor) + int(major)
 
     def peak_resident_bytes(self) -> int:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+        return resident_bytes(self.pid, peak=True)
 
 
 @contextmanager

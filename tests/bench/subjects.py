@@ -55,6 +55,9 @@ class Subject:
     onnx: Callable[[], Path] = field(default=Path)
     pytorch: Callable[[], Any] = field(default=object)
     burn: BurnModel | None = None
+    # The ONNX files that ONNX Runtime tries, and sizes for the axes that they leave open.
+    onnx_forms: str = "*.onnx"
+    onnx_sizes: dict[str, int] = field(default_factory=dict)
 
     def place(self, folder: Path) -> None:
         """Makes `folder` the model's, as Kiln serves it."""
@@ -63,11 +66,16 @@ class Subject:
         (folder / "model.pbtxt").write_text(self.manifest)
 
 
-def published(name: str, inputs: dict[str, Array], precision: str = "f32", **peers: Any) -> Subject:
-    folder = hub.download(name)
+def imported(
+    folder: Path, inputs: dict[str, Array], precision: str = "f32", **peers: Any
+) -> Subject:
     init = [ROOT / "build/release/bin/kiln", "init", folder, "--print", "--precision", precision]
     manifest = subprocess.check_output(init, text=True)
     return Subject(inputs, folder / "model.safetensors", manifest, **peers)
+
+
+def published(name: str, inputs: dict[str, Array], precision: str = "f32", **peers: Any) -> Subject:
+    return imported(hub.download(name), inputs, precision, **peers)
 
 
 def one_text(length: int = 128) -> dict[str, Array]:
@@ -85,6 +93,37 @@ def distilbert() -> Subject:
     inputs = one_text()
     del inputs["token_type_ids"]
     return published(hub.SENTIMENT, inputs)
+
+
+def encoder(name: str, inputs: dict[str, Array], **rest: Any) -> Subject:
+    """One of encoders.py's."""
+
+    def onnx() -> Path:
+        from kiln_testing.models import encoders
+
+        if "input_ids" not in inputs:
+            return encoders.exported(name, inputs)
+        # One export serves every length, and a short text is the quickest to trace.
+        short = {key: array[:, :128] for key, array in inputs.items()}
+        return encoders.exported(name, short, {1: "length"})
+
+    def pytorch() -> Any:
+        from kiln_testing.models import encoders
+
+        return encoders.Forward(name)
+
+    return published(name, inputs, onnx=onnx, pytorch=pytorch, **rest)
+
+
+def text_encoder(name: str, length: int, **rest: Any) -> Subject:
+    inputs = hub.tokenize(name, [" ".join(hub.sentences()[:200])], length)
+    del inputs["token_type_ids"]
+    assert inputs["input_ids"].shape == (1, length)
+    return encoder(name, inputs, onnx_sizes={"length": length}, **rest)
+
+
+def vit() -> Subject:
+    return encoder(hub.VIT, {"pixel_values": normal(1, 3, 224, 224)})
 
 
 def resnet18(precision: str = "f32") -> Subject:

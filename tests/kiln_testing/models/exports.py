@@ -18,9 +18,11 @@ def export(forward: Any, inputs: Arrays, file: Path, axes: dict[int, str] | None
     """`axes` are those of every input that may vary. The rest are fixed, which suits the peers."""
     import torch
 
-    module = torch.nn.Module()
-    module.forward = forward
-    module.weights = torch.nn.ParameterList(getattr(forward, "weights", ()))
+    module = forward
+    if not isinstance(forward, torch.nn.Module):
+        module = torch.nn.Module()
+        module.forward = forward
+        module.weights = torch.nn.ParameterList(getattr(forward, "weights", ()))
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         torch.onnx.export(
             module.eval(),
@@ -80,11 +82,13 @@ class ClassicMiniLM:
         return normalize((x * mask).sum(1) / mask.sum(1), dim=1)
 
 
-def fuse_transformer(folder: Path, heads: int, width: int) -> dict[str, int]:
+def fuse_transformer(
+    folder: Path, heads: int, width: int, source: str = "plain.onnx"
+) -> dict[str, int]:
     """Writes fused.onnx with ONNX Runtime's optimizer of transformers, and counts its fusions."""
     from onnxruntime.transformers.optimizer import optimize_model
 
-    model = optimize_model(str(folder / "plain.onnx"), "bert", heads, width, opt_level=0)
+    model = optimize_model(str(folder / source), "bert", heads, width, opt_level=0)
     model.save_model_to_file(str(folder / "fused.onnx"))
     return dict(model.get_fused_operator_statistics())
 
@@ -135,10 +139,13 @@ def minilm_int8() -> Path:
     return cached("minilm-int8.onnx", make)
 
 
-def session(file: Path, threads: int = 1) -> Any:
+def session(file: Path, threads: int = 1, sizes: Mapping[str, int] | None = None) -> Any:
+    """`sizes` fixes axes by their names, so that what depends only on them is computed once."""
     import onnxruntime as ort
 
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    for axis, size in (sizes or {}).items():
+        options.add_free_dimension_override_by_name(axis, size)
     return ort.InferenceSession(file, options, ["CPUExecutionProvider"])
