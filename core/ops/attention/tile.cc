@@ -21,6 +21,40 @@ namespace {
 
 constexpr float kLargest = std::numeric_limits<float>::max();
 
+// This has GCC interleave the long chains of operations of several vectors.
+#ifndef __clang__
+#pragma GCC push_options
+#pragma GCC optimize("schedule-insns", "sched-pressure")
+#endif
+
+// Replaces `count` vectors that lie kPanel apart with 2^(score - largest), and gives their sum.
+HWY_NOINLINE Floats Exponentiate(float* scores, int64_t count, Floats largest) {
+  constexpr int kTogether = 4;
+  Floats total = All(0);
+  for (; count >= kTogether; count -= kTogether, scores += kTogether * kPanel) {
+    Floats weights[kTogether];
+    HWY_UNROLL(4)
+    for (int i = 0; i < kTogether; ++i) {
+      weights[i] = Exp2(hn::Sub(hn::Load(kTag, scores + i * kPanel), largest));
+    }
+    HWY_UNROLL(4)
+    for (int i = 0; i < kTogether; ++i) {
+      hn::Store(weights[i], kTag, scores + i * kPanel);
+      total = hn::Add(total, weights[i]);
+    }
+  }
+  for (; count > 0; --count, scores += kPanel) {
+    const Floats weight = Exp2(hn::Sub(hn::Load(kTag, scores), largest));
+    hn::Store(weight, kTag, scores);
+    total = hn::Add(total, weight);
+  }
+  return total;
+}
+
+#ifndef __clang__
+#pragma GCC pop_options
+#endif
+
 // Attention over a block of keys at a time, rescaling what came before whenever a larger score
 // turns up. The queries lie along the vectors, so the softmax needs no sum across lanes, and keys
 // and values are read where they are. Scores are in units of log2.
@@ -150,12 +184,8 @@ class RunningAttention {
                                          hn::Load(kTag, scores + high * kPanel)));
     }
     const Floats shrink = Exp2(hn::Sub(before, largest));
-    Floats total = hn::Mul(hn::Load(kTag, total_ + column), shrink);
-    for (int64_t key = 0; key < count; ++key) {
-      const Floats weight = Exp2(hn::Sub(hn::Load(kTag, scores + key * kPanel), largest));
-      hn::Store(weight, kTag, scores + key * kPanel);
-      total = hn::Add(total, weight);
-    }
+    const Floats total =
+        hn::MulAdd(hn::Load(kTag, total_ + column), shrink, Exponentiate(scores, count, largest));
     hn::Store(largest, kTag, largest_ + column);
     hn::Store(total, kTag, total_ + column);
     if (started_ && !hn::AllTrue(kTag, hn::Eq(shrink, All(1)))) ScaleSums(column, shrink);

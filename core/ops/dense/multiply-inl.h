@@ -73,7 +73,13 @@ template <int Vectors>
 HWY_NOINLINE void MultiplyColumns(const Product& product, int64_t rows, int64_t column) {
   int64_t row = 0;
   for (; row + 6 <= rows; row += 6) MultiplyBlock<6, Vectors>(product, row, column);
-  for (; row + 2 <= rows; row += 2) MultiplyBlock<2, Vectors>(product, row, column);
+  if (row + 4 <= rows) {
+    MultiplyBlock<4, Vectors>(product, row, column);
+    row += 4;
+  } else if (row + 2 <= rows) {
+    MultiplyBlock<2, Vectors>(product, row, column);
+    row += 2;
+  }
   if (row < rows) MultiplyBlock<1, Vectors>(product, row, column);
 }
 
