@@ -31,7 +31,7 @@ bool BeginsWithTokens(const Request::Input& mask, bool padding) {
 std::optional<Job::Fit> FitOf(const Job& job, const Plan::Footprint& footprint, size_t most_bytes,
                               const Limits& limits) {
   if (job.request.op) return std::nullopt;
-  const CompiledGraph& graph = *job.response.model->graph;
+  const CompiledGraph& graph = *job.graph;
   if (!graph.batching()) return std::nullopt;
   Job::Fit fit;
   std::optional<int64_t> length;
@@ -64,14 +64,14 @@ BatchBuilder::BatchBuilder(const Job& first, const Limits& limits)
     : first_(first),
       limits_(limits),
       now_(absl::Now()),
-      seconds_per_element_(first.response.model->seconds_per_element),
+      seconds_per_element_(first.graph->pace().seconds_per_element),
       fit_(*first.fit),
       tokens_(fit_.rows * fit_.length),
       elements_(first.elements),
       deadline_(first.deadline) {}
 
 bool BatchBuilder::Add(const Job& job) {
-  if (!job.fit || job.response.model != first_.response.model) return false;
+  if (!job.fit || job.graph != first_.graph) return false;
   const Job::Fit& fit = *job.fit;
   if (fit.other_sizes != fit_.other_sizes) return false;
   const int64_t length = std::max(fit_.length, fit.length);

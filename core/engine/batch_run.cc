@@ -69,7 +69,7 @@ size_t BatchBytes(const Plan::Footprint& footprint) {
 
 absl::StatusOr<std::vector<NamedTensors>> RunAsOne(std::span<Job* const> jobs,
                                                    const OpLimits& limits, Context& context) {
-  const CompiledGraph& graph = *jobs.front()->response.model->graph;
+  const CompiledGraph& graph = *jobs.front()->graph;
   const Batching& batching = *graph.batching();
   NamedSpecs specs;
   for (const auto& input : graph.inputs()) {

@@ -58,8 +58,8 @@ Tensor CopyOf(const Request::Input& input, BufferPool& buffers) {
 
 // Whether the input is kept during the run, so that a failure can be traced to it.
 bool IsKept(const Job& job, const Request::Input& input) {
-  return !job.request.op && std::ranges::count(job.response.model->graph->index_limits(),
-                                               input.name, &IndexLimit::input) > 0;
+  return !job.request.op &&
+         std::ranges::count(job.graph->index_limits(), input.name, &IndexLimit::input) > 0;
 }
 
 // Makes the only copy of each input, and releases the transport's buffers at once.
@@ -82,7 +82,7 @@ NamedSpecs InputSpecs(const Job& job) {
 // Says which of the caller's inputs made the job's graph fail.
 absl::Status Blame(const Job& job, const absl::Status& status, BufferPool& buffers) {
   if (job.request.op || !absl::IsInvalidArgument(status)) return status;
-  for (const IndexLimit& limit : job.response.model->graph->index_limits()) {
+  for (const IndexLimit& limit : job.graph->index_limits()) {
     ABSL_RETURN_IF_ERROR(limit.Check(CopyOf(InputOf(job, limit.input), buffers)));
   }
   return WithInputs(status, InputSpecs(job));
@@ -97,9 +97,9 @@ void RunAndWait(Scheduler& scheduler, size_t queue,
   done.get();
 }
 
-void NotePace(const ModelVersion& model, std::chrono::duration<double> time, int64_t elements) {
+void NotePace(const CompiledGraph& graph, std::chrono::duration<double> time, int64_t elements) {
   if (elements == 0) return;
-  model.seconds_per_element.store(time.count() / elements, std::memory_order_relaxed);
+  graph.pace().seconds_per_element.store(time.count() / elements, std::memory_order_relaxed);
 }
 
 }  // namespace
@@ -170,8 +170,8 @@ absl::StatusOr<size_t> Engine::PlanGraph(Job& job, const NamedSpecs& inputs) {
         "it has no graph, since it has no manifest with nodes; its modules serve as the weights of "
         "ops");
   }
-  ABSL_ASSIGN_OR_RETURN(job.plan, plans_.Get(model, inputs, job.request.outputs));
-  return absl::HashOf(model.serial);
+  ABSL_ASSIGN_OR_RETURN(job.plan, plans_.Get(model, *job.graph, inputs, job.request.outputs));
+  return absl::HashOf(model.serial, job.graph);
 }
 
 absl::Status Engine::Prepare(Job& job) {
@@ -232,7 +232,7 @@ std::chrono::nanoseconds Engine::ExpectedTime(const Job& job) const {
   if (const auto latest = run_times_.Latest(job.fingerprint)) return *latest;
   if (job.request.op) return {};
   return absl::ToChronoNanoseconds(
-      absl::Seconds(job.response.model->seconds_per_element * job.elements));
+      absl::Seconds(job.graph->pace().seconds_per_element * job.elements));
 }
 
 void Engine::Submit(Job& job, absl::AnyInvocable<void() &&> done) {
@@ -341,7 +341,7 @@ void Engine::Run(Job& job, Running& running, bool in_place) {
   response.batch_size = 1;
   const auto time_alone = supervisor.time_alone();
   run_times_.Note(job.fingerprint, time_alone);
-  if (!job.request.op) NotePace(*response.model, time_alone, job.elements);
+  if (!job.request.op) NotePace(*job.graph, time_alone, job.elements);
 }
 
 void Engine::RunWithOthersWaiting(Job& job, Running& running) {
@@ -414,7 +414,7 @@ Engine::Outcome Engine::TryAsOne(std::span<Job* const> jobs, Running& running) {
     if (first == nullptr) first = &response;
     ++first->batch_size;
   }
-  NotePace(*jobs.front()->response.model, supervisor.time_alone(), elements);
+  NotePace(*jobs.front()->graph, supervisor.time_alone(), elements);
   return Outcome::kAnswered;
 }
 

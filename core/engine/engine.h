@@ -35,9 +35,10 @@ struct Threads {
 // Thread-safe. It must outlive its jobs, and the repository and caches must outlive it.
 class Engine {
  public:
-  // What a job that has a text task needs. Its response has its model.
+  // What a job that has a task needs. Its response has its model.
   struct TaskWork {
-    // Fills in the responses of jobs that have one model and one `kind`. If it fails, all do.
+    // Fills in the responses of jobs that have one model, one `graph` and one `kind`. If it fails,
+    // all do.
     using Run = absl::Status(std::span<Job* const> jobs, const Limits& limits, Context& context);
 
     Run* run;
@@ -46,6 +47,8 @@ class Engine {
     int64_t tokens = 0;
     size_t held_bytes = 0;
     size_t scratch_bytes = 0;
+    // The signature that it runs. Null if it runs none.
+    const CompiledGraph* graph = nullptr;
   };
 
   Engine(const Repository& repository, Caches& caches, const Limits& limits, Threads threads);
@@ -54,7 +57,7 @@ class Engine {
   // a ticket from admission().
   void Submit(Job& job, absl::AnyInvocable<void() &&> done);
 
-  // Likewise, for a job that has a text task. If `work` is an error, that is the job's answer.
+  // Likewise, for a job that has a task. If `work` is an error, that is the job's answer.
   void Submit(Job& job, const absl::StatusOr<TaskWork>& work, absl::AnyInvocable<void() &&> done);
 
   // Runs `work`, which is not a Plan, as a task of the scheduler's `queue`, and waits for it. Adds

@@ -4,10 +4,12 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status_macros.h"
 #include "core/graph/inputs.h"
 
@@ -61,9 +63,15 @@ void AddFallback(const v1::TensorInfo& declared, std::vector<Request::Input>& in
 
 absl::Status CompleteInputs(Job& job, size_t queue) {
   if (job.request.op || job.response.model->graph == nullptr) return absl::OkStatus();
-  const v1::Manifest& manifest = job.response.model->graph->manifest();
+  const Model& model = *job.response.model;
   std::vector<Request::Input>& inputs = job.request.inputs;
-  std::erase_if(inputs, [&](const auto& input) { return IsIgnoredInput(manifest, input.name); });
+  std::erase_if(inputs, [&](const auto& input) {
+    return IsIgnoredInput(model.graph->manifest(), input.name);
+  });
+  absl::InlinedVector<std::string_view, 8> names;
+  for (const Request::Input& input : inputs) names.push_back(input.name);
+  ABSL_ASSIGN_OR_RETURN(job.graph, model.signatures.Choose(names, job.request.outputs));
+  const v1::Manifest& manifest = job.graph->declared();
   size_t wide_bytes = 0;
   for (const Request::Input& input : inputs) {
     if (ShouldWiden(manifest, input)) wide_bytes += 2 * input.data.size();

@@ -40,7 +40,7 @@ struct Request {
   std::optional<int64_t> version;
   std::string path;
   std::vector<Input> inputs;
-  // All, if none is named.
+  // If none is named, all that the op or the signature has.
   std::vector<std::string> outputs;
 };
 
@@ -95,6 +95,8 @@ struct Job {
   Task* task = nullptr;
 
   // Only the engine sets the fields below.
+  // The signature of the response's model that it runs, if any.
+  const CompiledGraph* graph = nullptr;
   std::shared_ptr<const Module> module;
   std::shared_ptr<const Plan> plan;
   // The memory that packing the module's weights will take, if this job is the first to run it.

@@ -10,7 +10,7 @@ namespace kiln {
 namespace {
 
 // Every list and name follows its length, so no two requests share a key.
-std::string PlanKey(uint64_t serial, const NamedSpecs& inputs,
+std::string PlanKey(uint64_t serial, const CompiledGraph& graph, const NamedSpecs& inputs,
                     std::span<const std::string> wanted) {
   std::string key;
   key.reserve(128);
@@ -22,6 +22,7 @@ std::string PlanKey(uint64_t serial, const NamedSpecs& inputs,
     key.append(name);
   };
   add_number(serial);
+  add_number(reinterpret_cast<uintptr_t>(&graph));
   add_number(inputs.size());
   for (const auto& [name, spec] : inputs) {
     add_name(name);
@@ -36,11 +37,12 @@ std::string PlanKey(uint64_t serial, const NamedSpecs& inputs,
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const Plan>> PlanCache::Get(const ModelVersion& model,
+                                                           const CompiledGraph& graph,
                                                            const NamedSpecs& inputs,
                                                            std::span<const std::string> wanted) {
-  const std::string key = PlanKey(model.serial, inputs, wanted);
+  const std::string key = PlanKey(model.serial, graph, inputs, wanted);
   if (std::shared_ptr<const Plan> found = plans_.Find(key)) return found;
-  ABSL_ASSIGN_OR_RETURN(Plan plan, model.graph->MakePlan(inputs, wanted, limits_));
+  ABSL_ASSIGN_OR_RETURN(Plan plan, graph.MakePlan(inputs, wanted, limits_));
   // The cache has two copies of a key.
   const size_t bytes = plan.bytes() + 2 * key.size();
   return plans_.Insert(key, std::make_shared<const Plan>(std::move(plan)), bytes);

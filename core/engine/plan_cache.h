@@ -19,9 +19,10 @@ class PlanCache {
  public:
   explicit PlanCache(const OpLimits& limits) : limits_(limits) {}
 
-  // What CompiledGraph::MakePlan() gives. The model must have a graph, and must outlive any use of
+  // What MakePlan() gives for `graph`, a signature of `model`. The model must outlive any use of
   // the plan.
   absl::StatusOr<std::shared_ptr<const Plan>> Get(const ModelVersion& model,
+                                                  const CompiledGraph& graph,
                                                   const NamedSpecs& inputs,
                                                   std::span<const std::string> wanted);
 

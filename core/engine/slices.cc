@@ -15,13 +15,13 @@ namespace kiln {
 namespace {
 
 int64_t RowsOf(const Job& job) {
-  const CompiledGraph& graph = *job.response.model->graph;
+  const CompiledGraph& graph = *job.graph;
   return InputOf(job, graph.inputs()[0].name).spec.shape[graph.batching()->inputs[0].batch];
 }
 
 // In the manifest's order.
 NamedSpecs SpecsOfSlice(const Job& job, int64_t rows) {
-  const CompiledGraph& graph = *job.response.model->graph;
+  const CompiledGraph& graph = *job.graph;
   NamedSpecs specs;
   for (const auto& input : graph.inputs()) {
     TensorSpec spec = InputOf(job, input.name).spec;
@@ -33,7 +33,7 @@ NamedSpecs SpecsOfSlice(const Job& job, int64_t rows) {
 
 absl::StatusOr<NamedTensors> RunSlice(const Job& job, int64_t row, int64_t rows,
                                       const OpLimits& limits, Context& context) {
-  const CompiledGraph& graph = *job.response.model->graph;
+  const CompiledGraph& graph = *job.graph;
   const NamedSpecs specs = SpecsOfSlice(job, rows);
   ABSL_ASSIGN_OR_RETURN(const Plan plan, graph.MakePlan(specs, job.request.outputs, limits));
   std::vector<Tensor> inputs;
@@ -60,7 +60,7 @@ size_t SliceBytes(size_t room) { return std::min<size_t>(room / 16, 64 << 20); }
 std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprint, size_t aim,
                                  const OpLimits& limits, int threads) {
   if (job.request.op) return std::nullopt;
-  const CompiledGraph& graph = *job.response.model->graph;
+  const CompiledGraph& graph = *job.graph;
   // Slices keep the whole inputs and outputs besides, so they must save more than that.
   if (!graph.batching() || footprint.peak <= InputBytes(job) + footprint.outputs + aim) {
     return std::nullopt;
@@ -78,7 +78,7 @@ std::optional<Slicing> SlicingOf(const Job& job, const Plan::Footprint& footprin
 }
 
 absl::StatusOr<NamedTensors> RunInSlices(const Job& job, const OpLimits& limits, Context& context) {
-  const CompiledGraph& graph = *job.response.model->graph;
+  const CompiledGraph& graph = *job.graph;
   NamedTensors outputs;
   for (const auto& [name, spec] : job.plan->OutputSpecs()) {
     outputs.Add(name, context.buffers.Allocate(spec));

@@ -1,4 +1,4 @@
-// The part of Engine that runs the jobs of text tasks.
+// The part of Engine that runs the jobs of tasks.
 
 #include <algorithm>
 #include <new>
@@ -13,6 +13,13 @@
 #include "core/engine/supervisor.h"
 
 namespace kiln {
+namespace {
+
+double SecondsPerToken(const Job& job) {
+  return job.graph == nullptr ? 0 : job.graph->pace().seconds_per_token.load();
+}
+
+}  // namespace
 
 void Engine::Submit(Job& job, const absl::StatusOr<TaskWork>& work,
                     absl::AnyInvocable<void() &&> done) {
@@ -21,28 +28,28 @@ void Engine::Submit(Job& job, const absl::StatusOr<TaskWork>& work,
       work.ok() ? job.ticket.Reserve({QueueOf(job), work->held_bytes, work->scratch_bytes})
                 : work.status();
   if (!job.response.status.ok()) return Finish(job);
-  const ModelVersion& model = *job.response.model;
+  job.graph = work->graph;
   job.elements = work->tokens;
   job.run_bytes = work->scratch_bytes;
-  job.fingerprint = absl::HashOf(model.serial, work->kind);
+  job.fingerprint = absl::HashOf(job.response.model->serial, job.graph, work->kind);
   job.submitted = Clock::now();
   scheduler_.Submit(
       QueueOf(job),
       [this, &job, run = work->run](Running& running) {
         RunTasks(WithOtherTasks(job, running), run, running);
       },
-      absl::ToChronoNanoseconds(absl::Seconds(model.seconds_per_token * job.elements)), &job);
+      absl::ToChronoNanoseconds(absl::Seconds(SecondsPerToken(job) * job.elements)), &job);
 }
 
 std::vector<Job*> Engine::WithOtherTasks(Job& first, Running& running) {
   const absl::Time now = absl::Now();
-  const double pace = first.response.model->seconds_per_token;
+  const double pace = SecondsPerToken(first);
   int count = 1;
   int64_t tokens = first.elements;
   absl::Time deadline = first.deadline;
   const auto joins = [&](const Job& job) {
     if (job.task == nullptr || job.fingerprint != first.fingerprint || job.elements == 0 ||
-        job.response.model != first.response.model) {
+        job.response.model != first.response.model || job.graph != first.graph) {
       return false;
     }
     const absl::Duration expected = absl::Seconds(pace * (tokens + job.elements));
@@ -95,8 +102,9 @@ void Engine::RunTasks(std::vector<Job*> jobs, TaskWork::Run* run, Running& runni
     if (first == nullptr) first = &response;
     ++first->batch_size;
   }
-  if (first != nullptr && first->batch_size == jobs.size() && tokens > 0) {
-    first->model->seconds_per_token = time_alone.count() / tokens;
+  const CompiledGraph* graph = jobs.front()->graph;
+  if (graph != nullptr && first != nullptr && first->batch_size == jobs.size() && tokens > 0) {
+    graph->pace().seconds_per_token = time_alone.count() / tokens;
   }
   for (Job* job : jobs) Finish(*job);
 }

@@ -21,7 +21,7 @@ struct ManifestLines {
   std::vector<int> outputs;
 };
 
-// Checks the syntax, the format's version and the files' names. CompiledGraph::Build() checks the
+// Checks the syntax, the format's version and the files' names. Signatures::Compile() checks the
 // rest.
 absl::StatusOr<v1::Manifest> ParseManifest(std::string_view text, ManifestLines* lines = nullptr);
 

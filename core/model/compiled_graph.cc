@@ -9,7 +9,8 @@
 #include "absl/memory/memory.h"
 #include "absl/status/status_macros.h"
 #include "core/graph/inputs.h"
-#include "core/graph/size_proof.h"
+#include "core/graph/pruning.h"
+#include "core/model/packed_weights.h"
 #include "core/model/steps.h"
 #include "core/passes/passes.h"
 #include "core/plan/profile.h"
@@ -24,24 +25,11 @@ NamedSpecs SpecsOf(const Graph& graph, const Wires& wires) {
   return specs;
 }
 
-// `steps` are the outline of `graph`.
-absl::Status CheckSizes(const v1::Manifest& manifest, const Graph& graph, const Steps& steps,
-                        const LoadOptions& options, std::vector<Warning>& warnings) {
-  const auto try_inputs = [&](const NamedSpecs& inputs) -> absl::Status {
-    ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(manifest, inputs));
-    return steps.MakePlan(inputs, positions, {}, options.op_limits, nullptr).status();
-  };
-  ABSL_ASSIGN_OR_RETURN(std::optional<Warning> doubt, CheckSomeInputRuns(graph, try_inputs));
-  if (!doubt) return absl::OkStatus();
-  if (options.strict) return absl::InvalidArgumentError(doubt->message);
-  warnings.push_back(*std::move(doubt));
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 struct CompiledGraph::Parts {
-  v1::Manifest manifest;
+  std::shared_ptr<const Shared> shared;
+  v1::Manifest declared = {};
   NamedSpecs inputs = {};
   NamedSpecs outputs = {};
   std::optional<Batching> batching = std::nullopt;
@@ -51,63 +39,55 @@ struct CompiledGraph::Parts {
   Steps written = {};
   Steps steps = {};
   std::unique_ptr<Profile> profile = nullptr;
+  Pace pace = {};
 };
 
-CompiledGraph::CompiledGraph(v1::Manifest manifest) : parts_(new Parts{std::move(manifest)}) {}
+CompiledGraph::CompiledGraph(std::shared_ptr<const Shared> shared)
+    : parts_(new Parts{std::move(shared)}) {}
 CompiledGraph::~CompiledGraph() = default;
 
-const v1::Manifest& CompiledGraph::manifest() const { return parts_->manifest; }
+const v1::Manifest& CompiledGraph::manifest() const { return parts_->shared->manifest; }
+const v1::Manifest& CompiledGraph::declared() const { return parts_->declared; }
 const NamedSpecs& CompiledGraph::inputs() const { return parts_->inputs; }
 const NamedSpecs& CompiledGraph::outputs() const { return parts_->outputs; }
 const std::optional<Batching>& CompiledGraph::batching() const { return parts_->batching; }
 const std::vector<IndexLimit>& CompiledGraph::index_limits() const { return parts_->index_limits; }
 DType CompiledGraph::precision() const { return parts_->precision; }
-size_t CompiledGraph::bytes() const { return parts_->steps.bytes(); }
+size_t CompiledGraph::bytes() const { return parts_->shared->bytes; }
+CompiledGraph::Pace& CompiledGraph::pace() const { return parts_->pace; }
 
 absl::StatusOr<std::unique_ptr<const CompiledGraph>> CompiledGraph::Build(
-    v1::Manifest manifest, const Record* record, const LoadOptions& options, Context& context,
-    const ManifestLines& lines) {
-  auto compiled = absl::WrapUnique(new CompiledGraph(std::move(manifest)));
+    std::shared_ptr<const Shared> shared, Graph& graph, const LoadOptions& options,
+    PackedWeights& weights, Context& context) {
+  auto compiled = absl::WrapUnique(new CompiledGraph(std::move(shared)));
   Parts& parts = *compiled->parts_;
-  ABSL_ASSIGN_OR_RETURN(Graph graph,
-                        BuildGraph(parts.manifest, lines, record, options, context.warnings));
+  const v1::Manifest& manifest = compiled->manifest();
+  parts.declared = DeclarationsOf(graph, manifest);
   parts.inputs = SpecsOf(graph, graph.inputs);
   parts.outputs = SpecsOf(graph, graph.outputs);
   parts.index_limits = FindIndexLimits(graph);
   ABSL_ASSIGN_OR_RETURN(parts.written, Steps::Outline(graph));
-  // A node that never runs refuses no input.
-  if (options.passes) RemoveDeadNodes(graph);
-  std::optional<Steps> live;
-  if (graph.nodes.size() < parts.written.steps().size()) {
-    ABSL_ASSIGN_OR_RETURN(live, Steps::Outline(graph));
-  }
-  ABSL_RETURN_IF_ERROR(
-      CheckSizes(parts.manifest, graph, live ? *live : parts.written, options, context.warnings));
-  Steps::Budget budget{options.record_limits.bytes, record ? record->bytes() : 0};
+  size_t folded = 0;
   if (options.passes) {
-    const size_t room = budget.limit - std::min(budget.held, budget.limit);
-    budget.held += RaisePrimitives(graph, options.op_limits, room + options.spare_bytes, context);
+    folded =
+        RaisePrimitives(graph, options.op_limits, weights.room() + options.spare_bytes, context);
   }
-  parts.batching = FindBatching(parts.manifest, graph, context.warnings);
+  parts.batching = FindBatching(parts.declared, graph, context.warnings);
   ABSL_ASSIGN_OR_RETURN(parts.precision,
-                        ApplyPrecision(parts.manifest.precision(), graph, context.warnings));
+                        ApplyPrecision(manifest.precision(), graph, context.warnings));
   const bool pads = parts.batching && parts.batching->pads();
-  if (options.passes) RunPasses(graph, pads && parts.manifest.has_text());
-  ABSL_ASSIGN_OR_RETURN(parts.steps, Steps::Compile(graph, options.op_limits, budget, context));
+  if (options.passes) RunPasses(graph, pads && manifest.has_text());
+  weights.Hold(folded);
+  ABSL_ASSIGN_OR_RETURN(parts.steps, Steps::Compile(graph, options.op_limits, weights, context));
+  weights.Release(folded);
   parts.profile = std::make_unique<Profile>(graph.nodes.size());
   return compiled;
-}
-
-std::unique_ptr<const CompiledGraph> CompiledGraph::WithoutText(
-    std::unique_ptr<const CompiledGraph> graph) {
-  graph->parts_->manifest.clear_text();
-  return graph;
 }
 
 absl::StatusOr<Plan> CompiledGraph::MakePlan(const NamedSpecs& inputs,
                                              std::span<const std::string> wanted,
                                              const OpLimits& limits) const {
-  ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(manifest(), inputs));
+  ABSL_ASSIGN_OR_RETURN(const std::vector<int> positions, MatchInputs(declared(), inputs));
   absl::StatusOr<Plan> plan =
       parts_->steps.MakePlan(inputs, positions, wanted, limits, parts_->profile.get());
   if (plan.ok()) return plan;

@@ -1,8 +1,9 @@
-// A manifest's Graph, rewritten by the passes and compiled, with its weights packed. It makes a
-// Plan for each request.
+// One signature of a manifest's Graph, rewritten by the passes and compiled, with its weights
+// packed. It makes a Plan for each request.
 
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -15,30 +16,43 @@
 #include "core/graph/batch_axes.h"
 #include "core/graph/blame.h"
 #include "core/graph/builder.h"
-#include "core/graph/manifest.h"
 #include "core/plan/plan.h"
-#include "core/record/record.h"
 
 namespace kiln {
 
 namespace v1 {
 class DescribeResponse;
 }
+class PackedWeights;
 
 // Thread-safe. It keeps no part of the record.
 class CompiledGraph {
  public:
-  // `record` is null if the manifest names none. Warnings are added to `context`.
+  // What the signatures of one manifest have in common.
+  struct Shared {
+    v1::Manifest manifest;
+    size_t bytes = 0;
+  };
+
+  // How long its latest run took. Each is 0 at first.
+  struct Pace {
+    // For each element of a request's inputs.
+    std::atomic<double> seconds_per_element = 0;
+    // For each token that a task was expected to have.
+    std::atomic<double> seconds_per_token = 0;
+  };
+
+  // `graph` is the shared manifest's, or a part of it. The passes rewrite it. Warnings are added to
+  // `context`.
   static absl::StatusOr<std::unique_ptr<const CompiledGraph>> Build(
-      v1::Manifest manifest, const Record* record, const LoadOptions& options, Context& context,
-      const ManifestLines& lines = {});
+      std::shared_ptr<const Shared> shared, Graph& graph, const LoadOptions& options,
+      PackedWeights& weights, Context& context);
   ~CompiledGraph();
 
-  // The same graph, with no `text` in its manifest.
-  static std::unique_ptr<const CompiledGraph> WithoutText(
-      std::unique_ptr<const CompiledGraph> graph);
-
+  // The whole manifest, which may have more inputs and outputs than this signature.
   const v1::Manifest& manifest() const;
+  // A manifest that has only this signature's inputs and outputs.
+  const v1::Manifest& declared() const;
   // With kUnknownSize where a size depends on the request.
   const NamedSpecs& inputs() const;
   const NamedSpecs& outputs() const;
@@ -50,8 +64,9 @@ class CompiledGraph {
   const std::vector<IndexLimit>& index_limits() const;
   // The type in which it multiplies on this CPU.
   DType precision() const;
-  // An estimate of the memory that it holds.
+  // An estimate of the memory that it holds, together with the other signatures.
   size_t bytes() const;
+  Pace& pace() const;
 
   // The plan for a request with these inputs. The plan takes them in the same order.
   absl::StatusOr<Plan> MakePlan(const NamedSpecs& inputs, std::span<const std::string> wanted,
@@ -66,7 +81,7 @@ class CompiledGraph {
  private:
   struct Parts;
 
-  explicit CompiledGraph(v1::Manifest manifest);
+  explicit CompiledGraph(std::shared_ptr<const Shared> shared);
 
   const std::unique_ptr<Parts> parts_;
 };

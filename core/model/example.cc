@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status_macros.h"
@@ -13,6 +15,7 @@
 #include "core/graph/attributes.h"
 #include "core/graph/inputs.h"
 #include "core/ops/registry.h"
+#include "core/ops/size_expression.h"
 #include "core/tensor/convert.h"
 
 namespace kiln {
@@ -118,7 +121,7 @@ absl::Status CheckExampleNames(const Record& example, const v1::Manifest& manife
                                                    ListNames(names)));
   }
   // A draft needs every output, since an output that is not compared could hide a wrong guess.
-  for (size_t i = 0; i < (manifest.draft() ? names.size() : manifest.input_size()); ++i) {
+  for (size_t i = 0; manifest.draft() && i < names.size(); ++i) {
     const bool optional = i < manifest.input_size() && manifest.input(i).has_fallback();
     if (optional || example.Find(names[i]) != nullptr) continue;
     return absl::InvalidArgumentError(absl::StrCat(
@@ -152,26 +155,54 @@ Tensor ExampleInput(const Record& example, const v1::TensorInfo& input) {
   return tensor;
 }
 
+absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Manifest& declared) {
+  for (const v1::TensorInfo& input : declared.input()) {
+    if (input.has_fallback() || example.Find(input.name()) != nullptr) continue;
+    return absl::InvalidArgumentError(absl::StrCat("it lacks the input ", Quoted(input.name())));
+  }
+  NamedTensors inputs;
+  for (const v1::TensorInfo& input : declared.input()) {
+    inputs.Add(input.name(), ExampleInput(example, input));
+  }
+  return inputs;
+}
+
 }  // namespace
 
-absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Manifest& manifest) {
+absl::StatusOr<std::vector<ExampleRun>> ExampleRuns(const Record& example,
+                                                    const Signatures& signatures) {
   if (example.format() != RecordFormat::kSafetensors) {
     return absl::InvalidArgumentError(
         absl::StrCat("it must be safetensors, but is ", Name(example.format())));
   }
+  const v1::Manifest& manifest = signatures.all().front()->manifest();
   ABSL_RETURN_IF_ERROR(CheckExampleNames(example, manifest));
-  NamedTensors inputs;
-  for (const v1::TensorInfo& input : manifest.input()) {
-    inputs.Add(input.name(), ExampleInput(example, input));
+  std::vector<ExampleRun> runs;
+  // For each expected output: OK once a run gives it, and until then why the first one could not.
+  std::map<std::string_view, absl::Status> given;
+  for (const auto& graph : signatures.all()) {
+    absl::StatusOr<NamedTensors> inputs = ExampleInputs(example, graph->declared());
+    // Inputs that suit their own signatures may not suit one together: 2 texts and 3 photos, say.
+    const absl::Status fits =
+        inputs.ok() ? MatchInputs(graph->declared(), SpecsOf(*inputs)).status() : inputs.status();
+    bool proves = false;
+    for (const auto& output : graph->outputs()) {
+      const RecordTensor* tensor = example.Find(output.name);
+      if (tensor == nullptr || !IsExpected(*tensor, manifest)) continue;
+      proves = true;
+      if (fits.ok() || !given.contains(output.name)) given[output.name] = fits;
+    }
+    if (proves && fits.ok()) runs.push_back({graph.get(), *std::move(inputs)});
   }
-  return inputs;
+  for (const auto& [name, status] : given) ABSL_RETURN_IF_ERROR(status);
+  return runs;
 }
 
 absl::Status CheckExampleOutputs(const Record& example, const v1::Manifest& manifest,
                                  const NamedTensors& outputs) {
   const double tolerance = ToleranceOf(manifest);
   for (const RecordTensor& tensor : example.tensors()) {
-    if (!IsExpected(tensor, manifest)) continue;
+    if (!IsExpected(tensor, manifest) || !outputs.contains(tensor.path)) continue;
     ABSL_RETURN_IF_ERROR(About("output " + Quoted(tensor.path),
                                CompareOutput(outputs.at(tensor.path), tensor.tensor, tolerance)));
   }

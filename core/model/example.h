@@ -2,19 +2,29 @@
 
 #pragma once
 
+#include <vector>
+
 #include "absl/status/statusor.h"
+#include "core/model/signatures.h"
 #include "core/record/record.h"
 #include "core/tensor/named.h"
 #include "kiln/v1/manifest.pb.h"
 
 namespace kiln {
 
-// The example's inputs, under the manifest's names. Fails unless `example` has every input that
-// has no fallback, at least one output (all of them, for a draft), and no name that the manifest
-// lacks. A graph must have been built from `manifest`.
-absl::StatusOr<NamedTensors> ExampleInputs(const Record& example, const v1::Manifest& manifest);
+// A signature that an example covers, and the example's inputs to it.
+struct ExampleRun {
+  const CompiledGraph* graph;
+  NamedTensors inputs;
+};
 
-// Compares `outputs`, which the manifest's graph gave for those inputs, with the ones in `example`.
+// One for each signature of which `example` has an output and all the inputs that have no fallback.
+// Fails unless they give every output that it has, and it has at least one (all, for a draft), and
+// no name that the manifest lacks.
+absl::StatusOr<std::vector<ExampleRun>> ExampleRuns(const Record& example,
+                                                    const Signatures& signatures);
+
+// Compares `outputs`, which one of those runs gave, with the ones in `example`.
 // The tolerance follows the coarsest type that the graph computes in.
 absl::Status CheckExampleOutputs(const Record& example, const v1::Manifest& manifest,
                                  const NamedTensors& outputs);

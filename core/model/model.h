@@ -13,10 +13,12 @@
 
 #include "absl/status/statusor.h"
 #include "core/model/compiled_graph.h"
+#include "core/model/signatures.h"
 #include "core/model/warm_up.h"
 #include "core/os/files.h"
 #include "core/record/record.h"
 #include "core/text/tokenizer.h"
+#include "kiln/v1/image_model.pb.h"
 
 namespace kiln {
 
@@ -34,13 +36,21 @@ struct Model {
   // An estimate of the memory that it holds.
   size_t bytes() const;
 
-  // Null unless it has a manifest or was imported.
-  std::unique_ptr<const CompiledGraph> graph;
+  // There are none unless it has a manifest or was imported.
+  Signatures signatures;
+  // The first of them, or null.
+  const CompiledGraph* graph = nullptr;
   // Set if and only if the graph's manifest has `text`.
   std::unique_ptr<const Tokenizer> tokenizer;
   // FAILED_PRECONDITION, with the reason, if a Hugging Face folder has no graph or takes no text,
   // or if a manifest's tokenizer did not load.
   absl::Status import_error;
+  // Set if it takes images: the manifest's `image`, with its `input` and `output` filled in. The
+  // first signature with that output has no other input, and runs a preprocessed photo.
+  std::optional<v1::ImageModel> image;
+  // FAILED_PRECONDITION, with the reason, if a Hugging Face folder has no graph, or has a graph for
+  // images but takes none.
+  absl::Status image_error;
   // Kept only if its modules are exposed.
   std::optional<Record> record;
   std::vector<Warning> warnings;

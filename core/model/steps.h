@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <cstddef>
 #include <memory>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "core/graph/graph.h"
+#include "core/model/packed_weights.h"
 #include "core/plan/plan.h"
 
 namespace kiln {
@@ -25,22 +25,14 @@ class Steps {
     Plan::Values inputs;
   };
 
-  // The weights may take `limit` bytes, less the `held` bytes that are already in use.
-  struct Budget {
-    size_t limit;
-    size_t held;
-  };
-
   // Steps without weights. Their plans validate a request, but must never run.
   static absl::StatusOr<Steps> Outline(const Graph& graph);
 
-  // Nodes that have the same op and the same weights share one module.
-  static absl::StatusOr<Steps> Compile(const Graph& graph, const OpLimits& limits, Budget budget,
-                                       Context& context);
+  // Steps whose modules come from `weights`.
+  static absl::StatusOr<Steps> Compile(const Graph& graph, const OpLimits& limits,
+                                       PackedWeights& weights, Context& context);
 
   const std::vector<Step>& steps() const { return steps_; }
-  // An estimate of the memory that its weights take.
-  size_t bytes() const { return bytes_; }
 
   // `positions` is as MatchInputs() gives it for `inputs`.
   absl::StatusOr<Plan> MakePlan(const NamedSpecs& inputs, std::span<const int> positions,
@@ -48,13 +40,8 @@ class Steps {
                                 Profile* profile) const;
 
  private:
-  absl::Status Charge(size_t bytes, Budget budget) const;
-  absl::StatusOr<std::shared_ptr<const Module>> Load(const Node& node, size_t prepared_bytes,
-                                                     Budget budget, Context& context);
-
   std::vector<Step> steps_;
   Plan::Values outputs_;
-  size_t bytes_ = 0;
 };
 
 }  // namespace kiln

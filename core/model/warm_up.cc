@@ -30,12 +30,12 @@ int64_t WithinBounds(const v1::Manifest& manifest, std::string_view axis, int64_
 NamedSpecs Guessed(const CompiledGraph& graph, int64_t first, int64_t rest) {
   NamedSpecs specs = graph.inputs();
   for (int index = 0; auto& [name, spec] : specs) {
-    const v1::TensorInfo& input = graph.manifest().input(index++);
+    const v1::TensorInfo& input = graph.declared().input(index++);
     for (int axis = 0; axis < spec.rank(); ++axis) {
       if (spec.shape[axis] != kUnknownSize) continue;
       const int64_t size = axis == 0 ? first : rest;
       spec.shape[axis] =
-          input.axes().empty() ? size : WithinBounds(graph.manifest(), input.axes(axis), size);
+          input.axes().empty() ? size : WithinBounds(graph.declared(), input.axes(axis), size);
     }
   }
   return specs;

@@ -2,7 +2,6 @@
 
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -78,10 +77,6 @@ struct ModelVersion : Model {
   std::string hub_commit;
   std::chrono::nanoseconds load_time{};
   mutable Statistics statistics;
-  // The latest run's time for each element of its inputs, if it has a graph; at first 0.
-  mutable std::atomic<double> seconds_per_element = 0;
-  // Likewise, for each token that a request with text was expected to have.
-  mutable std::atomic<double> seconds_per_token = 0;
 };
 
 // Keeps its model usable after the model is replaced or unloaded.

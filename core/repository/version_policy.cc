@@ -40,17 +40,23 @@ absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
 
 absl::Status CheckLosesNothing(const Model& model, int64_t version,
                                const Repository::Versions& before) {
-  if (model.import_error.ok()) return absl::OkStatus();
+  if (model.import_error.ok() && model.image_error.ok()) return absl::OkStatus();
   for (const auto& [other, entry] : before) {
     if (entry.model == nullptr || other > version) continue;
     const bool loses_graph = entry.model->graph != nullptr && model.graph == nullptr;
-    if (!loses_graph && (entry.model->tokenizer == nullptr || model.tokenizer != nullptr)) continue;
-    const std::string_view why = model.import_error.message();
+    const bool loses_text = entry.model->tokenizer != nullptr && !model.import_error.ok();
+    const bool loses_images = entry.model->image && !model.image_error.ok();
+    if (!loses_graph && !loses_text && !loses_images) continue;
+    const std::string_view why =
+        (loses_graph || loses_text ? model.import_error : model.image_error).message();
     // The code has a poll try again once there is more memory.
     return {absl::StrContains(why, "--max-model-bytes") ? absl::StatusCode::kResourceExhausted
                                                         : absl::StatusCode::kFailedPrecondition,
             absl::StrCat("it may not replace version ", other, ", since it would ",
-                         loses_graph ? "have no graph: " : "take no text: ", why)};
+                         loses_graph  ? "have no graph: "
+                         : loses_text ? "take no text: "
+                                      : "take no images: ",
+                         why)};
   }
   return absl::OkStatus();
 }

@@ -16,7 +16,7 @@ namespace kiln {
 absl::Status CheckMayLackManifest(int64_t version, const Scan& scan,
                                   const Repository::Versions& before);
 
-// Fails if `model` could not be imported whole, and so lacks the graph or the tokenizer of a
+// Fails if `model` could not be imported whole, and so lacks the graph, the text or the images of a
 // version that it would replace.
 absl::Status CheckLosesNothing(const Model& model, int64_t version,
                                const Repository::Versions& before);

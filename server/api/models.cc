@@ -28,6 +28,7 @@ void Summarize(std::string_view name, int64_t version, const Repository::Entry& 
   summary.set_hub_id(entry.model->hub_id);
   summary.set_hub_commit(entry.model->hub_commit);
   if (const v1::TextModel* text = entry.model->text_model()) summary.set_task(text->task());
+  if (entry.model->image) summary.set_image_task(entry.model->image->task());
 }
 
 template <typename Response>
@@ -41,6 +42,20 @@ void DescribeTensor(std::string_view name, const TensorSpec& spec, v1::TensorInf
   info.set_name(Printable(name));
   info.set_dtype(static_cast<v1::DataType>(spec.dtype));
   info.mutable_shape()->Assign(spec.shape.begin(), spec.shape.end());
+}
+
+// For a DescribeResponse, which holds the first signature itself, and for its Signature alike.
+template <typename Described>
+void DescribeSignature(const CompiledGraph& graph, bool plan, Described& described) {
+  *described.mutable_inputs() = graph.declared().input();
+  for (const auto& [name, spec] : graph.outputs()) {
+    DescribeTensor(name, spec, *described.add_outputs());
+  }
+  if (!plan) return;
+  v1::DescribeResponse timed;
+  graph.DescribeSteps(timed);
+  described.mutable_steps()->Swap(timed.mutable_steps());
+  described.set_timed_runs(timed.timed_runs());
 }
 
 template <typename Request>
@@ -61,13 +76,13 @@ absl::Status Describe(const ActionContext& context, const v1::DescribeRequest& r
   ABSL_ASSIGN_OR_RETURN(const ModelHandle model, Find(context.state, request));
   Summarize(model->name, model->version, {model}, *response.mutable_summary());
   if (model->graph != nullptr) {
-    *response.mutable_inputs() = model->graph->manifest().input();
-    for (const auto& [name, spec] : model->graph->outputs()) {
-      DescribeTensor(name, spec, *response.add_outputs());
-    }
     response.set_precision(static_cast<v1::DataType>(model->graph->precision()));
-    if (request.plan()) model->graph->DescribeSteps(response);
+    DescribeSignature(*model->graph, request.plan(), response);
   }
+  for (const auto& graph : model->signatures.all() | std::views::drop(1)) {
+    DescribeSignature(*graph, request.plan(), *response.add_other_signatures());
+  }
+  if (model->image) *response.mutable_image() = *model->image;
   if (const v1::TextModel* text = model->text_model()) *response.mutable_text() = *text;
   for (const Warning& warning : model->warnings) response.add_warnings(warning.message);
   for (const auto& [version, entry] : context.state.repository.List(model->name)) {

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "core/graph/builder.h"
+#include "core/model/signatures.h"
 #include "core/model/steps.h"
 #include "tests/support/status.h"
 
@@ -88,14 +89,16 @@ Graph Sketch::MakeGraph() {
   return Must(BuildGraph(manifest_, {}, &record, {}, context.warnings));
 }
 
-std::unique_ptr<const CompiledGraph> Sketch::MakeGraph(bool passes) {
+std::shared_ptr<const CompiledGraph> Sketch::MakeGraph(bool passes) {
   const Record record = Must(MakeRecord(tensors_));
-  return Must(
-      CompiledGraph::Build(Must(ParseManifest(text_)), &record, {.passes = passes}, context));
+  return Must(Signatures::Compile(Must(ParseManifest(text_)), &record, {.passes = passes}, context))
+      .all()
+      .front();
 }
 
 std::vector<Tensor> Sketch::Run(const Graph& graph) {
-  const Steps program = Must(Steps::Compile(graph, {}, {1 << 30, 0}, context));
+  PackedWeights weights(1 << 30, 0);
+  const Steps program = Must(Steps::Compile(graph, {}, weights, context));
   std::vector<int> positions(request_.size());
   std::iota(positions.begin(), positions.end(), 0);
   return Run(Must(program.MakePlan(SpecsOfRequest(request_), positions, {}, {}, nullptr)),

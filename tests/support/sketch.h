@@ -42,7 +42,7 @@ class Sketch {
 
   // Valid until the next call.
   Graph MakeGraph();
-  std::unique_ptr<const CompiledGraph> MakeGraph(bool passes);
+  std::shared_ptr<const CompiledGraph> MakeGraph(bool passes);
 
   // Each gives the outputs in their order.
   std::vector<Tensor> Run(const Graph& graph);

@@ -144,14 +144,14 @@ TEST_F(BatchingTest, BatchHasAtMostTheLargestSize) {
 TEST_F(BatchingTest, BatchTakesAtMostTheLongestTime) {
   limits.batch_time = absl::Hours(7);
   Serve();
-  Must(repository.Find("rows", std::nullopt))->seconds_per_element = 3600;
+  Must(repository.Find("rows", std::nullopt))->graph->pace().seconds_per_element = 3600;
   for (int i = 0; i < 3; ++i) AddRows(1);
   EXPECT_EQ(RunAll(), "201");
 }
 
 TEST_F(BatchingTest, BatchPutsNoDeadlineAtRisk) {
   Serve();
-  Must(repository.Find("rows", std::nullopt))->seconds_per_element = 3600;
+  Must(repository.Find("rows", std::nullopt))->graph->pace().seconds_per_element = 3600;
   for (const int hours : {19, 11, 99, 99, 99})
     AddRows(1).deadline = absl::Now() + absl::Hours(hours);
   EXPECT_EQ(RunAll(), "32000");

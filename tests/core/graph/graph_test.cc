@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/graph/manifest.h"
-#include "core/model/compiled_graph.h"
+#include "core/model/signatures.h"
 #include "core/record/builder.h"
 #include "tests/support/models.h"
 
@@ -20,11 +20,13 @@ using enum absl::StatusCode;
 class GraphTest : public testing::Test {
  protected:
   // A manifest whose first input is x [-1, 2], and which goes on with `rest`.
-  absl::StatusOr<std::unique_ptr<const CompiledGraph>> Build(std::string_view rest) {
+  absl::StatusOr<std::shared_ptr<const CompiledGraph>> Build(std::string_view rest) {
     const std::string text = absl::StrCat(
         R"(format: 1 input { name: "x" dtype: FP32 shape: [-1, 2] axes: ["rows", "width"] })",
         rest);
-    return CompiledGraph::Build(Must(ParseManifest(text)), &record, options, context);
+    const auto compiled = Signatures::Compile(Must(ParseManifest(text)), &record, options, context);
+    if (!compiled.ok()) return compiled.status();
+    return compiled->all().front();
   }
 
   // The outputs' names are the graph's.
