@@ -8,16 +8,24 @@ namespace kiln {
 
 SpareWeights::SpareWeights(const Record& record, bool needs_pooler) : needs_pooler_(needs_pooler) {
   for (const RecordTensor& tensor : record.tensors()) {
-    std::string_view path = tensor.path;
-    if (absl::ConsumeSuffix(&path, "embeddings.word_embeddings.weight")) prefix_ = path;
+    for (const std::string_view words :
+         {"embeddings.word_embeddings.weight", "embeddings.tok_embeddings.weight",
+          "embed_tokens.weight"}) {
+      if (std::string_view path = tensor.path; absl::ConsumeSuffix(&path, words)) prefix_ = path;
+    }
   }
+  predicts_words_ =
+      record.Find("decoder.bias") != nullptr && record.Find("head.norm.weight") != nullptr;
 }
 
 bool SpareWeights::Contains(std::string_view path) const {
-  constexpr std::string_view kPretrainingHeads[] = {"cls.predictions.", "cls.seq_relationship.",
-                                                    "lm_head.",         "vocab_layer_norm.",
-                                                    "vocab_projector.", "vocab_transform."};
+  constexpr std::string_view kPretrainingHeads[] = {
+      "cls.predictions.",   "cls.seq_relationship.",  "discriminator_predictions.",
+      "generator_lm_head.", "generator_predictions.", "lm_head.",
+      "lm_predictions.",    "mask_predictions.",      "vocab_layer_norm.",
+      "vocab_projector.",   "vocab_transform."};
   if (!prefix_) return false;
+  if (predicts_words_ && (path.starts_with("head.") || path.starts_with("decoder."))) return true;
   if (std::ranges::any_of(kPretrainingHeads, [&](auto head) { return path.starts_with(head); })) {
     return true;
   }

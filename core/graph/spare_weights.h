@@ -22,6 +22,8 @@ class SpareWeights {
   // What the encoder's paths begin with, such as "bert.".
   std::optional<std::string_view> prefix_;
   bool needs_pooler_;
+  // Whether ModernBERT's `head`, which its classifiers have too, is that of pretraining.
+  bool predicts_words_ = false;
 };
 
 }  // namespace kiln

@@ -11,6 +11,8 @@ from kiln_testing.reference import assert_close
 MODELS = ROOT / "tests/data/models"
 # A repository of tiny models with tokenizers: embedder, reranker, classifier, tagger and answerer.
 TEXT_MODELS = MODELS / "text"
+# A repository of the models of tests/oracles/make_architectures.py.
+ARCHITECTURES = ROOT / "tests/data/architectures"
 # Other people's records in KILN_EXTERNAL_DATA, and the manifest of each.
 MNIST = {
     "v0.8_mnist_bn.bin": "0.8",

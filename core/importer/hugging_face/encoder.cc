@@ -1,10 +1,10 @@
 #include "core/importer/hugging_face/encoder.h"
 
-#include <utility>
+#include <optional>
 
 #include "absl/status/status_macros.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 #include "core/importer/hugging_face/pooling.h"
 #include "core/importer/hugging_face/sentence_transformers.h"
@@ -14,139 +14,40 @@
 namespace kiln {
 namespace {
 
-class EncoderWriter {
- public:
-  EncoderWriter(const Encoder& encoder, const Checkpoint& checkpoint, ManifestWriter& writer)
-      : encoder_(encoder),
-        checkpoint_(checkpoint),
-        writer_(writer),
-        norm_(encoder.layers.norm_op) {}
-
-  // Complete once the head is written.
-  const TextGraph& graph() const { return graph_; }
-
-  void WriteInputs(const SentenceModel& sentence) {
-    const Encoder::Embeddings& tables = encoder_.embeddings;
-    graph_.positions = checkpoint_.Rows(tables.positions) - FirstPosition();
-    writer_.Comment(
-        absl::StrCat("What the model's tokenizer gives, for up to ", graph_.positions, " tokens."));
-    TokenInput("input_ids");
-    TokenInput("attention_mask");
-    if (tables.types.empty() || tables.one_type) {
-      writer_.IgnoreInput("token_type_ids");
-    } else {
-      TokenInput("token_type_ids", R"(like: "input_ids" zeros: true)");
-    }
-    if (!sentence.pooling || !LeavesOutPrompt(*sentence.pooling)) return;
-    writer_.Comment("attention_mask, with 0 for the tokens of the prompt and those before it.");
-    TokenInput("pooling_mask", R"(like: "attention_mask")");
+// Ends the stack at an index of transformers' `hidden_states`, which are the embeddings and then
+// each layer's output.
+absl::Status EndAtHiddenState(int64_t index, const Checkpoint& checkpoint, LayerStack& layers) {
+  const int64_t states = layers.count + 1;
+  const int64_t count = index + (index < 0 ? states : 0);
+  if (count < 0 || count >= states) {
+    return Invalid(Printable(checkpoint.folder.native()),
+                   ": method_output_name asks for hidden state ", index, ", but the model has ",
+                   states);
   }
-
-  void WriteEmbeddings() {
-    const Encoder::Embeddings& tables = encoder_.embeddings;
-    writer_.Section("Embeddings");
-    writer_.Add({"words", tables.words, "embedding {}"});
-    if (tables.one_type) {
-      writer_.Add({"", tables.types + ".weight", "add {}"});
-    } else if (!tables.types.empty()) {
-      writer_.Add({"", tables.types, "embedding {}", {{"x", "token_type_ids"}}});
-      writer_.Add({"", "", "add {}", {{"other", "words"}}});
-    }
-    const std::string tokens = writer_.Latest("typed");
-    const std::string counting = tables.pad_token ? absl::StrCat("start: ", FirstPosition(),
-                                                                 " pad_token: ", *tables.pad_token)
-                                                  : "";
-    writer_.Add({"", "", OpText("positions", {counting}), {{"x", "input_ids"}}});
-    writer_.Add({"", tables.positions, "embedding {}"});
-    writer_.Add({"", "", "add {}", {{"other", tokens}}});
-    writer_.Add({"embeddings", tables.norm, norm_});
+  if (count < layers.count || checkpoint.config.Json("tie_last_hidden_states") == "false") {
+    layers.final_norm.clear();
   }
+  layers.count = count;
+  return absl::OkStatus();
+}
 
-  // The head of the class that the config names. Returns a few words for it, as the next three do.
-  absl::StatusOr<std::string> WriteHead() {
-    const std::string name = ClassName(checkpoint_.config);
-    if (name.ends_with("ForSequenceClassification")) return WriteSequenceClassifier();
-    if (name.ends_with("ForTokenClassification")) {
-      writer_.Section("The classifier of each token");
-      WriteClassifier("classifier", TextGraph::Head::kTokenClasses);
-      return "a classifier of tokens";
-    }
-    if (name.ends_with("ForQuestionAnswering")) {
-      WriteAnswerSpan();
-      return "a head that finds answers";
-    }
-    if (name.ends_with("ForMaskedLM") || name.ends_with("ForPreTraining")) {
-      writer_.Comment("As with transformers' AutoModel, the pretraining head is not used.");
-      return WriteNoHead();
-    }
-    if (name.empty() || (name.ends_with("Model") && !absl::StrContains(name, "Head"))) {
-      return WriteNoHead();
-    }
-    return checkpoint_.config.Refuse("the head of " + Quoted(name));
+// The rows decide which distances share one, so a shorter table would give other numbers.
+absl::Status CheckRelativeRows(const LayerStack::Relative& relative, const Checkpoint& checkpoint) {
+  const int64_t rows = relative.table.empty() ? 0 : checkpoint.Rows(relative.table);
+  if (rows == 0 || rows >= relative.rows) return absl::OkStatus();
+  return Invalid(Printable(checkpoint.folder.native()), ": the model reads ", relative.rows,
+                 " rows of ", Quoted(relative.table), ", but it has ", rows);
+}
+
+// Of two tied tensors, a record may have either.
+void FindTiedWords(const Checkpoint& checkpoint, Encoder& encoder) {
+  const std::optional<TextHead>& head = encoder.heads.words;
+  std::string& words = encoder.embeddings.words;
+  if (head && !checkpoint.Holds(words) && TiesWords(checkpoint.config) &&
+      checkpoint.Rows(head->output) > 0) {
+    words = head->output;
   }
-
-  std::string WriteSequenceClassifier() {
-    writer_.Section("The classifier, which reads the first token");
-    WritePooler(encoder_.classifier_pooler);
-    WriteClassifier(encoder_.classifier, TextGraph::Head::kSequenceClasses);
-    return "a classifier";
-  }
-
-  absl::StatusOr<std::string> WriteEmbedding(const SentenceModel& sentence) {
-    graph_.head = TextGraph::Head::kEmbedding;
-    return WriteSentenceEmbedding(checkpoint_, sentence, writer_);
-  }
-
-  std::string WriteNoHead() {
-    writer_.Output("last_hidden_state");
-    if (encoder_.pooler && checkpoint_.Holds(encoder_.pooler->dense)) {
-      writer_.Section("The pooler, which reads the first token");
-      WritePooler(*encoder_.pooler);
-      writer_.Output("pooler_output");
-    }
-    return "no head";
-  }
-
- private:
-  int64_t FirstPosition() const { return encoder_.embeddings.pad_token.value_or(-1) + 1; }
-
-  void TokenInput(std::string_view name, std::string_view fallback = "") {
-    writer_.Input(name, DType::kInt64, {{-1, "batch"}, {-1, "length"}}, fallback);
-  }
-
-  void WriteClassifier(std::string_view path, TextGraph::Head head) {
-    graph_.head = head;
-    graph_.classes = checkpoint_.Rows(path);
-    writer_.Add({"", std::string(path), "linear {}"});
-    WriteLogits(checkpoint_.config, writer_);
-  }
-
-  // transformers' heads read position 0 even if it is padding, unlike CLS pooling.
-  void WritePooler(const Encoder::Pooler& pooler) {
-    writer_.Add({.op = "slice { dim: 1 end: 1 }"});
-    writer_.Add({.op = "squeeze { dim: 1 }"});
-    writer_.Add({"", pooler.dense, "linear {}"});
-    writer_.Add({.op = std::string(pooler.activation)});
-  }
-
-  void WriteAnswerSpan() {
-    graph_.head = TextGraph::Head::kAnswerSpan;
-    writer_.Section("Each token's scores as the start and as the end of the answer");
-    writer_.Add({"span", "qa_outputs", "linear {}"});
-    for (const auto& [range, name] :
-         {std::pair{"end: 1", "start_logits"}, std::pair{"start: 1", "end_logits"}}) {
-      writer_.Add({"", "", OpText("slice", {"dim: 2", range}), {{"x", "span"}}});
-      writer_.Add({.op = "squeeze { dim: 2 }"});
-      writer_.Output(name);
-    }
-  }
-
-  const Encoder& encoder_;
-  const Checkpoint& checkpoint_;
-  ManifestWriter& writer_;
-  const std::string norm_;
-  TextGraph graph_;
-};
+}
 
 }  // namespace
 
@@ -159,34 +60,33 @@ absl::StatusOr<std::string> WriteEncoder(DescribeEncoder describe, const Checkpo
   const Config& config = checkpoint.config;
   ABSL_RETURN_IF_ERROR(CheckTransformersKeys(config));
   ABSL_ASSIGN_OR_RETURN(Encoder encoder, describe(checkpoint));
-  ABSL_ASSIGN_OR_RETURN(const std::string min_float, MinFloat(config, sentence.attention));
+  LayerStack& layers = encoder.layers;
+  layers.mask = "attention_mask";
+  ABSL_ASSIGN_OR_RETURN(layers.attention.attributes.emplace_back(),
+                        MinFloat(config, encoder.eager ? "eager" : sentence.attention));
   ABSL_RETURN_IF_ERROR(config.RefuseUnknown());
-
-  // The hidden states are the embeddings, and then each layer's output.
-  const int64_t states = encoder.layers.count + 1;
-  const int64_t layers = sentence.hidden_state + (sentence.hidden_state < 0 ? states : 0);
-  if (layers < 0 || layers >= states) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        Printable(saved.folder.native()), ": method_output_name asks for hidden state ",
-        sentence.hidden_state, ", but the model has ", states));
+  ABSL_RETURN_IF_ERROR(CheckRelativeRows(layers.relative, checkpoint));
+  if (sentence.hidden_state) {
+    ABSL_RETURN_IF_ERROR(EndAtHiddenState(*sentence.hidden_state, checkpoint, layers));
   }
+  FindTiedWords(checkpoint, encoder);
 
-  EncoderWriter parts(encoder, checkpoint, writer);
-  parts.WriteInputs(sentence);
-  parts.WriteEmbeddings();
-  encoder.layers.count = layers;
-  encoder.layers.mask = "attention_mask";
-  encoder.layers.attention.attributes.push_back(min_float);
-  WriteLayers(encoder.layers, checkpoint, writer);
-  // sentence-transformers chooses the head itself, whatever class the config names.
-  ABSL_ASSIGN_OR_RETURN(const std::string head, !modules           ? parts.WriteHead()
-                                                : sentence.pooling ? parts.WriteEmbedding(sentence)
-                                                : sentence.classifies
-                                                    ? parts.WriteSequenceClassifier()
-                                                    : parts.WriteNoHead());
-  WriteTextModel(checkpoint, sentence, parts.graph(), writer);
-  return absl::StrCat(config.Text("model_type"), " with ", layers,
-                      layers == 1 ? " layer" : " layers", " and ", head);
+  WriteTokenEmbeddings(encoder.embeddings, layers.norm_op, checkpoint, writer);
+  if (sentence.pooling && LeavesOutPrompt(*sentence.pooling)) {
+    writer.Comment("attention_mask, with 0 for the tokens of the prompt and those before it.");
+    WriteTokenInput("pooling_mask", R"(like: "attention_mask")", writer);
+  }
+  WriteLayers(layers, checkpoint, writer);
+  HeadWriter heads(encoder.heads, encoder.embeddings.words, layers.norm_op, checkpoint, writer);
+  ABSL_ASSIGN_OR_RETURN(const std::string head,
+                        modules ? heads.WriteForModules(sentence) : heads.WriteForClass());
+
+  TextGraph graph = heads.graph();
+  graph.positions = MostTokens(encoder.embeddings, checkpoint);
+  graph.runs_longer = encoder.embeddings.positions.empty();
+  WriteTextModel(checkpoint, sentence, graph, writer);
+  return absl::StrCat(config.Text("model_type"), " with ", layers.count,
+                      layers.count == 1 ? " layer" : " layers", " and ", head);
 }
 
 }  // namespace kiln

@@ -83,4 +83,36 @@ absl::Status WriteNormalize(const Config& config, ManifestWriter& writer) {
   return config.RefuseUnknown();
 }
 
+absl::Status WriteSplade(const Config& config, ManifestWriter& writer) {
+  config.Ignore({"chunk_size", "embedding_dimension", "word_embedding_dimension"});
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("pooling_strategy", {"max", "sum"}));
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless("activation_function", {"log1p_relu", "relu"}));
+  OpChain weigh = {"relu {}", "log1p {}"};
+  if (config.Text("activation_function") == "log1p_relu") weigh.emplace_back("log1p {}");
+  const auto pool = [&](std::string_view op) {
+    writer.Add({"", "", OpText(op, {"dim: 1 keep_dim: false"}), {{"mask_keep", "attention_mask"}}});
+  };
+  writer.Section("SPLADE's pooling");
+  if (config.Text("pooling_strategy") == "sum") {
+    writer.Chain(weigh);
+    pool("mean_dim");
+    const std::string mean = writer.Latest("mean_weight");
+    writer.Add({"token_count", "", "sum_dim { dim: 1 }", {{"x", "attention_mask"}}});
+    writer.Add({"", "", "mul {}", {{"x", mean}, {"other", "token_count"}}});
+  } else {
+    // The weight never falls as the logit grows, so only the largest logit needs weighing.
+    pool("max_dim");
+    writer.Chain(weigh);
+  }
+  return config.RefuseUnknown();
+}
+
+void WriteLargest(int64_t count, ManifestWriter& writer) {
+  const std::string all = writer.Latest("all_weights");
+  writer.Add({"largest", "", OpText("topk", {absl::StrCat("k: ", count)})});
+  writer.Add({"", "", "mul { scalar: 0 }", {{"x", all}}});
+  writer.Add(
+      {"", "", "scatter { dim: 1 }", {{"indices", "largest:indices"}, {"other", "largest"}}});
+}
+
 }  // namespace kiln

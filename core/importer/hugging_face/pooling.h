@@ -1,8 +1,9 @@
-// sentence-transformers' modules Pooling and Normalize. Each takes its own config.json, and
-// continues from the latest node. Thread-safe.
+// sentence-transformers' modules Pooling, Normalize and SpladePooling. Each takes its own
+// config.json, and continues from the latest node. Thread-safe.
 
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -22,5 +23,11 @@ bool LeavesOutPrompt(const Config& config);
 absl::StatusOr<std::string> WritePooling(const Config& config, ManifestWriter& writer);
 
 absl::Status WriteNormalize(const Config& config, ManifestWriter& writer);
+
+// Pools a masked-language head's logits. With an empty config, that is SPLADE's usual maximum.
+absl::Status WriteSplade(const Config& config, ManifestWriter& writer);
+
+// Keeps the `count` largest numbers of each sparse embedding, and makes the others 0.
+void WriteLargest(int64_t count, ManifestWriter& writer);
 
 }  // namespace kiln

@@ -23,6 +23,10 @@ std::string KindOfModule(const Config& module) {
   return type.starts_with("sentence_transformers.") ? type.substr(type.rfind('.') + 1) : "";
 }
 
+bool IsEncoderModule(std::string_view kind) {
+  return kind == "Transformer" || kind == "MLMTransformer";
+}
+
 // Without "." or a slash at its end. Nothing if it leaves the model's folder.
 std::optional<std::filesystem::path> PathOfModule(const Config& module) {
   const std::filesystem::path given = module.Text("path");
@@ -35,11 +39,13 @@ std::optional<std::filesystem::path> PathOfModule(const Config& module) {
   return path;
 }
 
-// modules.json must list the encoder, then perhaps a pooling, and dense layers and normalizations.
-absl::Status ReadModules(const Checkpoint& checkpoint, SentenceModel& model) {
+// modules.json must list the encoder, and then SPLADE's pooling, or perhaps another pooling with
+// dense layers and normalizations. Returns the task that the encoder has unless it names one.
+absl::StatusOr<std::string_view> ReadModules(const Checkpoint& checkpoint, SentenceModel& model) {
   const std::filesystem::path& folder = checkpoint.folder;
   ABSL_ASSIGN_OR_RETURN(const Config list, Config::Read(folder / "modules.json"));
   absl::flat_hash_set<std::string> names;
+  std::string_view task = "feature-extraction";
   for (const Config& module : list.Children()) {
     const std::string kind = KindOfModule(module);
     const std::optional<std::filesystem::path> path = PathOfModule(module);
@@ -47,19 +53,23 @@ absl::Status ReadModules(const Checkpoint& checkpoint, SentenceModel& model) {
     module.Ignore({"idx", "kwargs", "name"});
     ABSL_RETURN_IF_ERROR(module.RefuseUnknown());
     const bool first = names.empty();
+    const bool follows_encoder = !first && !model.pooling && !model.splade;
     if (!names.insert(module.Json("name")).second && module.Has("name")) {
       return list.Refuse("two modules with the name " + Printable(module.Json("name")));
     }
     if (!path) return list.Refuse("a module outside the folder, at " + Quoted(module.Text("path")));
     const std::filesystem::path config = folder / *path / "config.json";
-    if (first && kind == "Transformer") {
+    if (first && IsEncoderModule(kind)) {
+      if (kind == "MLMTransformer") task = "fill-mask";
       if (*path == checkpoint.subfolder) continue;
       return absl::InvalidArgumentError(
           absl::StrCat(Printable(folder.native()), ": by its modules.json the encoder is in ",
                        Quoted(path->native()), "; give the folder, and not a record beside it"));
     }
-    if (!first && kind == "Pooling" && !model.pooling) {
+    if (follows_encoder && kind == "Pooling") {
       ABSL_ASSIGN_OR_RETURN(model.pooling, Config::Read(config));
+    } else if (follows_encoder && kind == "SpladePooling") {
+      ABSL_ASSIGN_OR_RETURN(model.splade, Config::ReadIfThere(config));
     } else if ((kind == "Dense" || kind == "Normalize") && model.pooling) {
       SentenceModel::Module& later = model.later_modules.emplace_back();
       later = {.dense = kind == "Dense", .path = *path};
@@ -69,7 +79,8 @@ absl::Status ReadModules(const Checkpoint& checkpoint, SentenceModel& model) {
       return list.Refuse("the module " + Quoted(module.Text("type")));
     }
   }
-  return names.empty() ? list.Refuse("a model with no modules") : absl::OkStatus();
+  if (names.empty()) return list.Refuse("a model with no modules");
+  return task;
 }
 
 // The library takes the first of these files that has a key.
@@ -84,12 +95,18 @@ absl::StatusOr<Config> FindEncoderSettings(const std::filesystem::path& folder) 
 }
 
 // Which of the encoder's outputs goes on to the next module.
-absl::Status ReadEncoderOutput(const Config& settings, SentenceModel& model) {
-  ABSL_RETURN_IF_ERROR(
-      settings.RefuseUnless("transformer_task", {"feature-extraction", "sequence-classification"}));
-  model.classifies = settings.Text("transformer_task") == "sequence-classification";
+absl::Status ReadEncoderOutput(const Config& settings, std::string_view usual_task,
+                               SentenceModel& model) {
+  ABSL_RETURN_IF_ERROR(settings.RefuseUnless(
+      "transformer_task", {"feature-extraction", "fill-mask", "sequence-classification"}));
+  const std::string task = settings.Text("transformer_task", usual_task);
+  model.classifies = task == "sequence-classification";
   if (model.classifies && model.pooling) {
     return settings.Refuse("pooling after the transformer_task \"sequence-classification\"");
+  }
+  if ((task == "fill-mask") != model.splade.has_value()) {
+    return settings.Refuse(absl::StrCat("the transformer_task ", Quoted(task),
+                                        model.splade ? " with" : " without", " SpladePooling"));
   }
   ABSL_RETURN_IF_ERROR(settings.RefuseUnless("module_output_name",
                                              {model.classifies ? "scores" : "token_embeddings"}));
@@ -100,13 +117,14 @@ absl::Status ReadEncoderOutput(const Config& settings, SentenceModel& model) {
   const std::string output = text.Json("method_output_name");
   ABSL_RETURN_IF_ERROR(text.RefuseUnknown());
 
-  const std::string usual = Quoted(model.classifies ? "logits" : "last_hidden_state");
+  const std::string usual =
+      Quoted(model.classifies || model.splade ? "logits" : "last_hidden_state");
   if (output.empty() || output == usual || output == absl::StrCat("[", usual, "]")) {
     return absl::OkStatus();
   }
   std::string_view index = output;
   if (model.pooling && absl::ConsumePrefix(&index, R"(["hidden_states",)") &&
-      absl::ConsumeSuffix(&index, "]") && absl::SimpleAtoi(index, &model.hidden_state)) {
+      absl::ConsumeSuffix(&index, "]") && absl::SimpleAtoi(index, &model.hidden_state.emplace())) {
     return absl::OkStatus();
   }
   return text.Refuse("the method_output_name " + Printable(output.substr(0, 80)));
@@ -121,10 +139,29 @@ absl::Status ReadLoadingArguments(const Config& settings, SentenceModel& model) 
     given.Ignore(
         {"cache_dir", "local_files_only", "revision", "subfolder", "token", "trust_remote_code"});
   }
-  // These keys do not simply override config.json: they choose the model's files and its class, or
-  // apply only if config.json has them too.
-  for (const std::string_view key :
-       {"architectures", "is_causal", "model_type", "transformers_weights"}) {
+  // These keys do not simply override config.json: they choose the model's files and its class,
+  // apply only if config.json has them too, or are read before the overrides are.
+  for (const std::string_view key : {"architectures",
+                                     "conv_act",
+                                     "conv_groups",
+                                     "conv_kernel_size",
+                                     "global_attn_every_n_layers",
+                                     "global_rope_theta",
+                                     "is_causal",
+                                     "local_rope_theta",
+                                     "max_window_layers",
+                                     "model_type",
+                                     "norm_rel_ebd",
+                                     "pos_att_type",
+                                     "position_buckets",
+                                     "rope_parameters",
+                                     "rope_scaling",
+                                     "rope_theta",
+                                     "share_att_key",
+                                     "sliding_window",
+                                     "tie_last_hidden_states",
+                                     "transformers_weights",
+                                     "use_sliding_window"}) {
     if (!model.overrides.Json(key).empty()) {
       return settings.Refuse(absl::StrCat("an override of ", key));
     }
@@ -158,10 +195,11 @@ absl::Status NoteTokenization(const std::filesystem::path& folder, const Config&
   return absl::OkStatus();
 }
 
-absl::Status ReadEncoderSettings(const std::filesystem::path& folder, SentenceModel& model) {
+absl::Status ReadEncoderSettings(const std::filesystem::path& folder, std::string_view usual_task,
+                                 SentenceModel& model) {
   ABSL_ASSIGN_OR_RETURN(const Config settings, FindEncoderSettings(folder));
   model.encoder_settings = settings;
-  ABSL_RETURN_IF_ERROR(ReadEncoderOutput(settings, model));
+  ABSL_RETURN_IF_ERROR(ReadEncoderOutput(settings, usual_task, model));
   ABSL_RETURN_IF_ERROR(ReadLoadingArguments(settings, model));
   ABSL_RETURN_IF_ERROR(NoteTokenization(folder, settings, model));
   // How the library runs the encoder.
@@ -173,9 +211,13 @@ absl::Status ReadModelSettings(const std::filesystem::path& folder, SentenceMode
   ABSL_ASSIGN_OR_RETURN(const Config settings,
                         Config::ReadIfThere(folder / "config_sentence_transformers.json"));
   model.model_settings = settings;
-  ABSL_RETURN_IF_ERROR(settings.RefuseUnless(
-      "model_type", {model.classifies ? "CrossEncoder" : "SentenceTransformer"}));
-  if (settings.Has("truncate_dim")) model.truncate_dim = settings.Count("truncate_dim");
+  ABSL_RETURN_IF_ERROR(
+      settings.RefuseUnless("model_type", {model.classifies ? "CrossEncoder"
+                                           : model.splade   ? "SparseEncoder"
+                                                            : "SentenceTransformer"}));
+  const std::string_view size_key = model.splade ? "max_active_dims" : "truncate_dim";
+  std::optional<int64_t>& size = model.splade ? model.max_active_dims : model.truncate_dim;
+  if (settings.Has(size_key)) size = settings.Count(size_key);
   if (settings.Has("default_prompt_name")) {
     const Config prompts = settings.At("prompts");
     if (const std::string name = settings.Text("default_prompt_name"); prompts.IsSet(name)) {
@@ -187,7 +229,7 @@ absl::Status ReadModelSettings(const std::filesystem::path& folder, SentenceMode
   settings.Ignore({"__version__", "activation_fn", "keep_in_fp32_modules", "prompts",
                    "requirements", "similarity_fn_name"});
   ABSL_RETURN_IF_ERROR(settings.RefuseUnknown());
-  return model.truncate_dim == 0 ? settings.Refuse("a truncate_dim of 0") : absl::OkStatus();
+  return size == 0 ? settings.Refuse(absl::StrCat("a ", size_key, " of 0")) : absl::OkStatus();
 }
 
 }  // namespace
@@ -198,15 +240,15 @@ absl::StatusOr<std::filesystem::path> FindEncoderSubfolder(const std::filesystem
   const Config first = modules.empty() ? Config() : modules.front();
   const std::string kind = KindOfModule(first);
   std::filesystem::path path = kind.empty() ? "" : PathOfModule(first).value_or("");
-  if (path.empty() || kind == "Transformer") return path;
+  if (path.empty() || IsEncoderModule(kind)) return path;
   return first.Refuse("the module " + Quoted(first.Text("type")));
 }
 
 absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const Checkpoint& checkpoint) {
   if (!IsThere(checkpoint.folder / "modules.json")) return std::nullopt;
   SentenceModel model;
-  ABSL_RETURN_IF_ERROR(ReadModules(checkpoint, model));
-  ABSL_RETURN_IF_ERROR(ReadEncoderSettings(checkpoint.encoder_folder(), model));
+  ABSL_ASSIGN_OR_RETURN(const std::string_view task, ReadModules(checkpoint, model));
+  ABSL_RETURN_IF_ERROR(ReadEncoderSettings(checkpoint.encoder_folder(), task, model));
   ABSL_RETURN_IF_ERROR(ReadModelSettings(checkpoint.folder, model));
   return model;
 }

@@ -34,13 +34,18 @@ struct SentenceModel {
   Config overrides;
   // The attn_implementation that takes the place of config.json's. May be empty.
   std::string attention;
-  // The index in transformers' `hidden_states` of the tokens to pool. It may count from the end.
-  int64_t hidden_state = -1;
+  // The index in transformers' `hidden_states` of the tokens to pool, if those are not
+  // `last_hidden_state`. It may count from the end.
+  std::optional<int64_t> hidden_state;
   // The config of the Pooling module, and the modules after it.
   std::optional<Config> pooling;
   std::vector<Module> later_modules;
   // How many of the embedding's numbers are kept.
   std::optional<int64_t> truncate_dim;
+  // In place of those: the config of a SpladePooling module, and how many of its largest numbers
+  // are kept.
+  std::optional<Config> splade;
+  std::optional<int64_t> max_active_dims;
   // What the library does to a text before the encoder, for a caller who sends tensors.
   std::vector<std::string> text_notes;
 };

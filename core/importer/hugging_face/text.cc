@@ -1,6 +1,7 @@
 #include "core/importer/hugging_face/text.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <string>
 #include <string_view>
@@ -41,8 +42,15 @@ class TextWriter {
     }
     ABSL_ASSIGN_OR_RETURN(saved_, Config::ReadIfThere(folder / "tokenizer_config.json"));
     ABSL_RETURN_IF_ERROR(CheckArguments());
+    // CrossEncoder puts each pair through the template, unless its own settings say not to.
+    if (Task() == "RERANK" && !sentence_.classifies &&
+        (saved_.IsSet("chat_template") || IsThere(folder / "chat_template.jinja"))) {
+      return config_.Refuse(
+          "reranking through a chat_template; if the model needs none, delete it");
+    }
 
     if (const std::string_view task = Task(); !task.empty()) Add("task", task);
+    if (graph_.token_vectors && graph_.head != Head::kNone) Add("other_tasks", "EMBED_TOKENS");
     if (!checkpoint_.subfolder.empty()) Add("tokenizer", Literal(checkpoint_.subfolder.native()));
     ABSL_RETURN_IF_ERROR(WriteLimit());
     ABSL_RETURN_IF_ERROR(WriteSide());
@@ -71,6 +79,8 @@ class TextWriter {
     switch (graph_.head) {
       case Head::kEmbedding:
         return "EMBED";
+      case Head::kSparseEmbedding:
+        return "EMBED_SPARSE";
       case Head::kSequenceClasses:
         return graph_.classes == 1 ? "RERANK" : "CLASSIFY";
       case Head::kTokenClasses:
@@ -80,7 +90,7 @@ class TextWriter {
       case Head::kNone:
         break;
     }
-    return "";
+    return graph_.token_vectors ? "EMBED_TOKENS" : "";
   }
 
   // The arguments that sentence-transformers loads the tokenizer with.
@@ -131,11 +141,14 @@ class TextWriter {
     } else if (encoder_.Has("max_seq_length")) {
       limit = encoder_.Count("max_seq_length");
     } else if (saved_.Has(saved)) {
-      limit = saved_.Number(saved, limit);
+      limit = std::min(limit, saved_.Number(saved, limit));
     }
     ABSL_ASSIGN_OR_RETURN(limit, LimitOfCalls(limit));
-    // The library fails on a text that has more tokens than the model has positions.
-    limit = std::min<double>(limit, graph_.positions);
+    // The library fails on a text that has more tokens than the model has positions. A tokenizer
+    // with no limit saves 1e30.
+    if (!graph_.runs_longer || limit > std::numeric_limits<int32_t>::max()) {
+      limit = std::min<double>(limit, graph_.positions);
+    }
     if (limit < 1) return config_.Refuse(absl::StrCat("a limit of ", limit, " tokens"));
     Add("max_tokens", static_cast<int64_t>(limit));
     return absl::OkStatus();
@@ -165,7 +178,7 @@ class TextWriter {
 
   absl::Status WritePrompts() {
     std::map<std::string, std::string> prompts;
-    if (sentence_.pooling) prompts = {{"document", ""}, {"query", ""}};
+    if (sentence_.pooling || sentence_.splade) prompts = {{"document", ""}, {"query", ""}};
     const Config given = whole_.At("prompts");
     for (const std::string& name : given.Keys()) {
       prompts[name] = given.Has(name) ? given.Text(name) : "";

@@ -13,12 +13,23 @@ namespace kiln {
 
 // What an encoder's graph takes and gives.
 struct TextGraph {
-  enum class Head : uint8_t { kNone, kEmbedding, kSequenceClasses, kTokenClasses, kAnswerSpan };
+  enum class Head : uint8_t {
+    kNone,
+    kEmbedding,
+    kSparseEmbedding,
+    kSequenceClasses,
+    kTokenClasses,
+    kAnswerSpan
+  };
 
   Head head = Head::kNone;
   int64_t classes = 0;
   // The most tokens that it can run.
   int64_t positions = 0;
+  // Whether it has no table of positions, so that a folder may ask for more than `positions`.
+  bool runs_longer = false;
+  // Whether it has the output `last_hidden_state`.
+  bool token_vectors = false;
 };
 
 // `sentence` is as it is constructed if the folder has no modules.json.

@@ -13,7 +13,7 @@ namespace kiln {
 absl::Status CheckTransformersKeys(const Config& config) {
   // Where the model came from.
   config.Ignore({"_commit_hash", "_name_or_path", "finetuning_task", "model_type", "name_or_path",
-                 "transformers_version"});
+                 "transformers_version", "unsloth_fixed", "unsloth_version"});
   // What the classes are called. The weights show how many there are.
   config.Ignore({"_num_labels", "architectures", "id2label", "label2id", "num_labels"});
   // Training.
@@ -29,8 +29,7 @@ absl::Status CheckTransformersKeys(const Config& config) {
   config.Ignore({"bos_token_id", "cls_token_id", "do_lower_case", "eos_token_id", "eos_token_ids",
                  "mask_token_id", "pad_token_id", "sep_token_id", "tokenizer_class",
                  "unk_token_id"});
-  // The head that predicts words, which Kiln leaves out, and generating text with it. Many
-  // versions saved all these for every model.
+  // Generating text, and the head that does it. Many versions saved all these for every model.
   config.Ignore({"bad_words_ids",
                  "begin_suppress_tokens",
                  "decoder_start_token_id",

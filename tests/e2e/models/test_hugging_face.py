@@ -162,7 +162,7 @@ def test_truncated_embeddings_are_cut(serve, tmp_path):
 @pytest.mark.parametrize(
     ("name", "file", "changes", "named"),
     [
-        ("bert_tagger", "config.json", {"model_type": "mpnet"}, '"mpnet"'),
+        ("bert_tagger", "config.json", {"model_type": "albert"}, '"albert"'),
         ("bert_tagger", "config.json", {"architectures": ["BertLMHeadModel"]}, "BertLMHeadModel"),
         ("bert_tagger", "config.json", {"position_embedding_type": "relative_key"}, "relative_key"),
         ("bert_tagger", "config.json", {"hidden_act": "mish"}, "mish"),

@@ -56,13 +56,13 @@ def test_a_folder_is_one_model_and_init_carries_all_of_it(serve, tmp_path, name)
 
 def test_a_folder_that_cannot_be_imported_serves_as_a_record(serve, tmp_path):
     causes = {
-        "unknown": "mpnet",
+        "unknown": "albert",
         "uncompiled": "n_heads",
         "damaged": "config.json",
         "pickle": ".bin",
     }
     folders = {name: copy_model("hub_layouts/dense", tmp_path / name) for name in causes}
-    edit(folders["unknown"] / "config.json", model_type="mpnet")
+    edit(folders["unknown"] / "config.json", model_type="albert")
     edit(folders["uncompiled"] / "config.json", num_attention_heads=5)
     (folders["damaged"] / "config.json").write_text("{")
     dense = folders["pickle"] / "2_Dense"

@@ -24,7 +24,8 @@ const Registration kBert(EncoderArchitecture<DescribeBert>("bert"));
 
 }  // namespace
 
-absl::StatusOr<Encoder> DescribeLikeBert(const Checkpoint& checkpoint, std::string_view base) {
+absl::StatusOr<Encoder> DescribeLikeBert(const Checkpoint& checkpoint, std::string_view base,
+                                         const BertDefaults& defaults) {
   const Config& config = checkpoint.config;
   // Sizes, which the weights show, and settings of training.
   config.Ignore({"attention_probs_dropout_prob", "classifier_dropout", "embedding_size",
@@ -37,26 +38,30 @@ absl::StatusOr<Encoder> DescribeLikeBert(const Checkpoint& checkpoint, std::stri
   ABSL_ASSIGN_OR_RETURN(const bool causal, IsCausal(config));
   ABSL_ASSIGN_OR_RETURN(const OpChain activation, ActivationOps(config, "hidden_act", "gelu"));
   const std::string prefix = checkpoint.Prefix(base);
-  const Encoder::Pooler pooler = {JoinPath(prefix, "pooler.dense"), "tanh {}"};
+  const std::string pooler = JoinPath(prefix, "pooler.dense");
   return Encoder{
       .embeddings = {.words = JoinPath(prefix, "embeddings.word_embeddings"),
                      .positions = JoinPath(prefix, "embeddings.position_embeddings"),
                      .types = JoinPath(prefix, "embeddings.token_type_embeddings"),
                      .norm = JoinPath(prefix, "embeddings.LayerNorm")},
       .layers = {.path = JoinPath(prefix, "encoder.layer"),
-                 .count = config.Count("num_hidden_layers", 12),
-                 .norm_op = NormOp("layer_norm", config.Number("layer_norm_eps", 1e-12)),
+                 .count = config.Count("num_hidden_layers", defaults.layers),
+                 .norm_op =
+                     NormOp("layer_norm", config.Number("layer_norm_eps", defaults.norm_epsilon)),
                  .attention = {.query = "attention.self.query",
                                .key = "attention.self.key",
                                .value = "attention.self.value",
                                .output = "attention.output.dense",
                                .norm = "attention.output.LayerNorm",
-                               .heads = config.Count("num_attention_heads", 12),
+                               .heads = config.Count("num_attention_heads", defaults.heads),
                                .causal = causal},
                  .feed_forward = {"intermediate.dense", "output.dense", "output.LayerNorm",
                                   activation}},
-      .pooler = pooler,
-      .classifier_pooler = pooler,
+      .heads = {.pooler = TextHead{pooler, {"tanh {}"}},
+                .sequence = {pooler, {"tanh {}"}, "", "classifier"},
+                .words = TextHead{"cls.predictions.transform.dense", activation,
+                                  "cls.predictions.transform.LayerNorm", "cls.predictions.decoder"},
+                .word_bias = "cls.predictions.bias"},
   };
 }
 

@@ -37,7 +37,9 @@ absl::StatusOr<Encoder> DescribeDistilBert(const Checkpoint& checkpoint) {
                                .heads = config.Count(
                                    config.Either("num_attention_heads", "n_heads"), 12)},
                  .feed_forward = {"ffn.lin1", "ffn.lin2", "output_layer_norm", activation}},
-      .classifier_pooler = {"pre_classifier", "relu {}"},
+      .heads = {.sequence = {"pre_classifier", {"relu {}"}, "", "classifier"},
+                .words =
+                    TextHead{"vocab_transform", activation, "vocab_layer_norm", "vocab_projector"}},
   };
 }
 

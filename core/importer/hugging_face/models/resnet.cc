@@ -194,7 +194,8 @@ absl::StatusOr<std::string> WriteResNet(const Checkpoint& checkpoint, ManifestWr
       Config::Read(checkpoint.folder / "preprocessor_config.json").value_or(Config());
   DescribePixels(pixels.Numbers("image_mean"), pixels.Numbers("image_std"), writer);
   ResNetWriter resnet(checkpoint, writer, activation);
-  resnet.WriteStem({TransformersUnit(JoinPath(prefix, "embedder.embedder"), 2)});
+  const std::vector stem = {TransformersUnit(JoinPath(prefix, "embedder.embedder"), 2)};
+  resnet.WriteStem(stem);
   ABSL_RETURN_IF_ERROR(WriteTransformersStages(checkpoint, prefix, resnet));
   if (!classifies) writer.Output("last_hidden_state");
   resnet.WriteAverage();

@@ -11,8 +11,9 @@ absl::StatusOr<Encoder> DescribeRoberta(const Checkpoint& checkpoint) {
   ABSL_ASSIGN_OR_RETURN(Encoder encoder, DescribeLikeBert(checkpoint, "roberta"));
   encoder.embeddings.pad_token = checkpoint.config.Count("pad_token_id", 1);
   encoder.embeddings.one_type = checkpoint.Rows(encoder.embeddings.types) == 1;
-  encoder.classifier_pooler = {"classifier.dense", "tanh {}"};
-  encoder.classifier = "classifier.out_proj";
+  encoder.heads.sequence = {"classifier.dense", {"tanh {}"}, "", "classifier.out_proj"};
+  encoder.heads.words = {"lm_head.dense", {"gelu {}"}, "lm_head.layer_norm", "lm_head.decoder"};
+  encoder.heads.word_bias = "lm_head.bias";
   return encoder;
 }
 
