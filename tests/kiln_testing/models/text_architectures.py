@@ -45,6 +45,7 @@ DEBERTA_V3 = {
 # By how the names of their classes start.
 FAMILIES: dict[str, dict[str, Any]] = {
     "Bert": {},
+    "Camembert": {"pad_token_id": 1, "type_vocab_size": 1},
     "DebertaV2": DEBERTA_V3,
     "DistilBert": {"hidden_dim": 10},
     "Electra": {"embedding_size": 8},
@@ -315,6 +316,7 @@ MODELS = {
     for make in (bert, deberta, electra, modernbert, mpnet, qwen3)
     for name, model in make().items()
 } | {
+    "camembert_masked": Model([saved("CamembertForMaskedLM", layer_norm_eps=0.01)]),
     "distilbert_masked": Model([saved("DistilBertForMaskedLM", activation="relu")]),
     "roberta_masked": Model([saved("RobertaForMaskedLM", hidden_act="relu")]),
 }
