@@ -83,7 +83,7 @@ def test_int8_comes_close(quantized, name):
         ("bert_masked_words", ["last_hidden_state"], ["EMBED_SPARSE", "EMBED_TOKENS"]),
         ("bert_splade", ["sparse_embedding"], ["EMBED_SPARSE", "EMBED_TOKENS"]),
         ("bert_pretraining", ["last_hidden_state", "pooler_output"], ["TASK_UNSPECIFIED"]),
-        ("deberta_reranker", ["logits"], ["RERANK"]),
+        ("electra_reranker", ["logits"], ["RERANK"]),
     ],
 )
 def test_a_folder_has_its_default_outputs_and_its_tasks(planned, name, outputs, tasks):
@@ -108,16 +108,16 @@ def test_attention_does_no_work_on_padding(planned, name):
 
 
 def test_only_weights_that_a_model_could_use_get_a_warning(planned):
-    warned = {name for name in NAMES if describe(planned, name).summary.warnings}
-    # Each stops before its last norm.
-    assert warned == {"modernbert_hidden_state", "modernbert_last_state_untied"}
+    warned = {name for name in NAMES if "no node uses" in str(describe(planned, name).warnings)}
+    # One has a norm for relative positions that it lacks, and two stop before their last norm.
+    assert warned == {"deberta_absolute", "modernbert_hidden_state", "modernbert_last_state_untied"}
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if "masked" in name])
 def test_a_head_of_pretraining_that_is_not_used_gets_no_warning(serve, tmp_path, name):
     folder = copy(name, tmp_path)
     edit(folder / CONFIG, architectures=None)
-    assert not describe(serve("--models", folder), name).summary.warnings
+    assert not describe(serve("--models", folder), name).warnings
 
 
 @pytest.mark.parametrize(
@@ -220,6 +220,5 @@ def test_a_reranker_with_a_chat_template_takes_only_tensors(tmp_path):
     folder = copy("electra_reranker", tmp_path)
     assert "task: RERANK" in succeeded(kiln("init", folder, "--print"))
     (folder / "chat_template.jinja").write_text("{{ messages }}")
-    done = kiln("init", folder, "--print")
-    assert "task: RERANK" not in done.stdout
-    assert "chat_template" in done.stderr
+    assert "task: RERANK" not in succeeded(kiln("init", folder, "--print"))
+    assert "chat_template" in succeeded(kiln("init", folder))

@@ -34,6 +34,8 @@ def test_text_is_treated_as_its_own_library_treats_it(tmp_path, name):
             edit(folder / file, **changes)
     text = manifest_of(folder).text
     text.cut_side = text.cut_side or text.RIGHT
+    assert text.other_tasks == ([text.EMBED_TOKENS] if text.task == text.EMBED else [])
+    text.ClearField("other_tasks")
     assert text == json_format.ParseDict(SETTINGS[name]["text"], text_model_pb2.TextModel())
 
 
@@ -43,7 +45,7 @@ def test_text_is_treated_as_its_own_library_treats_it(tmp_path, name):
         ("bert_tagger", "TAG", 4, 16),
         ("distilbert_answers", "ANSWER", 0, 16),
         ("distilbert_classifier", "CLASSIFY", 2, 16),
-        ("xlm_roberta", "TASK_UNSPECIFIED", 0, 14),
+        ("xlm_roberta", "EMBED_TOKENS", 0, 14),
     ],
 )
 def test_the_head_gives_the_task_and_the_positions_bound_the_limit(
