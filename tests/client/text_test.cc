@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "kiln/client.h"
-#include "kiln/internal/text_positions.h"
+#include "kiln/internal/input_positions.h"
 #include "kiln/v1/text.grpc.pb.h"
 #include "tests/client/fake_services.h"
 #include "tests/support/files.h"
@@ -37,6 +37,22 @@ class Numbers final : public v1::Text::Service {
       auto& values = *response->add_embeddings()->mutable_values();
       values.Add(std::strtof(text.c_str(), nullptr));
       values.Add(static_cast<float>(version));
+    }
+    return Report(*context, *request, *response->mutable_report());
+  }
+
+  grpc::Status EmbedSparse(grpc::ServerContext* context, const v1::EmbedSparseRequest* request,
+                           v1::EmbedSparseResponse* response) override {
+    for (const std::string& text : request->texts()) {
+      response->add_embeddings()->add_indices(std::stoi(request->options().prompt() + text));
+    }
+    return Report(*context, *request, *response->mutable_report());
+  }
+
+  grpc::Status EmbedTokens(grpc::ServerContext* context, const v1::EmbedTokensRequest* request,
+                           v1::EmbedTokensResponse* response) override {
+    for (const std::string& text : request->texts()) {
+      response->add_embeddings()->set_width(std::stoi(request->options().prompt() + text));
     }
     return Report(*context, *request, *response->mutable_report());
   }
@@ -132,6 +148,16 @@ TEST_F(ClientTextTest, ManyTextsGetTheResponseOfOneRequest) {
   EXPECT_THAT(steps, ElementsAre(Pair(256, 600), Pair(512, 600), Pair(600, 600)));
 }
 
+TEST_F(ClientTextTest, SparseAndTokenVectorsAreJoinedAndRetried) {
+  numbers.outages = 1;
+  const auto sparse = Must(client.EmbedSparse("", Counting(300), {.prompt = "-"}));
+  EXPECT_THAT(sparse.embeddings(299).indices(), ElementsAre(-299));
+  numbers.outages = 1;
+  EXPECT_EQ(Must(client.EmbedTokens("", Counting(40), {.prompt = "7"})).embeddings(39).width(),
+            739);
+  EXPECT_THAT(numbers.sizes, ElementsAre(256, 44, 32, 8));
+}
+
 TEST_F(ClientTextTest, LongTextsGoInSmallerRequests) {
   const std::string large(400 << 10, '1');
   EXPECT_THAT(client.Embed("", {large, large, large, std::string(2 << 20, '1'), "1"}), IsOk());
@@ -214,10 +240,11 @@ TEST_F(ClientTextTest, EachRequestCarriesATraceThatCanBeSent) {
   EXPECT_THAT(numbers.traces, ElementsAre("00-ab", "00-ab"));
 }
 
-TEST(TextPositionsTest, OnlyPositionsOfTextsAreRenamed) {
+TEST(InputPositionsTest, OnlyPositionsOfInputsAreRenamed) {
   const auto name = [](std::string_view list, int64_t at) { return absl::StrCat(list, "#", at); };
-  EXPECT_EQ(client_internal::RenameTexts("x[1] texts[2], pairs[30] texts[] texts[4", name),
-            "x[1] texts#2, pairs#30 texts[] texts[4");
+  EXPECT_EQ(
+      client_internal::RenameInputs("x[1] texts[2], pairs[30] images[5] texts[] texts[4", name),
+      "x[1] texts#2, pairs#30 images#5 texts[] texts[4");
 }
 
 }  // namespace

@@ -31,11 +31,15 @@ the network. Inputs that the model needs, and that are not given as NAME=VALUE,
 are made up, with a batch of 1 and other open sizes of 128, or of what the model
 takes. Ctrl-C ends it early, with the figures so far.
 
+Of several signatures, the first is measured that has the --outputs and takes
+the inputs that are given or sized.
+
 Examples:
   kiln bench layer_norm
   kiln bench encoder --size batch=8 --size length=64 --concurrency 1,4,16
   kiln bench classifier --size image=1,3,224,224 --seconds 10 --json
-  kiln bench encoder input_ids=ids.npy)";
+  kiln bench encoder input_ids=ids.npy
+  kiln bench clip --outputs image_embeds)";
 
 struct BenchArguments {
   std::string model;
@@ -100,7 +104,7 @@ absl::StatusOr<Workload> FindWorkload(const Client& client, const BenchArguments
   ABSL_ASSIGN_OR_RETURN(const auto given, LoadInputs(arguments.inputs, declared, warnings));
   absl::Status refusal;
   for (const int64_t length : {128, 32, 8, 512, 1}) {
-    auto inputs = MakeBenchInputs(model, given, arguments.sizes, length);
+    auto inputs = MakeBenchInputs(model, given, arguments.sizes, arguments.outputs, length);
     if (!inputs.ok()) {
       refusal.Update(inputs.status());
       continue;

@@ -18,7 +18,8 @@ CLI::Option* AddVersionFlag(CLI::App& command, std::optional<int64_t>& version) 
 void AddTensorFlags(CLI::App& command, std::vector<std::string>& inputs,
                     std::vector<std::string>& outputs) {
   command.add_option("inputs", inputs, "The tensors")->type_name("NAME=VALUE");
-  command.add_option("--outputs", outputs, "The outputs wanted. Default: all")
+  command
+      .add_option("--outputs", outputs, "The outputs wanted. Default: all of the op or signature")
       ->type_name("NAME,...")
       ->delimiter(',')
       ->allow_extra_args(false);

@@ -27,6 +27,10 @@ std::string LineFault(std::string_view line) {
   if (line.starts_with("\xff\xfe") || line.starts_with("\xfe\xff")) {
     return "is UTF-16; save it as UTF-8";
   }
+  if (line.starts_with("\xff\xd8\xff") || line.starts_with("\x89PNG")) {
+    return "is the start of an image, where a text or a file's name should be; give an image's "
+           "file as an argument, or /dev/stdin for one that is piped in";
+  }
   if (absl::StrContains(line, '\0')) {
     return "has a NUL byte, as UTF-16 and binary files do; save it as UTF-8 text";
   }

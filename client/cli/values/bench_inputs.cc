@@ -4,6 +4,7 @@
 #include <map>
 #include <random>
 #include <string_view>
+#include <tuple>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/match.h"
@@ -11,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/values/elements.h"
+#include "client/cli/values/signatures.h"
 #include "core/errors/quote.h"
 #include "core/errors/suggest.h"
 #include "core/tensor/convert.h"
@@ -30,7 +32,7 @@ std::string AxisName(const v1::TensorInfo& input, int axis) {
   return axis == 0 ? "batch" : "";
 }
 
-absl::Status ChooseSize(const v1::DescribeResponse& model, std::string_view text,
+absl::Status ChooseSize(const v1::DescribeResponse::Signature& signature, std::string_view text,
                         ChosenSizes& chosen) {
   const size_t equals = text.rfind('=');
   const std::string name(text.substr(0, equals));
@@ -43,7 +45,7 @@ absl::Status ChooseSize(const v1::DescribeResponse& model, std::string_view text
     }
   }
   std::vector<std::string> names;
-  for (const v1::TensorInfo& input : model.inputs()) {
+  for (const v1::TensorInfo& input : signature.inputs()) {
     if (input.name() == name) {
       chosen.inputs[name] = shape;
       return absl::OkStatus();
@@ -66,6 +68,29 @@ absl::Status ChooseSize(const v1::DescribeResponse& model, std::string_view text
   }
   chosen.axes[name] = shape.front();
   return absl::OkStatus();
+}
+
+// The first that has `outputs`, and takes what is given and sized. Without one, the nearest, so
+// that its refusal says what there is.
+v1::DescribeResponse::Signature ChooseSignature(const v1::DescribeResponse& model,
+                                                const std::vector<v1::Tensor>& given,
+                                                const std::vector<std::string>& sizes,
+                                                const std::vector<std::string>& outputs) {
+  const auto has = [](const auto& tensors, std::string_view name) {
+    return std::ranges::any_of(tensors, [&](const auto& each) { return each.name() == name; });
+  };
+  const auto fit = [&](const v1::DescribeResponse::Signature& signature) {
+    ChosenSizes ignored;
+    const auto gives = [&](const std::string& name) { return has(signature.outputs(), name); };
+    const auto takes = [&](const v1::Tensor& each) { return has(signature.inputs(), each.name()); };
+    const auto sized = [&](const std::string& text) {
+      return ChooseSize(signature, text, ignored).ok();
+    };
+    return std::tuple(std::ranges::all_of(outputs, gives), std::ranges::count_if(given, takes),
+                      std::ranges::count_if(sizes, sized));
+  };
+  const std::vector<v1::DescribeResponse::Signature> signatures = SignaturesOf(model);
+  return *std::ranges::max_element(signatures, {}, fit);
 }
 
 // A value that any model accepts and that lets it skip no work: nothing is masked, and a token is
@@ -108,15 +133,17 @@ absl::StatusOr<v1::Tensor> MakeUp(const v1::TensorInfo& input, const Shape& shap
 absl::StatusOr<std::vector<v1::Tensor>> MakeBenchInputs(const v1::DescribeResponse& model,
                                                         std::vector<v1::Tensor> given,
                                                         const std::vector<std::string>& sizes,
+                                                        const std::vector<std::string>& outputs,
                                                         int64_t length) {
+  const v1::DescribeResponse::Signature signature = ChooseSignature(model, given, sizes, outputs);
   ChosenSizes chosen;
   for (const std::string& text : sizes) {
-    ABSL_RETURN_IF_ERROR(About("--size", ChooseSize(model, text, chosen)));
+    ABSL_RETURN_IF_ERROR(About("--size", ChooseSize(signature, text, chosen)));
   }
   for (const v1::Tensor& tensor : given) {
     chosen.inputs[tensor.name()] = Shape(tensor.shape().begin(), tensor.shape().end());
   }
-  for (const v1::TensorInfo& input : model.inputs()) {
+  for (const v1::TensorInfo& input : signature.inputs()) {
     const auto found = chosen.inputs.find(input.name());
     if (found == chosen.inputs.end() || found->second.size() != input.shape_size()) continue;
     for (int axis = 0; axis < input.shape_size(); ++axis) {
@@ -127,7 +154,7 @@ absl::StatusOr<std::vector<v1::Tensor>> MakeBenchInputs(const v1::DescribeRespon
     }
   }
 
-  for (const v1::TensorInfo& input : model.inputs()) {
+  for (const v1::TensorInfo& input : signature.inputs()) {
     const auto is_it = [&](const v1::Tensor& tensor) { return tensor.name() == input.name(); };
     if (std::ranges::any_of(given, is_it)) continue;
     if (input.has_fallback() && !chosen.inputs.contains(input.name())) continue;

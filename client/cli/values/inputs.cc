@@ -14,6 +14,7 @@
 #include "client/cli/terminal/paths.h"
 #include "client/cli/values/elements.h"
 #include "client/cli/values/npy.h"
+#include "client/cli/values/signatures.h"
 #include "core/errors/quote.h"
 #include "kiln/tensors.h"
 #include "kiln/v1/models.pb.h"
@@ -203,8 +204,10 @@ absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
 }
 
 DType DeclaredInputType(const v1::DescribeResponse& model, std::string_view name) {
-  for (const v1::TensorInfo& input : model.inputs()) {
-    if (input.name() == name) return DTypeFromNumber(input.dtype()).value_or(DType::kFp32);
+  for (const v1::DescribeResponse::Signature& signature : SignaturesOf(model)) {
+    for (const v1::TensorInfo& input : signature.inputs()) {
+      if (input.name() == name) return DTypeFromNumber(input.dtype()).value_or(DType::kFp32);
+    }
   }
   // The server will say which inputs there are.
   return DType::kFp32;

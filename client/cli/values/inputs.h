@@ -45,7 +45,7 @@ absl::StatusOr<std::vector<v1::Tensor>> LoadInputs(
     absl::FunctionRef<absl::StatusOr<DType>(std::string_view)> usual_type,
     std::vector<std::string>& warnings);
 
-// The type of a model's input, or FP32 if it has none of that name.
+// The type of a model's input, in any signature, or FP32 if it has none of that name.
 DType DeclaredInputType(const v1::DescribeResponse& model, std::string_view name);
 
 // What a nlohmann::json exception says, without its identifier.

@@ -1,4 +1,4 @@
-// The results of the calls that take text, as the lines that the kiln command prints.
+// The results of the calls that take texts or images, as the lines that the kiln command prints.
 
 #pragma once
 
@@ -11,8 +11,10 @@
 
 namespace kiln {
 
-// A JSON array that reads back as the same floats.
-std::string VectorJson(const v1::EmbedResponse::Embedding& embedding);
+// JSON that reads back as the same floats: an array; {"indices", "values"}; or an array of arrays.
+std::string EmbeddingJson(const v1::EmbedResponse::Embedding& embedding);
+std::string EmbeddingJson(const v1::EmbedSparseResponse::Embedding& embedding);
+std::string EmbeddingJson(const v1::EmbedTokensResponse::Embedding& embedding);
 
 // A score as JSON.
 std::string FormatScore(float score);
@@ -23,20 +25,16 @@ std::string FormatScore(float score);
 // SCORE NUMBER TEXT
 std::string RankedRow(float score, int64_t number, std::string_view text);
 
-// One row: LABEL SCORE for each label, then TEXT.
-std::vector<std::string> ResultRows(const v1::ClassifyResponse::Result& result, int64_t number,
-                                    std::string_view text);
+// LABEL SCORE for each label, then the text or the file's name.
+std::string LabelsRow(const v1::ClassifyResponse::Result& result, std::string_view input);
 
 // For each entity: NUMBER LABEL SCORE START END ENTITY
-std::vector<std::string> ResultRows(const v1::TagResponse::Result& result, int64_t number,
-                                    std::string_view text);
+std::vector<std::string> ResultRows(const v1::TagResponse::Result& result, int64_t number);
 
 // For each answer: NUMBER SCORE START END ANSWER
-std::vector<std::string> ResultRows(const v1::AnswerResponse::Result& result, int64_t number,
-                                    std::string_view text);
+std::vector<std::string> ResultRows(const v1::AnswerResponse::Result& result, int64_t number);
 
 // One row: IDS SPELLINGS, each with spaces between its tokens.
-std::vector<std::string> ResultRows(const v1::TokenizeResponse::Result& result, int64_t number,
-                                    std::string_view text);
+std::vector<std::string> ResultRows(const v1::TokenizeResponse::Result& result, int64_t number);
 
 }  // namespace kiln

@@ -1,9 +1,9 @@
 // Calls a Kiln server, or the replicas that share its name.
 //
 // Thread-safe. Copies of a Client share its connections, which the first call opens and later calls
-// reopen. A call that is safe to repeat is retried while it is UNAVAILABLE, and an op, a model or
-// texts also while the server is overloaded. A failure has the status code and the message that the
-// server or gRPC gave.
+// reopen. A call that is safe to repeat is retried while it is UNAVAILABLE, and an op, a model,
+// texts or images also while the server is overloaded. A failure has the status code and the
+// message that the server or gRPC gave.
 
 #pragma once
 
@@ -20,6 +20,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "kiln/image.h"
 #include "kiln/tensors.h"
 #include "kiln/text.h"
 #include "kiln/v1/models.pb.h"
@@ -50,8 +51,8 @@ struct ClientOptions {
   std::string token = {};
   // Default: plain text, which shows the token to the network.
   std::optional<TlsOptions> tls = {};
-  // Whether to retry an op, a model or texts that are refused for overload, for up to 2 s and
-  // within a budget that the client's calls share. A request on a stream is never retried.
+  // Whether to retry an op, a model, texts or images that are refused for overload, for up to 2 s
+  // and within a budget that the client's calls share. A request on a stream is never retried.
   bool retry_overload = true;
 };
 
@@ -71,7 +72,8 @@ struct CallOptions {
   std::optional<Weights> weights = {};
   // Of the model, or of the weights. Default: the newest.
   std::optional<int64_t> version = {};
-  // The outputs wanted, in this order. Default: all.
+  // The outputs wanted, in this order. Default: all, or those of the model's first signature that
+  // takes the inputs.
   std::vector<std::string> outputs = {};
   // Shown in the server's log, and returned in a CallResult.
   std::string id = {};
@@ -82,7 +84,7 @@ struct CallOptions {
   // Whether Describe also returns the graph's steps.
   bool plan = false;
   // Upload and Export call it, on the calling thread, with the bytes so far and the total. The
-  // calls that take text count texts.
+  // calls that take texts or images count those.
   std::function<void(uint64_t done, uint64_t total)> progress = nullptr;
   // The W3C header of the caller's trace, which the server's log shows. It is often another
   // caller's, so one that is not printable ASCII is left out, and does not fail the call.
@@ -197,6 +199,18 @@ class Client {
                                           const EmbedSettings& settings = {},
                                           const CallOptions& options = {}) const;
 
+  // A weight for each token id that bears on each text, as SPLADE gives.
+  absl::StatusOr<v1::EmbedSparseResponse> EmbedSparse(std::string_view model,
+                                                      const std::vector<std::string>& texts,
+                                                      const TextSettings& settings = {},
+                                                      const CallOptions& options = {}) const;
+
+  // A vector for each token of each text, special ones included, before any pooling.
+  absl::StatusOr<v1::EmbedTokensResponse> EmbedTokens(std::string_view model,
+                                                      const std::vector<std::string>& texts,
+                                                      const TextSettings& settings = {},
+                                                      const CallOptions& options = {}) const;
+
   // The texts' positions with their scores against `query`, the best first.
   absl::StatusOr<v1::RerankResponse> Rerank(std::string_view model, std::string_view query,
                                             const std::vector<std::string>& texts,
@@ -225,6 +239,21 @@ class Client {
                                                 const std::vector<std::string>& texts,
                                                 const TokenizeSettings& settings = {},
                                                 const CallOptions& options = {}) const;
+
+  // These take any number of images in the same way. Each is the content of a JPEG or PNG file, and
+  // not its name.
+
+  // A vector for each image.
+  absl::StatusOr<v1::EmbedResponse> EmbedImages(std::string_view model,
+                                                const std::vector<std::string>& images,
+                                                const EmbedImagesSettings& settings = {},
+                                                const CallOptions& options = {}) const;
+
+  // The labels of each image, the best first.
+  absl::StatusOr<v1::ClassifyResponse> ClassifyImages(std::string_view model,
+                                                      const std::vector<std::string>& images,
+                                                      const ClassifyImagesSettings& settings = {},
+                                                      const CallOptions& options = {}) const;
 
   // The deadline is for the whole stream, and by default there is none.
   Stream OpenStream(const CallOptions& options = {}) const;

@@ -6,15 +6,13 @@
 #include <cmath>
 #include <limits>
 #include <span>
-#include <type_traits>
 #include <utility>
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "kiln/client.h"
 #include "kiln/internal/connection.h"
-#include "kiln/internal/text_positions.h"
+#include "kiln/internal/task_call.h"
 #include "utf8_validity.h"
 
 namespace kiln {
@@ -23,6 +21,8 @@ namespace {
 // What one request holds, unless one text is larger. The Python client has the same bounds.
 constexpr int kMostTexts = 256;
 constexpr size_t kMostTextBytes = 1 << 20;
+// For EmbedTokens, whose reply is hundreds of times as large for each text.
+constexpr int kMostTextsByToken = 32;
 
 // Checked here, since protobuf would only log it, and the server could not parse the request.
 absl::Status CheckUtf8(std::string_view name, std::string_view text) {
@@ -31,7 +31,7 @@ absl::Status CheckUtf8(std::string_view name, std::string_view text) {
   return absl::InvalidArgumentError(absl::StrCat(name, " is not UTF-8, from its byte ", valid));
 }
 
-// All the texts of a call.
+// All the texts of a call, as SendInputs() takes them.
 struct CallTexts {
   absl::Status Check() const {
     if (!pairs.empty() && pairs.size() != texts.size()) {
@@ -46,22 +46,27 @@ struct CallTexts {
     return absl::OkStatus();
   }
 
-  // Adds those from `first` on that one request should hold.
+  int size() const { return static_cast<int>(texts.size()); }
+
   template <typename Request>
-  void Fill(int first, int most, Request& request) const {
+  int Fill(int first, int count, Request& request) const {
     size_t bytes = 0;
-    for (int i = first; i < std::ssize(texts) && i - first < most; ++i) {
+    for (int i = first; i < size() && i - first < count; ++i) {
       bytes += texts[i].size() + (pairs.empty() ? 0 : pairs[i].size());
-      if (i > first && bytes > kMostTextBytes) return;
+      if (i > first && bytes > kMostTextBytes) break;
       request.add_texts(texts[i]);
       if constexpr (requires { request.pairs(); }) {
         if (!pairs.empty()) request.add_pairs(pairs[i]);
       }
     }
+    return request.texts_size();
   }
+
+  static absl::Status TooLarge(absl::Status refusal) { return refusal; }
 
   std::span<const std::string> texts;
   std::span<const std::string> pairs = {};
+  int most = kMostTexts;
 };
 
 // A request without its texts.
@@ -86,69 +91,13 @@ absl::StatusOr<Request> TextHeader(std::string_view model, const TextSettings& s
   return request;
 }
 
-// A message or a status about the texts from `first` on, with their positions in the whole call.
-template <typename Message>
-auto ShiftPositions(const Message& message, int first) {
-  return client_internal::RenameTexts(message, [first](std::string_view list, int64_t position) {
-    return absl::StrCat(list, "[", first + position, "]");
-  });
-}
-
-// Adds the response to the texts from `first` on.
-template <typename Response>
-void AppendResponse(Response part, int first, Response& all) {
-  v1::TextReport& report = *part.mutable_report();
-  report.set_tokens(all.report().tokens() + report.tokens());
-  for (int32_t& position : *report.mutable_truncated()) position += first;
-  for (const std::string& warning : std::exchange(*report.mutable_warnings(), {})) {
-    std::string shifted = ShiftPositions(warning, first);
-    if (std::ranges::count(all.report().warnings(), shifted) > 0) continue;
-    report.add_warnings(std::move(shifted));
-  }
-  if constexpr (std::is_same_v<Response, v1::RerankResponse>) {
-    for (auto& result : *part.mutable_results()) result.set_index(first + result.index());
-  }
-  all.MergeFrom(part);
-}
-
 template <typename Response, typename Request>
 absl::StatusOr<Response> SendTexts(const client_internal::Connection& connection,
                                    std::string_view name, const Request& header,
                                    const CallTexts& given, const CallOptions& options) {
   ABSL_RETURN_IF_ERROR(given.Check());
-  const std::string method = absl::StrCat("/kiln.v1.Text/", name);
-  const CallOptions timed = connection.WithDeadline(options);
-  Response all;
-  int done = 0;
-  int most = kMostTexts;
-  bool may_restart = !options.version;
-  while (true) {
-    // gRPC would still send a request, which may succeed.
-    if (absl::Now() >= *timed.deadline) return absl::DeadlineExceededError("Deadline Exceeded");
-    Request request = header;
-    if (done > 0) {
-      request.set_model(all.report().model());
-      request.mutable_options()->set_version(all.report().version());
-    }
-    given.Fill(done, most, request);
-    Response part;
-    const absl::Status status = connection.Call(method, request, part, timed);
-    if (status.ok()) {
-      AppendResponse(std::move(part), done, all);
-      done += request.texts_size();
-      if (options.progress) options.progress(done, given.texts.size());
-      if (done == std::ssize(given.texts)) return all;
-    } else if (absl::IsResourceExhausted(status) && !RetryDelay(status) &&
-               request.texts_size() > 1) {
-      most = request.texts_size() / 2;
-    } else if (absl::IsNotFound(status) && done > 0 && std::exchange(may_restart, false)) {
-      // The version was replaced part way, and results of two versions must not be mixed.
-      all.Clear();
-      done = 0;
-    } else {
-      return ShiftPositions(status, done);
-    }
-  }
+  return client_internal::SendInputs<Response>(connection, absl::StrCat("/kiln.v1.Text/", name),
+                                               header, given, options);
 }
 
 // Equal scores stay in the server's order.
@@ -173,6 +122,25 @@ absl::StatusOr<v1::EmbedResponse> Client::Embed(std::string_view model,
   if (settings.dimensions) header.set_dimensions(*settings.dimensions);
   header.set_normalize(settings.normalize);
   return SendTexts<v1::EmbedResponse>(*connection_, "Embed", header, {texts}, options);
+}
+
+absl::StatusOr<v1::EmbedSparseResponse> Client::EmbedSparse(std::string_view model,
+                                                            const std::vector<std::string>& texts,
+                                                            const TextSettings& settings,
+                                                            const CallOptions& options) const {
+  ABSL_ASSIGN_OR_RETURN(const auto header,
+                        TextHeader<v1::EmbedSparseRequest>(model, settings, options));
+  return SendTexts<v1::EmbedSparseResponse>(*connection_, "EmbedSparse", header, {texts}, options);
+}
+
+absl::StatusOr<v1::EmbedTokensResponse> Client::EmbedTokens(std::string_view model,
+                                                            const std::vector<std::string>& texts,
+                                                            const TextSettings& settings,
+                                                            const CallOptions& options) const {
+  ABSL_ASSIGN_OR_RETURN(const auto header,
+                        TextHeader<v1::EmbedTokensRequest>(model, settings, options));
+  return SendTexts<v1::EmbedTokensResponse>(*connection_, "EmbedTokens", header,
+                                            {.texts = texts, .most = kMostTextsByToken}, options);
 }
 
 absl::StatusOr<v1::RerankResponse> Client::Rerank(std::string_view model, std::string_view query,

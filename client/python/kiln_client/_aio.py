@@ -1,7 +1,7 @@
 """The client for asyncio.
 
-Ops, models and texts run on gRPC's own asyncio channels. The calls that manage a server, some of
-which read and write files, are the blocking client's, on a thread.
+Ops, models, texts and images run on gRPC's own asyncio channels. The calls that manage a server,
+some of which read and write files, are the blocking client's, on a thread.
 """
 
 import asyncio
@@ -19,13 +19,24 @@ from ._client import Client
 from ._connection import Cancellation, Terms, cancellation
 from ._endpoint import Tls
 from ._errors import CancelledError, KilnError, UnavailableError, from_grpc
+from ._image import ImageCaller
 from ._models import TensorInfo
 from ._requests import DESCRIBE, Caller, OpOutput, Request
+from ._results import (
+    Answer,
+    Embeddings,
+    Entity,
+    Label,
+    Ranked,
+    Results,
+    SparseEmbedding,
+    SparseVector,
+    Token,
+)
 from ._stream import Stream
-from ._tensors import Result
+from ._task_call import TaskCall
+from ._tensors import Array, Result
 from ._text import TextCaller
-from ._text_call import TextCall
-from ._text_results import Answer, Embeddings, Entity, Label, Ranked, Results, Token
 from ._training import TrainingRun
 
 P = ParamSpec("P")
@@ -34,6 +45,9 @@ B = TypeVar("B")
 Later = Coroutine[Any, Any, T]
 _TextCaller = TextCaller[
     Later[Embeddings],
+    Later[SparseEmbedding],
+    Later[Results[SparseVector]],
+    Later[Results[Array]],
     Later[Results[Ranked]],
     Later[Results[Label]],
     Later[Results[list[Label]]],
@@ -44,6 +58,7 @@ _TextCaller = TextCaller[
     Later[Results[Token]],
     Later[Results[list[Token]]],
 ]
+_ImageCaller = ImageCaller[Later[Embeddings], Later[Results[Label]], Later[Results[list[Label]]]]
 
 
 async def _on_thread(work: Callable[[], T]) -> T:
@@ -162,7 +177,9 @@ class AsyncStream(Caller[Later[OpOutput], Later[Result]]):
         await self.close()
 
 
-class AsyncClient(Caller[Later[OpOutput], Later[Result]], _TextCaller, _Wrapper[Client]):
+class AsyncClient(
+    Caller[Later[OpOutput], Later[Result]], _TextCaller, _ImageCaller, _Wrapper[Client]
+):
     """A Client whose calls are awaited. Cancelling a task cancels its call."""
 
     def __init__(
@@ -254,9 +271,15 @@ class AsyncClient(Caller[Later[OpOutput], Later[Result]], _TextCaller, _Wrapper[
         backoff.succeeded()
         return request.decode(reply)
 
-    async def _run_text(self, call: TextCall) -> object:
+    async def _run_task(self, call: TaskCall) -> object:
         terms = self._connection.terms(call.timeout, call.wait_for_ready, call.traceparent)
-        while (request := call.next_request()) is not None:
+
+        async def next_request() -> bytes | None:
+            if call.inputs.reads_files:
+                return await asyncio.to_thread(call.next_request)
+            return call.next_request()
+
+        while (request := await next_request()) is not None:
             terms.deadline.check()
             backoff = self._connection.backoff(terms)
             try:

@@ -13,13 +13,24 @@ from . import _transfer, _wire
 from ._connection import HEALTH, POLL_SECONDS, Connection, Deadline, Replica, cancellation
 from ._endpoint import Endpoint, Tls
 from ._errors import DeadlineExceededError, InvalidArgumentError, KilnError, UnavailableError
+from ._image import ImageCaller
 from ._models import Description, Exported, ModelSummary, Uploaded
 from ._requests import DESCRIBE, Caller, OpOutput, Request
+from ._results import (
+    Answer,
+    Embeddings,
+    Entity,
+    Label,
+    Ranked,
+    Results,
+    SparseEmbedding,
+    SparseVector,
+    Token,
+)
 from ._stream import Stream
-from ._tensors import Result
+from ._task_call import TaskCall
+from ._tensors import Array, Result
 from ._text import TextCaller
-from ._text_call import TextCall
-from ._text_results import Answer, Embeddings, Entity, Label, Ranked, Results, Token
 from ._training import Config, TrainingRun, start_request
 from ._transfer import FilePath, Progress
 
@@ -27,6 +38,9 @@ _SERVING = 1
 
 _TextCaller = TextCaller[
     Embeddings,
+    SparseEmbedding,
+    Results[SparseVector],
+    Results[Array],
     Results[Ranked],
     Results[Label],
     Results[list[Label]],
@@ -37,9 +51,10 @@ _TextCaller = TextCaller[
     Results[Token],
     Results[list[Token]],
 ]
+_ImageCaller = ImageCaller[Embeddings, Results[Label], Results[list[Label]]]
 
 
-class Client(Caller[OpOutput, Result], _TextCaller):
+class Client(Caller[OpOutput, Result], _TextCaller, _ImageCaller):
     """Calls a Kiln server, or the replicas that share its name. Thread-safe.
 
     An op's method returns its output as an array or, if there are several, a Result. Every call
@@ -62,8 +77,8 @@ class Client(Caller[OpOutput, Result], _TextCaller):
         token: Sent with every call. White space around it is ignored.
         tls: True trusts the system's authorities. Without TLS, the network sees the token.
         timeout: The seconds that a call without a timeout of its own may take. Default: no limit.
-        retry_overload: Whether to retry an op, a model or texts that are refused for overload, for
-            up to 2 s and within a budget that the client's calls share.
+        retry_overload: Whether to retry an op, a model, texts or images that are refused for
+            overload, for up to 2 s and within a budget that the client's calls share.
         """
         if address is None:
             address = os.environ.get("KILN_ADDRESS") or "127.0.0.1:9000"
@@ -90,7 +105,7 @@ class Client(Caller[OpOutput, Result], _TextCaller):
         backoff.succeeded()
         return request.decode(reply)
 
-    def _run_text(self, call: TextCall) -> object:
+    def _run_task(self, call: TaskCall) -> object:
         terms = self._connection.terms(call.timeout, call.wait_for_ready, call.traceparent)
         while (request := call.next_request()) is not None:
             terms.deadline.check()
@@ -158,7 +173,7 @@ class Client(Caller[OpOutput, Result], _TextCaller):
         timeout: float | None = None,
         wait_for_ready: bool = False,
     ) -> Description:
-        """A model's tensors, what it does with text and, with `plan`, its graph's steps."""
+        """A model's tensors, what it does with text and images and, with `plan`, its steps."""
         fields = {"model": model, "version": version, "plan": plan}
         return Description._of(self._call("Describe", timeout, wait_for_ready, **fields))
 

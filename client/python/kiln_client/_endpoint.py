@@ -21,6 +21,7 @@ Metadata = tuple[tuple[str, str], ...]
 _SAFE_TO_REPEAT = [
     {"service": "kiln.v1.Inference"},
     {"service": "kiln.v1.Text"},
+    {"service": "kiln.v1.Image"},
     *({"service": "kiln.v1.Models", "method": name} for name in ("List", "Describe", "Export")),
     *(
         {"service": "kiln.v1.Training", "method": name}

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ._errors import UnimplementedError
 from ._tensors import DTYPES, DType
-from ._wire import enum_name
+from ._wire import enum_name, enum_names
 
 
 def _named(message: Any, field: str) -> str | None:
@@ -32,11 +32,14 @@ class ModelSummary:
     bytes: int
     # Names the subfolders that may have been meant as versions, and says why they are not.
     warning: str = ""
-    # What it does with text: "EMBED", "RERANK", "CLASSIFY", "TAG" or "ANSWER".
+    # What it does with text: "EMBED", "EMBED_SPARSE", "EMBED_TOKENS", "RERANK", "CLASSIFY", "TAG"
+    # or "ANSWER". TextModel.other_tasks has any more.
     task: str | None = None
     # For a model that came from the Hugging Face Hub: its id there, and the commit.
     hub_id: str = ""
     hub_commit: str = ""
+    # What it does with images: "EMBED" or "CLASSIFY".
+    image_task: str | None = None
 
     @classmethod
     def _of(cls, message: Any) -> Self:
@@ -52,6 +55,7 @@ class ModelSummary:
             _named(message, "task"),
             message.hub_id,
             message.hub_commit,
+            _named(message, "image_task"),
         )
 
 
@@ -103,6 +107,8 @@ class TextModel:
     default_prompt: str | None
     # An embedder's pooling modes, such as "mean".
     pooling: tuple[str, ...]
+    # What it does besides `task`.
+    other_tasks: tuple[str, ...] = ()
 
     @classmethod
     def _of(cls, message: Any) -> Self:
@@ -114,6 +120,55 @@ class TextModel:
             dict(sorted(message.prompts.items())),
             message.default_prompt or None,
             tuple(message.pooling),
+            enum_names(message, "other_tasks"),
+        )
+
+
+@dataclass(frozen=True)
+class ImageModel:
+    """What a model does with images, and how it prepares one, in this order."""
+
+    # As in ModelSummary.
+    task: str | None
+    # Empty if each label is its index.
+    labels: tuple[str, ...]
+    # "RGB", "BGR" or "GREY".
+    color: str
+    # It is resized to (height, width), or until its shorter side has this length, or not at all.
+    size: tuple[int, int] | None
+    shortest_edge: int | None
+    # The name of Pillow's filter, such as "BICUBIC".
+    filter: str | None
+    # The (height, width) of the middle that is kept, and whether half of an odd margin is rounded
+    # to even, and not down.
+    crop: tuple[int, int] | None
+    round_crop: bool
+    # Each byte becomes (byte * rescale - mean) / std. These have one number, or one a channel.
+    rescale: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    # Whether the graph takes [batch, height, width, channels].
+    channels_last: bool
+
+    @classmethod
+    def _of(cls, message: Any) -> Self:
+        def size(name: str) -> tuple[int, int] | None:
+            value = getattr(message, name)
+            return (value.height, value.width) if message.HasField(name) else None
+
+        return cls(
+            _named(message, "task"),
+            tuple(message.labels),
+            _named(message, "color") or "RGB",
+            size("size"),
+            message.shortest_edge or None,
+            _named(message, "filter"),
+            size("crop"),
+            message.round_crop,
+            message.rescale if message.HasField("rescale") else 1 / 255,
+            tuple(message.mean) or (0.0,),
+            tuple(message.std) or (1.0,),
+            message.channels_last,
         )
 
 
@@ -127,13 +182,38 @@ class PlanStep:
     notes: tuple[str, ...]
     # oneDNN's name for what runs it, or empty where Kiln's own code does.
     implementation: str
-    # Over Description.timed_runs.
+    # Over the timed_runs of its Description or Signature.
     seconds: float
+
+    @classmethod
+    def _of(cls, message: Any) -> Self:
+        notes = tuple(message.notes)
+        return cls(message.op, message.nodes, notes, message.implementation, message.seconds)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """A part of a graph that runs alone. Its members are those of Description."""
+
+    inputs: dict[str, TensorInfo]
+    outputs: dict[str, TensorInfo]
+    steps: tuple[PlanStep, ...]
+    timed_runs: int
+
+    @classmethod
+    def _of(cls, message: Any) -> Self:
+        return cls(
+            tensor_infos(message.inputs),
+            tensor_infos(message.outputs),
+            tuple(map(PlanStep._of, message.steps)),
+            message.timed_runs,
+        )
 
 
 @dataclass(frozen=True)
 class Description:
     summary: ModelSummary
+    # Of the graph's first signature, as are `steps` and `timed_runs`.
     inputs: dict[str, TensorInfo]
     outputs: dict[str, TensorInfo]
     # The record's tensors by path, if its modules are exposed.
@@ -148,6 +228,10 @@ class Description:
     timed_runs: int
     # None unless it takes text.
     text: TextModel | None = None
+    # None unless it takes images.
+    image: ImageModel | None = None
+    # infer() runs the first signature that has the outputs which it names, and takes its inputs.
+    other_signatures: tuple[Signature, ...] = ()
 
     @classmethod
     def _of(cls, message: Any) -> Self:
@@ -158,12 +242,11 @@ class Description:
             tensor_infos(message.weights),
             tuple(message.warnings),
             _named(message, "precision"),
-            tuple(
-                PlanStep(step.op, step.nodes, tuple(step.notes), step.implementation, step.seconds)
-                for step in message.steps
-            ),
+            tuple(map(PlanStep._of, message.steps)),
             message.timed_runs,
             TextModel._of(message.text) if message.HasField("text") else None,
+            ImageModel._of(message.image) if message.HasField("image") else None,
+            tuple(map(Signature._of, message.other_signatures)),
         )
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from . import _wire
 from ._errors import InvalidArgumentError, warn
-from ._models import tensor_infos
+from ._models import TensorInfo, tensor_infos
 from ._ops import Ops
 from ._tensors import DTYPES, FP32, Array, DType, Input, Result, decode_result
 
@@ -125,6 +125,18 @@ class Request:
         request = _wire.message_class("DescribeRequest")(model=self.header.model, version=version)
         return bytes(request.SerializeToString())
 
+    def _declared_inputs(self, description: Any) -> dict[str, TensorInfo]:
+        """Those of the signature that the server will run or, if none fits, those of all."""
+        signatures = [description, *description.other_signatures]
+        inputs = [tensor_infos(signature.inputs) for signature in signatures]
+        known = {name: info for each in inputs for name, info in each.items()}
+        sent = {each.name for each in self.inputs} & known.keys()
+        for signature, taken in zip(signatures, inputs, strict=True):
+            outputs = {each.name for each in signature.outputs}
+            if outputs.issuperset(self.header.outputs) and sent <= taken.keys():
+                return taken
+        return known
+
     def _types(self, answer: bytes | None) -> list[DType]:
         if self.method == "Execute":
             op = self.header.op.WhichOneof("kind")
@@ -132,7 +144,7 @@ class Request:
         declared = {}
         if answer is not None:
             response = _wire.message_class("DescribeResponse").FromString(answer)
-            declared = tensor_infos(response.inputs)
+            declared = self._declared_inputs(response)
         # A model that has no inputs has no graph, which the server will say.
         if declared and self.inputs and not self.inputs[0].name:
             others = [each.name for each in self.inputs]
@@ -256,6 +268,9 @@ class Caller(Ops[A], Generic[A, R]):
 
         The options are those of execute(). Python's numbers and float64 take the type that the
         model declares. Finding that, or an input's name, takes a call of its own.
+
+        Of a model's several signatures, the first runs that has all of `outputs` and takes every
+        input that is named.
         """
         if inputs is None or isinstance(inputs, Mapping):
             given = named_inputs(inputs, tensors)

@@ -1,22 +1,37 @@
 """The methods that take text, which both clients share."""
 
 import math
+import re
 from collections.abc import Callable, Iterable
-from typing import Any, Generic, Literal, TypedDict, TypeVar, Unpack, cast, overload
+from typing import Any, Generic, Literal, TypeVar, Unpack, cast, overload
 
 import numpy as np
 
-from . import _wire
 from ._errors import InvalidArgumentError
-from ._text_call import TextCall, checked_text, checked_texts
-from ._text_results import Answer, Embeddings, Entity, Label, Ranked, Results, Token
+from ._results import (
+    Answer,
+    Embeddings,
+    Entity,
+    Finish,
+    Ranked,
+    Results,
+    SparseEmbedding,
+    SparseVector,
+    Token,
+    as_list,
+    as_rows,
+    read_labels,
+    read_vectors,
+)
+from ._task_call import TaskCall, TaskCaller, TaskOptions, make_header, refuse_unknown
+from ._text_inputs import MOST_TEXTS, MOST_TEXTS_BY_TOKEN, TextInputs, checked_text, checked_texts
 
 Texts = str | Iterable[str]
 Scores = Literal["raw", "probabilities"]
 Aggregation = Literal["none", "simple", "first", "average", "max"]
 
 
-class TextOptions(TypedDict, total=False):
+class TextOptions(TaskOptions, total=False):
     """What every call that takes text accepts. TextCaller.embed() describes them."""
 
     prompt_name: str | None
@@ -24,12 +39,6 @@ class TextOptions(TypedDict, total=False):
     truncate: bool | None
     cut_side: Literal["left", "right"] | None
     max_tokens: int | None
-    version: int | None
-    progress: Callable[[int, int], object] | None
-    id: str
-    traceparent: str | None
-    timeout: float | None
-    wait_for_ready: bool
 
 
 class ClassifyOptions(TextOptions, total=False):
@@ -54,36 +63,6 @@ class TokenizeOptions(TextOptions, total=False):
     add_special_tokens: bool
 
 
-def _set_fields(message: Any, fields: dict[str, Any]) -> None:
-    """Leaves out those that are None. An enum's value is its name, in either letter case."""
-    for name, given in fields.items():
-        if given is None:
-            continue
-        value = given.item() if isinstance(given, np.generic) else given
-        field = message.DESCRIPTOR.fields_by_name[name]
-        if field.type == field.TYPE_STRING:
-            checked_text(name, value)
-        elif field.enum_type:
-            numbers = {each.name.lower(): each.number for each in field.enum_type.values[1:]}
-            if (value := numbers.get(str(value).lower())) is None:
-                raise InvalidArgumentError(f"{name} is one of {list(numbers)}, not {given!r}")
-        try:
-            setattr(message, name, value)
-        except (TypeError, ValueError) as error:
-            raise InvalidArgumentError(f"{name} cannot be {given!r}: {error}") from None
-
-
-def _listed(items: Iterable[Any], report: dict[str, Any]) -> Results[Any]:
-    results = Results(items)
-    vars(results).update(report)
-    return results
-
-
-def _for_each_text(texts: Texts) -> Callable[[list[Any], dict[str, Any]], Results[Any]]:
-    """A list for each text, or the one list of a lone str."""
-    return lambda lists, report: _listed(lists[0] if isinstance(texts, str) else lists, report)
-
-
 def _token(message: Any) -> Token:
     span = (message.span.start, message.span.end) if message.HasField("span") else (None, None)
     return Token(message.id, message.spelling, message.type_id, *span)
@@ -91,6 +70,9 @@ def _token(message: Any) -> Token:
 
 # What the methods return: plain, or to be awaited. A "Many" is for a sequence of texts.
 Vectors = TypeVar("Vectors", covariant=True)
+Sparse = TypeVar("Sparse", covariant=True)
+ManySparse = TypeVar("ManySparse", covariant=True)
+Matrices = TypeVar("Matrices", covariant=True)
 Ranking = TypeVar("Ranking", covariant=True)
 Labels = TypeVar("Labels", covariant=True)
 ManyLabels = TypeVar("ManyLabels", covariant=True)
@@ -103,8 +85,12 @@ ManyTokens = TypeVar("ManyTokens", covariant=True)
 
 
 class TextCaller(
+    TaskCaller,
     Generic[
         Vectors,
+        Sparse,
+        ManySparse,
+        Matrices,
         Ranking,
         Labels,
         ManyLabels,
@@ -114,12 +100,9 @@ class TextCaller(
         ManyAnswers,
         Tokens,
         ManyTokens,
-    ]
+    ],
 ):
     """Each method takes a str, or any number of them, which one version of the model answers."""
-
-    def _run_text(self, call: TextCall) -> object:
-        raise NotImplementedError
 
     def _text(
         self,
@@ -128,35 +111,20 @@ class TextCaller(
         fields: dict[str, Any],
         options: TextOptions,
         read: Callable[[Any, int], Iterable[Any]],
-        finish: Callable[[list[Any], dict[str, Any]], object],
+        finish: Finish,
         pairs: Texts | None = None,
     ) -> Any:
-        if unknown := options.keys() - TextOptions.__optional_keys__:
-            raise TypeError(
-                f"{method.lower()}() got an unexpected keyword argument {min(unknown)!r}"
-            )
+        function = re.sub(r"\B(?=[A-Z])", "_", method).lower()
+        refuse_unknown(function, options, TextOptions.__optional_keys__)
         if options.get("prompt") is not None and options.get("prompt_name") is not None:
             raise InvalidArgumentError("give prompt or prompt_name, not both")
         seconds = [] if pairs is None else checked_texts("pairs", pairs)
         if pairs is not None and len(seconds) != len(texts):
             raise InvalidArgumentError(f"there are {len(texts)} texts, but {len(seconds)} pairs")
-        header = _wire.message_class(f"{method}Request")()
-        _set_fields(header, fields)
-        sent = header.options.DESCRIPTOR.fields_by_name
-        _set_fields(header.options, {name: each for name, each in options.items() if name in sent})
-        call = TextCall(
-            method,
-            header,
-            texts,
-            seconds,
-            read,
-            finish,
-            options.get("progress"),
-            options.get("traceparent"),
-            options.get("timeout"),
-            options.get("wait_for_ready", False),
-        )
-        return self._run_text(call)
+        header = make_header(f"{method}Request", fields, options)
+        most = MOST_TEXTS_BY_TOKEN if method == "EmbedTokens" else MOST_TEXTS
+        inputs = TextInputs(texts, seconds, most)
+        return self._run_task(TaskCall("Text", method, header, inputs, read, finish, options))
 
     def embed(
         self,
@@ -185,17 +153,59 @@ class TextCaller(
         timeout: Seconds for the whole call, however many requests it takes. Default: the client's.
         wait_for_ready: Whether to wait for a server that cannot be reached, instead of failing.
         """
-
-        def read(response: Any, _: int) -> list[Any]:
-            return [np.array(each.values, np.float32) for each in response.embeddings]
-
-        def finish(rows: list[Any], report: dict[str, Any]) -> Embeddings:
-            array = np.stack(rows) if rows else np.empty((0, dimensions or 0), np.float32)
-            return Embeddings._of(array[0] if isinstance(texts, str) else array, report)
-
         fields = {"model": model, "dimensions": dimensions, "normalize": normalize}
         given = checked_texts("texts", texts)
-        return cast(Vectors, self._text("Embed", given, fields, options, read, finish))
+        finish = as_rows(isinstance(texts, str), dimensions)
+        return cast(Vectors, self._text("Embed", given, fields, options, read_vectors, finish))
+
+    @overload
+    def embed_sparse(self, model: str, texts: str, **options: Unpack[TextOptions]) -> Sparse: ...
+
+    @overload
+    def embed_sparse(
+        self, model: str, texts: Iterable[str], **options: Unpack[TextOptions]
+    ) -> ManySparse: ...
+
+    def embed_sparse(self, model: str, texts: Texts, **options: Unpack[TextOptions]) -> Any:
+        """A weight for each token id that bears on each text, or on a lone str, as SPLADE gives.
+
+        The options are those that embed() lists for every call.
+        """
+
+        def read(response: Any, _: int) -> list[SparseVector]:
+            return [
+                SparseVector(np.array(each.indices, np.int32), np.array(each.values, np.float32))
+                for each in response.embeddings
+            ]
+
+        given = checked_texts("texts", texts)
+        finish = as_list(isinstance(texts, str), SparseEmbedding._of)
+        return self._text("EmbedSparse", given, {"model": model}, options, read, finish)
+
+    @overload
+    def embed_tokens(self, model: str, texts: str, **options: Unpack[TextOptions]) -> Vectors: ...
+
+    @overload
+    def embed_tokens(
+        self, model: str, texts: Iterable[str], **options: Unpack[TextOptions]
+    ) -> Matrices: ...
+
+    def embed_tokens(self, model: str, texts: Texts, **options: Unpack[TextOptions]) -> Any:
+        """For each text, or for a lone str, an array with a row for each token, before pooling.
+
+        The rows include the special tokens and the prompt's. The options are those that embed()
+        lists for every call.
+        """
+
+        def read(response: Any, _: int) -> list[Any]:
+            return [
+                np.array(each.values, np.float32).reshape(-1 if each.width else 0, each.width)
+                for each in response.embeddings
+            ]
+
+        given = checked_texts("texts", texts)
+        finish = as_list(isinstance(texts, str), Embeddings._of)
+        return self._text("EmbedTokens", given, {"model": model}, options, read, finish)
 
     def rerank(
         self,
@@ -226,7 +236,7 @@ class TextCaller(
         def finish(ranked: list[Ranked], report: dict[str, Any]) -> Results[Ranked]:
             # The sort is stable, so equal scores stay in the server's order.
             ranked.sort(key=lambda each: math.inf if math.isnan(each.score) else -each.score)
-            return _listed(ranked[:top_k], report)
+            return Results._of(ranked[:top_k], report)
 
         chosen = fields | {"top_k": top_k, "scores": scores}
         return cast(Ranking, self._text("Rerank", given, chosen, options, read, finish))
@@ -256,13 +266,10 @@ class TextCaller(
 
         The options are those of embed().
         """
-
-        def read(response: Any, _: int) -> list[list[Label]]:
-            return [[Label(x.label, x.score) for x in each.labels] for each in response.results]
-
         fields = {"model": model, "top_k": top_k, "scores": scores}
         given = checked_texts("texts", texts)
-        return self._text("Classify", given, fields, options, read, _for_each_text(texts), pairs)
+        finish = as_list(isinstance(texts, str))
+        return self._text("Classify", given, fields, options, read_labels, finish, pairs)
 
     @overload
     def tag(self, model: str, texts: str, **options: Unpack[TagOptions]) -> Entities: ...
@@ -297,7 +304,7 @@ class TextCaller(
 
         fields = {"model": model, "aggregation": aggregation, "keep_outside": keep_outside}
         given = checked_texts("texts", texts)
-        return self._text("Tag", given, fields, options, read, _for_each_text(texts))
+        return self._text("Tag", given, fields, options, read, as_list(isinstance(texts, str)))
 
     @overload
     def answer(
@@ -343,7 +350,7 @@ class TextCaller(
             "allow_no_answer": allow_no_answer,
         }
         given = checked_texts("texts", texts)
-        return self._text("Answer", given, fields, options, read, _for_each_text(texts))
+        return self._text("Answer", given, fields, options, read, as_list(isinstance(texts, str)))
 
     @overload
     def tokenize(self, model: str, texts: str, **options: Unpack[TokenizeOptions]) -> Tokens: ...
@@ -374,4 +381,5 @@ class TextCaller(
 
         fields = {"model": model, "add_special_tokens": add_special_tokens}
         given = checked_texts("texts", texts)
-        return self._text("Tokenize", given, fields, options, read, _for_each_text(texts), pairs)
+        finish = as_list(isinstance(texts, str))
+        return self._text("Tokenize", given, fields, options, read, finish, pairs)

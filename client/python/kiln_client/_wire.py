@@ -16,7 +16,7 @@ from ._errors import DataLossError, ResourceExhaustedError
 Pieces = list[bytes | memoryview]
 
 # Protobuf's own limit. The server's limit is lower, and the server's refusal states it.
-_MAX_MESSAGE_BYTES = 2**31 - 1
+MAX_MESSAGE_BYTES = 2**31 - 1
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
 
 
@@ -40,11 +40,19 @@ def field_number(message: str, field: str) -> int:
     return int(message_class(message).DESCRIPTOR.fields_by_name[field].number)
 
 
-def enum_name(message: Any, field: str) -> str:
-    """The name of a field's value, or its number if that is newer than this client."""
-    number = getattr(message, field)
+def _name_of(message: Any, field: str, number: int) -> str:
     value = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number.get(number)
     return str(value.name if value else number)
+
+
+def enum_name(message: Any, field: str) -> str:
+    """The name of a field's value, or its number if that is newer than this client."""
+    return _name_of(message, field, getattr(message, field))
+
+
+def enum_names(message: Any, field: str) -> tuple[str, ...]:
+    """The same for each value of a repeated field."""
+    return tuple(_name_of(message, field, number) for number in getattr(message, field))
 
 
 def _varint(number: int) -> bytes:
@@ -62,9 +70,9 @@ def delimited(number: int, content: Pieces) -> Pieces:
 
 
 def join(pieces: Pieces) -> bytes:
-    if (size := sum(map(len, pieces))) > _MAX_MESSAGE_BYTES:
+    if (size := sum(map(len, pieces))) > MAX_MESSAGE_BYTES:
         raise ResourceExhaustedError(
-            f"the request has {size} bytes, but a message holds at most {_MAX_MESSAGE_BYTES}"
+            f"the request has {size} bytes, but a message holds at most {MAX_MESSAGE_BYTES}"
         )
     return b"".join(pieces)
 

@@ -105,8 +105,8 @@ absl::Status Connection::Call(const std::string& method, const Message& request,
                               const CallOptions& options) const {
   ABSL_RETURN_IF_ERROR(CheckSize(request));
   const CallOptions timed = WithDeadline(options);
-  const bool infers =
-      method.starts_with("/kiln.v1.Inference/") || method.starts_with("/kiln.v1.Text/");
+  const bool infers = method.starts_with("/kiln.v1.Inference/") ||
+                      method.starts_with("/kiln.v1.Text/") || method.starts_with("/kiln.v1.Image/");
   Backoff backoff(infers ? retry_budget() : nullptr, *timed.deadline);
   while (true) {
     const absl::Status status = CallOnChannels(method, request, response, timed);

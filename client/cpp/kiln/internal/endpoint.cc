@@ -25,22 +25,13 @@ namespace {
 // A repeated Start, Step or Publish gets the reply that the first did. gRPC repeats a stream only
 // until its first reply.
 constexpr auto kSafeToRepeat = std::to_array<std::string_view>({
-    "/kiln.v1.Inference/Execute",
-    "/kiln.v1.Inference/Infer",
-    "/kiln.v1.Inference/Stream",
-    "/kiln.v1.Text/Embed",
-    "/kiln.v1.Text/Rerank",
-    "/kiln.v1.Text/Classify",
-    "/kiln.v1.Text/Tag",
-    "/kiln.v1.Text/Answer",
-    "/kiln.v1.Text/Tokenize",
-    "/kiln.v1.Models/List",
-    "/kiln.v1.Models/Describe",
-    "/kiln.v1.Models/Export",
-    "/kiln.v1.Training/Start",
-    "/kiln.v1.Training/Step",
-    "/kiln.v1.Training/Publish",
-    "/kiln.v1.Training/Get",
+    "/kiln.v1.Inference/Execute", "/kiln.v1.Inference/Infer",  "/kiln.v1.Inference/Stream",
+    "/kiln.v1.Text/Embed",        "/kiln.v1.Text/EmbedSparse", "/kiln.v1.Text/EmbedTokens",
+    "/kiln.v1.Text/Rerank",       "/kiln.v1.Text/Classify",    "/kiln.v1.Text/Tag",
+    "/kiln.v1.Text/Answer",       "/kiln.v1.Text/Tokenize",    "/kiln.v1.Image/Embed",
+    "/kiln.v1.Image/Classify",    "/kiln.v1.Models/List",      "/kiln.v1.Models/Describe",
+    "/kiln.v1.Models/Export",     "/kiln.v1.Training/Start",   "/kiln.v1.Training/Step",
+    "/kiln.v1.Training/Publish",  "/kiln.v1.Training/Get",
 });
 
 std::string ServiceConfig(Route route) {

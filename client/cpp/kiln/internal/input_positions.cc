@@ -1,4 +1,4 @@
-#include "kiln/internal/text_positions.h"
+#include "kiln/internal/input_positions.h"
 
 #include <charconv>
 
@@ -7,11 +7,13 @@
 
 namespace kiln::client_internal {
 
-std::string RenameTexts(std::string_view message, TextNamer name) {
+std::string RenameInputs(std::string_view message, InputNamer name) {
   std::string renamed;
   for (size_t open = 0; (open = message.find('[')) != std::string_view::npos;) {
     const std::string_view before = message.substr(0, open);
-    const std::string_view list = before.ends_with("pairs") ? "pairs" : "texts";
+    const std::string_view list = before.ends_with("pairs")    ? "pairs"
+                                  : before.ends_with("images") ? "images"
+                                                               : "texts";
     uint32_t position = 0;
     const char* const end = message.data() + message.size();
     const auto [close, error] = std::from_chars(message.data() + open + 1, end, position);
@@ -26,8 +28,8 @@ std::string RenameTexts(std::string_view message, TextNamer name) {
   return renamed.append(message);
 }
 
-absl::Status RenameTexts(const absl::Status& status, TextNamer name) {
-  absl::Status renamed(status.code(), RenameTexts(status.message(), name));
+absl::Status RenameInputs(const absl::Status& status, InputNamer name) {
+  absl::Status renamed(status.code(), RenameInputs(status.message(), name));
   status.ForEachPayload(
       [&](std::string_view type, const absl::Cord& payload) { renamed.SetPayload(type, payload); });
   return renamed;
