@@ -16,6 +16,8 @@
 
 namespace kiln {
 
+struct ImageHeader;
+
 // What a file's header says, and what preprocessing the file will cost.
 struct ImageInfo {
   // "JPEG" or "PNG". A string literal.
@@ -65,7 +67,7 @@ class ImagePreprocessor {
 
   ImagePreprocessor() = default;
 
-  Geometry Measure(ImageSize upright) const;
+  absl::StatusOr<Geometry> Measure(const ImageHeader& header) const;
 
   v1::ImageModel::Color color_ = v1::ImageModel::RGB;
   bool channels_last_ = false;

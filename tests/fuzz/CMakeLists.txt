@@ -14,6 +14,7 @@ endfunction()
 find_package(nlohmann_json CONFIG REQUIRED)
 kiln_fuzzer(http http_fuzzer.cc kiln_server_api kiln_server_http absl::check
   nlohmann_json::nlohmann_json)
+kiln_fuzzer(image image_fuzzer.cc kiln_image)
 kiln_fuzzer(manifest manifest_fuzzer.cc kiln_model absl::check)
 kiln_fuzzer(npy npy_fuzzer.cc kiln_tensor)
 kiln_fuzzer(record record_fuzzer.cc kiln_record)

@@ -4,7 +4,7 @@
 # A fuzzer's corpus, and any input that fails, stay in $KILN_FUZZ_CORPUS (build/fuzz/corpus).
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/../.."
-readonly all=(msgpack json bincode burnpack safetensors gzip npy manifest http)
+readonly all=(msgpack json bincode burnpack safetensors gzip npy manifest http image)
 readonly corpus=${KILN_FUZZ_CORPUS:-build/fuzz/corpus}
 
 names=()
@@ -30,6 +30,7 @@ for name in "${names[@]}"; do
   case $name in
     npy) seeds=tests/fuzz/seeds/npy ;;
     http) seeds=tests/fuzz/seeds/http ;;
+    image) seeds=tests/data/photos/files ;;
     manifest)
       ./dev build kiln
       python tests/fuzz/manifest_seeds.py build/fuzz/manifest
