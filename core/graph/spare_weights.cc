@@ -24,6 +24,8 @@ bool SpareWeights::Contains(std::string_view path) const {
       "generator_lm_head.", "generator_predictions.", "lm_head.",
       "lm_predictions.",    "mask_predictions.",      "vocab_layer_norm.",
       "vocab_projector.",   "vocab_transform."};
+  // What hides a patch in pretraining, and CLIP's temperature, which no feature depends on.
+  if (path.ends_with("embeddings.mask_token") || path == "logit_scale") return true;
   if (!prefix_) return false;
   if (predicts_words_ && (path.starts_with("head.") || path.starts_with("decoder."))) return true;
   if (std::ranges::any_of(kPretrainingHeads, [&](auto head) { return path.starts_with(head); })) {

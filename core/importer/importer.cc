@@ -96,7 +96,8 @@ Draft FinishDraft(const ModelSource& source, const fs::path& record, std::string
       .summary = std::move(summary),
       .assumed = writer.assumed(),
       .left_out = writer.left_out(),
-      .no_text = writer.no_text()};
+      .no_text = writer.no_text(),
+      .no_image = writer.no_image()};
   for (const fs::path& file : FilesOfRecord(record)) {
     draft.files.push_back(source.subfolder / file.filename());
   }

@@ -26,6 +26,8 @@ struct Draft {
   int left_out = 0;
   // Why the manifest of an encoder of text has no `text`. NOT_FOUND if it has no tokenizer.
   absl::Status no_text;
+  // Why that of a model of images has no `image`. NOT_FOUND if it has no preprocessor.
+  absl::Status no_image;
 };
 
 // `path` is a record, or a folder that holds one. A Hugging Face model's config.json tells all that

@@ -109,6 +109,10 @@ void ManifestWriter::SetNoText(absl::Status why, const std::vector<std::string>&
   for (const std::string& note : notes) text_ += CommentLines(note);
 }
 
+void ManifestWriter::SetImage(const std::vector<std::string>& fields) {
+  image_ = absl::StrCat("\nimage {\n  ", absl::StrJoin(fields, "\n  "), "\n}\n");
+}
+
 void ManifestWriter::Comment(std::string_view text) { pending_ += CommentLines(text); }
 
 void ManifestWriter::Assume(std::string_view text) {
@@ -208,7 +212,8 @@ std::string ManifestWriter::Text(std::string_view record, DType precision) const
     if (&entry == &entries_.front() && !entry.comments.starts_with('\n')) text += '\n';
     absl::StrAppend(&text, entry.comments, NodeLines(entry.node));
   }
-  return text + pending_;
+  // Last, since it may have thousands of labels.
+  return text + pending_ + image_;
 }
 
 }  // namespace kiln

@@ -55,6 +55,9 @@ class ManifestWriter {
   void SetText(const std::vector<std::string>& fields);
   // In its place: why there is none, and comments on what a caller must do to a text.
   void SetNoText(absl::Status why, const std::vector<std::string>& notes);
+  // The same two for its `image`.
+  void SetImage(const std::vector<std::string>& fields);
+  void SetNoImage(absl::Status why) { no_image_ = std::move(why); }
 
   // A comment goes before the input, output or node that is added next.
   void Comment(std::string_view text);
@@ -88,6 +91,7 @@ class ManifestWriter {
   // Pairs of a file and its path.
   const std::vector<std::pair<std::string, std::string>>& parts() const { return parts_; }
   const absl::Status& no_text() const { return no_text_; }
+  const absl::Status& no_image() const { return no_image_; }
   int assumed() const { return assumed_; }
   int left_out() const { return left_out_; }
 
@@ -106,6 +110,8 @@ class ManifestWriter {
   std::vector<std::pair<std::string, std::string>> parts_;
   std::string text_;
   absl::Status no_text_;
+  std::string image_;
+  absl::Status no_image_;
   std::string inputs_;
   std::string first_input_;
   std::string outputs_;

@@ -167,6 +167,7 @@ class FolderReader {
     } else if (!draft.no_text.ok()) {
       ABSL_RETURN_IF_ERROR(GoWithoutText(draft.no_text));
     }
+    if (!draft.no_image.ok()) GoWithoutImages(draft.no_image);
     return ReadParts();
   }
 

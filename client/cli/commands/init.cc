@@ -30,8 +30,8 @@ struct InitArguments {
 constexpr std::string_view kInitHelp = R"(
 It writes model.pbtxt beside the record. From a Burn record that is a draft, in
 which every guess is marked ASSUMED, and which loads only once an example proves
-it or you delete `draft: true`. From a Hugging Face folder of BERT, DistilBERT,
-RoBERTa or ResNet it is complete, and is what the server makes of that folder.
+it or you delete `draft: true`. From a Hugging Face folder it is complete, and is
+what the server makes of that folder.
 
 Examples:
   kiln init artifacts/model.mpk --example example.safetensors
@@ -73,6 +73,9 @@ absl::Status RunInit(const InitArguments& arguments) {
   if (!arguments.out.empty()) ReportFilesLeft(draft.folder, copies, folder);
   if (!draft.no_text.ok()) {
     std::cout << "It takes tensors but no text: " << Printable(draft.no_text.message()) << '\n';
+  }
+  if (!draft.no_image.ok()) {
+    std::cout << "It takes tensors but no photos: " << Printable(draft.no_image.message()) << '\n';
   }
   if (draft.assumed > 0) {
     std::cout << "It is a draft. Check the " << draft.assumed << " marked ASSUMED";

@@ -59,7 +59,8 @@ class LayerWriter {
     if (!table.empty() && stack_.relative.key.empty() && stack_.relative.query.empty()) {
       attend.inputs.emplace_back("relative_bias", table);
     }
-    const ManifestWriter::Node projection = {.op = linear, .inputs = {{"x", input}}};
+    const ManifestWriter::Node projection = {.op = LinearOp(attention.bias && attention.qkv_bias),
+                                             .inputs = {{"x", input}}};
     wire("query", attention.query, projection);
     wire("key", attention.key, projection);
     wire("value", attention.value, projection);

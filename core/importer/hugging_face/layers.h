@@ -28,6 +28,8 @@ struct LayerStack {
     bool causal = false;
     // Whether the linear layers may have biases.
     bool bias = true;
+    // False if only `output` may.
+    bool qkv_bias = true;
     // The op's other attributes: for every layer, and for the layer of an index.
     std::vector<std::string> attributes;
     std::function<std::vector<std::string>(int64_t index)> attributes_of;

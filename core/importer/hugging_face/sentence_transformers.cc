@@ -240,7 +240,7 @@ absl::StatusOr<std::filesystem::path> FindEncoderSubfolder(const std::filesystem
   const Config first = modules.empty() ? Config() : modules.front();
   const std::string kind = KindOfModule(first);
   std::filesystem::path path = kind.empty() ? "" : PathOfModule(first).value_or("");
-  if (path.empty() || IsEncoderModule(kind)) return path;
+  if (path.empty() || IsEncoderModule(kind) || kind == "CLIPModel") return path;
   return first.Refuse("the module " + Quoted(first.Text("type")));
 }
 
@@ -250,6 +250,34 @@ absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const Checkpoint&
   ABSL_ASSIGN_OR_RETURN(const std::string_view task, ReadModules(checkpoint, model));
   ABSL_RETURN_IF_ERROR(ReadEncoderSettings(checkpoint.encoder_folder(), task, model));
   ABSL_RETURN_IF_ERROR(ReadModelSettings(checkpoint.folder, model));
+  return model;
+}
+
+absl::StatusOr<SentenceModel> ReadSentenceTowers(const Checkpoint& checkpoint) {
+  constexpr std::string_view kTowers =
+      R"({"image":{"method":"get_image_features","method_output_name":"pooler_output"},)"
+      R"("text":{"method":"get_text_features","method_output_name":"pooler_output"}})";
+  SentenceModel model;
+  if (!IsThere(checkpoint.folder / "modules.json")) return model;
+  ABSL_ASSIGN_OR_RETURN(const Config list, Config::Read(checkpoint.folder / "modules.json"));
+  const std::vector<Config> modules = list.Children();
+  const std::string kind = modules.size() == 1 ? KindOfModule(modules[0]) : "";
+  if ((kind != "CLIPModel" && kind != "Transformer") ||
+      PathOfModule(modules[0]) != checkpoint.subfolder) {
+    return list.Refuse("modules other than CLIP alone");
+  }
+  ABSL_ASSIGN_OR_RETURN(model.encoder_settings, FindEncoderSettings(checkpoint.encoder_folder()));
+  const Config& settings = model.encoder_settings;
+  if (settings.Has("modality_config") ? settings.Json("modality_config") != kTowers
+                                      : kind == "Transformer") {
+    return list.Refuse("a modality_config other than the features of both of CLIP's towers");
+  }
+  ABSL_RETURN_IF_ERROR(settings.RefuseUnless("transformer_task", {"feature-extraction"}));
+  ABSL_RETURN_IF_ERROR(settings.RefuseUnless("module_output_name", {"sentence_embedding"}));
+  settings.Ignore({"backend", "do_lower_case", "max_seq_length", "unpad_inputs"});
+  ABSL_RETURN_IF_ERROR(settings.RefuseUnknown());
+  ABSL_RETURN_IF_ERROR(ReadModelSettings(checkpoint.folder, model));
+  ABSL_RETURN_IF_ERROR(model.model_settings.RefuseAny({"default_prompt_name", "truncate_dim"}));
   return model;
 }
 

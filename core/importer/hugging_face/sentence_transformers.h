@@ -57,6 +57,10 @@ absl::StatusOr<std::filesystem::path> FindEncoderSubfolder(const std::filesystem
 // Nothing if the folder has no modules.json.
 absl::StatusOr<std::optional<SentenceModel>> ReadSentenceModel(const Checkpoint& checkpoint);
 
+// The same for CLIP, whose one module gives the features of a text or of an image. As it is
+// constructed if the folder has no modules.json.
+absl::StatusOr<SentenceModel> ReadSentenceTowers(const Checkpoint& checkpoint);
+
 // Writes the nodes that pool the latest node's tokens into the output `sentence_embedding`, and
 // returns a short description of them. `model` must have a pooling.
 absl::StatusOr<std::string> WriteSentenceEmbedding(const Checkpoint& checkpoint,

@@ -200,20 +200,9 @@ class TextWriter {
 
   absl::Status WriteLabels() {
     if (graph_.classes == 0) return absl::OkStatus();
-    const Config names = config_.At("id2label");
-    const int64_t count = std::ssize(names.Keys());
-    // transformers replaces an id2label that disagrees with num_labels.
-    if (count != 0 && count != graph_.classes &&
-        config_.Json("num_labels") != absl::StrCat(graph_.classes)) {
-      return config_.Refuse(
-          absl::StrCat("an id2label of ", count, " labels for a classifier of ", graph_.classes));
-    }
-    for (int64_t id = 0; id < graph_.classes; ++id) {
-      const std::string key = absl::StrCat(id);
-      const bool named = count == graph_.classes;
-      if (named && !names.Has(key)) return config_.Refuse("an id2label that lacks " + key);
-      Add("labels", Literal(named ? names.Text(key) : "LABEL_" + key));
-    }
+    ABSL_ASSIGN_OR_RETURN(const std::vector<std::string> labels,
+                          ClassLabels(config_, graph_.classes));
+    for (const std::string& label : labels) Add("labels", Literal(label));
     return absl::OkStatus();
   }
 
@@ -234,14 +223,8 @@ class TextWriter {
 
   absl::Status WriteActivations() {
     if (graph_.head != Head::kSequenceClasses) return absl::OkStatus();
-    ABSL_RETURN_IF_ERROR(config_.RefuseUnless(
-        "problem_type",
-        {"multi_label_classification", "regression", "single_label_classification"}));
-    const std::string problem = config_.Has("problem_type") ? config_.Text("problem_type") : "";
-    const bool independent = problem == "multi_label_classification" || graph_.classes == 1;
-    Add("classify_activation", problem == "regression" ? "IDENTITY"
-                               : independent           ? "SIGMOID"
-                                                       : "SOFTMAX");
+    ABSL_ASSIGN_OR_RETURN(const std::string_view scores, ClassActivation(config_, graph_.classes));
+    Add("classify_activation", scores);
     if (graph_.classes != 1) return absl::OkStatus();
     ABSL_ASSIGN_OR_RETURN(const std::string_view activation, RerankActivation());
     Add("rerank_activation", activation);

@@ -118,6 +118,32 @@ bool IsTorchModule(std::string_view path, std::string_view name) {
          path == absl::StrCat("torch.nn.modules.", file, ".", name);
 }
 
+absl::StatusOr<std::vector<std::string>> ClassLabels(const Config& config, int64_t classes) {
+  const Config names = config.At("id2label");
+  const int64_t count = std::ssize(names.Keys());
+  // transformers replaces an id2label that disagrees with num_labels.
+  if (count != 0 && count != classes && config.Json("num_labels") != absl::StrCat(classes)) {
+    return config.Refuse(
+        absl::StrCat("an id2label of ", count, " labels for a classifier of ", classes));
+  }
+  std::vector<std::string> labels;
+  for (int64_t id = 0; id < classes; ++id) {
+    const std::string key = absl::StrCat(id);
+    const bool named = count == classes;
+    if (named && !names.Has(key)) return config.Refuse("an id2label that lacks " + key);
+    labels.push_back(named ? names.Text(key) : "LABEL_" + key);
+  }
+  return labels;
+}
+
+absl::StatusOr<std::string_view> ClassActivation(const Config& config, int64_t classes) {
+  ABSL_RETURN_IF_ERROR(config.RefuseUnless(
+      "problem_type", {"multi_label_classification", "regression", "single_label_classification"}));
+  const std::string problem = config.Has("problem_type") ? config.Text("problem_type") : "";
+  if (problem == "regression") return "IDENTITY";
+  return problem == "multi_label_classification" || classes == 1 ? "SIGMOID" : "SOFTMAX";
+}
+
 void WriteLogits(const Config& config, ManifestWriter& writer) {
   constexpr size_t kMostLabels = 20;
   const Config labels = config.At("id2label");

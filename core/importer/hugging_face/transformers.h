@@ -2,8 +2,10 @@
 
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "core/importer/json_config.h"
@@ -27,6 +29,12 @@ absl::StatusOr<std::string> MinFloat(const Config& config, std::string_view impl
 
 // Whether `path`, as sentence-transformers saves it, names the class `name` of torch.nn.
 bool IsTorchModule(std::string_view path, std::string_view name);
+
+// The names of a classifier's `classes`, in order.
+absl::StatusOr<std::vector<std::string>> ClassLabels(const Config& config, int64_t classes);
+
+// The TextModel.Activation that the pipelines apply to the logits of `classes`.
+absl::StatusOr<std::string_view> ClassActivation(const Config& config, int64_t classes);
 
 // Makes the latest node's value the output `logits`, with the config's labels in a comment.
 void WriteLogits(const Config& config, ManifestWriter& writer);
