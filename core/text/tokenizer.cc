@@ -11,10 +11,11 @@
 namespace kiln {
 namespace {
 
-// A folder has a tokenizer if it has one of these. Load() refuses the last three by name.
-constexpr std::array kVocabularyFiles = {"tokenizer.json", "vocab.txt",
-                                         "vocab.json",     "sentencepiece.bpe.model",
-                                         "spiece.model",   "tokenizer.model"};
+// What stands in for tokenizer.json. Which one is read depends on the tokenizer's class. Load()
+// refuses the classes of spiece.model by name.
+constexpr std::array kOlderVocabularies = {"vocab.txt",    "vocab.json",
+                                           "spm.model",    "sentencepiece.bpe.model",
+                                           "spiece.model", "tokenizer.model"};
 constexpr std::array kSettingsFiles = {"tokenizer_config.json", "special_tokens_map.json",
                                        "added_tokens.json", "merges.txt", "config.json"};
 
@@ -72,14 +73,14 @@ struct Tokenizer::Parts {
 
 std::vector<std::filesystem::path> Tokenizer::FilesIn(const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> files;
-  for (const char* name : kVocabularyFiles) {
-    if (files.empty() && IsThere(folder / name)) files.push_back(folder / name);
+  if (IsThere(folder / "tokenizer.json")) {
+    files.push_back(folder / "tokenizer.json");
+  } else {
+    for (const char* name : kOlderVocabularies) {
+      if (IsThere(folder / name)) files.push_back(folder / name);
+    }
   }
   if (files.empty()) return files;
-  // Which of the older vocabularies is read depends on the tokenizer's class.
-  if (files.front().filename() == "vocab.txt" && IsThere(folder / "vocab.json")) {
-    files.push_back(folder / "vocab.json");
-  }
   for (const char* name : kSettingsFiles) {
     if (IsThere(folder / name)) files.push_back(folder / name);
   }

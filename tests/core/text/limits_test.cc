@@ -4,8 +4,10 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <functional>
 #include <random>
+#include <span>
 #include <thread>
 
 #include "absl/strings/ascii.h"
@@ -23,9 +25,9 @@ constexpr bool kOwnAllocator = false;
 constexpr bool kOwnAllocator = true;
 #endif
 
-constexpr std::array kKinds = {"Bert", "Roberta", "XlmRoberta"};
-constexpr std::array kRuns = {" ",   "\n ", "\1", "\u0301", "a",  "ab",
-                              "gat", "🏺",  "哈", "เผา",    "'s", "ﷺ"};
+constexpr std::array kKinds = {"Bert", "Roberta", "XlmRoberta", "Deberta", "Qwen", "Clip"};
+constexpr std::array kRuns = {" ",  "\n ", "\1", "\u0301", "a",    "ab", "gat", "🏺",
+                              "哈", "เผา", "'s", "ﷺ",      "\r\n", "1",  "?",   "<|ENDOFTEXT|>"};
 constexpr size_t kHuge = 4 * Tokenizer::kMostTextBytes;
 
 std::string Filled(std::string_view unit, size_t bytes) {
@@ -76,6 +78,25 @@ TEST(Limits, ExcerptsGiveTheTokensOfTheWholeText) {
         ASSERT_THAT(cut.ids, ElementsAreArray(&all[left ? all.size() - count : 0], count))
             << name << ", trial " << trial << (left ? ", left" : ", right");
       }
+    }
+  }
+}
+
+TEST(Limits, ALongLimitIsFilledFromATextOfAnyLength) {
+  const std::string unit = "A kiln fires 1234 bowls; it doesn't crack them!\n\n  窑烧陶土。";
+  const std::string huge = Filled(unit, kHuge);
+  for (const char* kind : {"ModernBertByModelType", "Qwen"}) {
+    const auto tokenizer = LoadRecorded(kind);
+    const std::vector<int32_t> all =
+        Must(tokenizer->Encode(Repeated(unit, 2000), {}, {.add_special_tokens = false})).ids;
+    constexpr int kLimit = 32'768;
+    ASSERT_GT(all.size(), kLimit + 100);
+    for (const bool left : {false, true}) {
+      const Tokens cut = Must(tokenizer->Encode(
+          huge, {}, {.max_tokens = kLimit, .cut_left = left, .add_special_tokens = false}));
+      EXPECT_TRUE(
+          std::ranges::equal(cut.ids, std::span(&all[left ? all.size() - kLimit : 0], kLimit)))
+          << kind << left;
     }
   }
 }
@@ -155,7 +176,7 @@ TEST(Limits, ACallStaysWithinItsScratchMemory) {
   const std::string held = Repeated("!\n", Tokenizer::kMostTokens / 2 - 40'000);
   for (const char* kind : kKinds) {
     const auto tokenizer = LoadRecorded(kind);
-    for (const char* unit : {"a!", "ﷺ", "각!"}) {
+    for (const char* unit : {"a!", "1", "ﷺ", "각!"}) {
       const std::string text = absl::StrCat(Filled("\1", 33'000), Filled(unit, 50'000));
       const auto work = [&] { tokenizer->Encode(held, text, {.origins = true}).IgnoreError(); };
       EXPECT_EXIT(RunWithinScratch(work), testing::ExitedWithCode(0), "") << kind << unit;

@@ -35,19 +35,51 @@ TEST(Load, RefusesByNameWhatItCannotFollow) {
               Fails(kUnimplemented, "fast_tokenizer_files"));
   EXPECT_THAT(with(R"({"tokenizer_class": "XLMRobertaTokenizer"})"),
               Fails(kUnimplemented, "for a Unigram", "has a WordPiece", "TokenizersBackend"));
-  EXPECT_THAT(LoadWith("Bert", "config.json", R"({"model_type": "qwen2"})"),
-              Fails(kUnimplemented, "model_type", "qwen2"));
+  EXPECT_THAT(LoadWith("Bert", "config.json", R"({"model_type": "llama"})"),
+              Fails(kUnimplemented, "model_type", "llama"));
   EXPECT_THAT(LoadPatched("BpeAsSaved", R"({"model": {"dropout": 0.1}})"),
               Fails(kUnimplemented, "dropout"));
   EXPECT_THAT(LoadPatched("UnigramAsSaved", R"({"post_processor": {"type": "TemplateProcessing",
                   "single": [], "pair": [], "special_tokens": {}}})"),
               Fails(kUnimplemented, "post_processor"));
 
-  const RecordedFolder folder("XlmRoberta");
-  std::filesystem::rename(folder.path() / "tokenizer.json",
-                          folder.path() / "sentencepiece.bpe.model");
-  EXPECT_THAT(Tokenizer::FilesIn(folder.path()), testing::SizeIs(3));
-  EXPECT_THAT(Tokenizer::Load(folder.path(), {}), Fails(kUnimplemented, "SentencePiece"));
+  const std::string pairs = Recorded()["parts"]["$pairs.model"];
+  EXPECT_THAT(LoadWith("Deberta", "spm.model", FromBase64(pairs)),
+              Fails(kUnimplemented, "spm.model", "Unigram", "has model_type 2"));
+  const auto with_pieces = [](std::string_view config) {
+    return LoadWith("Deberta", "tokenizer_config.json", config);
+  };
+  EXPECT_THAT(with_pieces(R"({"tokenizer_class": "TokenizersBackend"})"),
+              Fails(kUnimplemented, "only from tokenizer.json", "SentencePiece"));
+  EXPECT_THAT(with_pieces(R"({"tokenizer_class": "XLMRobertaTokenizer"})"),
+              Fails(kUnimplemented, "tokenizer.json or sentencepiece.bpe.model"));
+}
+
+TEST(Load, RefusesADamagedSentencePieceModel) {
+  const RecordedFolder folder("Deberta");
+  const std::string whole = ReadBytes(folder.path() / "spm.model");
+  const auto load = [&](std::string_view bytes) {
+    folder.Write("spm.model", bytes);
+    return Tokenizer::Load(folder.path(), {}).status();
+  };
+  // Some of these cuts fall between two fields.
+  for (size_t size = 0; size < whole.size(); size += size < 100 ? 1 : 97) {
+    EXPECT_THAT(load(whole.substr(0, size)), IsInvalid("spm.model", "SentencePiece")) << size;
+  }
+  EXPECT_THAT(load("version https://git-lfs.github.com/spec/v1\n"), IsInvalid("not a protobuf"));
+
+  // One more piece, trainer_spec or normalizer_spec.
+  const auto with = [&](std::string_view hex) {
+    std::string field;
+    EXPECT_TRUE(absl::HexStringToBytes(hex, &field));
+    return load(whole + field);
+  };
+  EXPECT_THAT(with("0a030a0161"), IsOk());
+  EXPECT_THAT(with("0a030a01ff"), IsInvalid("UTF-8"));
+  EXPECT_THAT(with("0a080a016115ffffffff"), IsInvalid("score"));
+  EXPECT_THAT(with("0affffffffffffffffff01"), IsInvalid("ends inside"));
+  EXPECT_THAT(with("1204c002ff7f"), IsInvalid("unk_id"));
+  EXPECT_THAT(with("1a061204ffffffff"), IsInvalid("precompiled_charsmap"));
 }
 
 TEST(Load, NamesTheFileThatIsWrong) {
@@ -87,7 +119,7 @@ TEST(Load, TurnsAPanicOfTheCrateIntoAQuietError) {
 }
 
 TEST(Load, StaysWithinItsMemory) {
-  for (const char* name : {"Bert", "RobertaFromMerges", "XlmRoberta"}) {
+  for (const char* name : {"Bert", "RobertaFromMerges", "XlmRoberta", "Deberta"}) {
     const RecordedFolder folder(name);
     const size_t bytes = Must(Tokenizer::Load(folder.path(), {}))->bytes();
     EXPECT_THAT(Tokenizer::Load(folder.path(), {.most_bytes = bytes}),
@@ -97,7 +129,8 @@ TEST(Load, StaysWithinItsMemory) {
 }
 
 TEST(Load, NeedsOnlyTheFilesThatItLists) {
-  for (const char* name : {"Bert", "RobertaFromMerges", "AddedTokensInOlderFiles"}) {
+  for (const char* name : {"Bert", "RobertaFromMerges", "AddedTokensInOlderFiles",
+                           "DebertaWithOlderFiles", "CamembertFromPieces"}) {
     const RecordedFolder folder(name);
     const std::vector<std::filesystem::path> files(
         std::filesystem::directory_iterator(folder.path()), {});

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_replace.h"
 #include "core/text/tokenizer.h"
 #include "tests/support/files.h"
@@ -32,6 +33,12 @@ inline const nlohmann::json& Recorded() {
   return recorded;
 }
 
+inline std::string FromBase64(std::string_view text) {
+  std::string bytes;
+  EXPECT_TRUE(absl::Base64Unescape(text, &bytes));
+  return bytes;
+}
+
 // The folder of a recorded case.
 class RecordedFolder : public TemporaryFolder {
  public:
@@ -39,7 +46,8 @@ class RecordedFolder : public TemporaryFolder {
     std::vector<std::pair<std::string, std::string>> parts;
     for (const auto& [key, part] : Recorded().at("parts").items()) parts.emplace_back(key, part);
     for (const auto& [file, content] : Recorded().at("cases").at(name).at("files").items()) {
-      Write(file, absl::StrReplaceAll(content.get<std::string>(), parts));
+      const std::string text = absl::StrReplaceAll(content.get<std::string>(), parts);
+      Write(file, file.ends_with(".model") ? FromBase64(text) : text);
     }
   }
 };

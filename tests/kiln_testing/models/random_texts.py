@@ -20,8 +20,9 @@ Call = dict[str, Any]
 WORDS = """A kiln fires clay. The potter's glaze melts into GLASS, and we'll see: it doesn't crack!
 1234 3.14 e-mail café CAFÉ naïve Straße İstanbul ΟΔΥΣΣΕΥΣ печь Обжиг ﬁre ǅ ½ ㎏ ＫＩＬＮ ｶﾞ ﷺ ™ … ``
 فرن الطين भट्ठी मिट्टी 가마 도자기 👍🏽 👩‍👩‍👧 🇫🇷 ❤️ 🔥
-e\u0301 o\u0323\u0302 \u1100\u1161 aaaaaaa ......."""
+e\u0301 o\u0323\u0302 \u1100\u1161 aaaaaaa ....... I'M 'ſ </w>"""
 SPECIAL = "[CLS] [SEP] [MASK] [UNK] [PAD] [mask] <s> </s> <mask> <unk> <pad> <MASK> <s>NOTUSED"
+SPECIAL += " <|startoftext|> <|endoftext|> <|ENDOFTEXT|> <|im_end|>"
 ADDED = ["<new>", "<NEW>", "raku", "Raku", "salt glaze", "abab", "##s", "▁", "Ġ"]
 SPACES = [" "] * 12 + ["", "", "", "  ", "   ", "\n", "\t", "\r\n", "\n\n", "\xa0", "\u3000"]
 CONTROLS = "\0\1\x08\x0b\x1f\x7f\x85\xad\u200b\u200d\u2028\ufeff\ufffd"
@@ -98,6 +99,8 @@ def long_texts(seed: int) -> dict[str, Text]:
         "padded token": [("<new>", 1), (" ", 20_000), ("a<new>", 1), (" ", 20_000), (ending, 1)],
         "controls": [("Ki", 1), ("\0\1", 10_000), ("ln " + ending, 1), ("\1", 20_000), ("s", 1)],
         "marks": [("cafe", 1), ("\u0301", 5_000), ("\u0323 " + ending, 1)],
+        "markers": [(ending, 1), ("<|ENDOFTEXT|>", 2_000), ("'s" + ending, 1)],
+        "lines": [("?!\r\n \n\n  'S'll'd 1234\n", 3_000)],
         "overlaps": [("ab", 3_001), ("a " + ending, 1), ("ab", 3_001)],
     }
 
@@ -109,6 +112,9 @@ def long_calls(seed: int) -> list[Call]:
         calls.append({"texts": [text]})
         for left in (False, True):
             calls += [{"texts": [text], "max_tokens": n, "cut_left": left} for n in (40, 512)]
+    # The limits of ModernBERT and Qwen3.
+    for most, left in [(8192, False), (8192, True), (32768, False)]:
+        calls.append({"texts": [texts["mixed"]], "max_tokens": most, "cut_left": left})
     # Which of these gets the odd token is decided at their ends.
     (mixed, _), question = texts["mixed"][0], [("What does a kiln do?", 1)]
     for repeats in (3, 4, 5):

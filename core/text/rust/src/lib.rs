@@ -5,6 +5,7 @@ mod encoder;
 mod error;
 mod layout;
 mod load;
+mod patterns;
 mod scan;
 
 use std::ffi::{OsStr, c_void};

@@ -61,14 +61,22 @@ impl<'a> Folder<'a> {
         self.path.join(name).symlink_metadata().is_ok()
     }
 
-    pub fn text(&self, name: &str) -> Result<String> {
+    pub fn bytes(&self, name: &str) -> Result<Vec<u8>> {
         let path = self.path.join(name);
         let metadata = path.metadata().about(name)?;
         if !metadata.is_file() {
             return Err(invalid(format!("{name} is not a regular file")));
         }
         self.borrow(metadata.len() as usize)?;
-        fs::read_to_string(path).about(name)
+        fs::read(path).about(name)
+    }
+
+    pub fn text(&self, name: &str) -> Result<String> {
+        let text = String::from_utf8(self.bytes(name)?);
+        text.map_err(|error| {
+            let at = error.utf8_error().valid_up_to();
+            invalid(format!("{name} is not UTF-8 at byte {at}"))
+        })
     }
 
     /// Without a byte order mark.

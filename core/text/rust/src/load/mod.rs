@@ -2,6 +2,8 @@
 
 mod classes;
 mod folder;
+mod pipelines;
+mod sentence_piece;
 mod settings;
 mod tokenizer_file;
 mod vocabulary;
@@ -12,8 +14,9 @@ use tokenizers::normalizers::{Lowercase, Sequence};
 use tokenizers::{NormalizerWrapper, Tokenizer};
 
 use crate::error::{About, Result};
-use classes::{Class, Source};
+use classes::Class;
 use folder::Folder;
+use pipelines::Source;
 use settings::{SavedToken, Settings};
 use tokenizer_file::TokenizerFile;
 
@@ -59,7 +62,9 @@ pub fn load(path: &Path, lower_case: bool, most_bytes: usize) -> Result<Loaded> 
         pad_id: id("pad_token"),
         unknown_id: id("unk_token"),
         cls_id: id("cls_token"),
-        gives_type_ids: inputs.map_or(class == Class::Bert, |all| all.contains(&"token_type_ids")),
+        gives_type_ids: inputs.map_or(class.gives_type_ids(), |all| {
+            all.contains(&"token_type_ids")
+        }),
         bytes: folder.held_bytes(),
         backend,
     })

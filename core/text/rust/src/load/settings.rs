@@ -113,7 +113,7 @@ impl Settings {
             None => settings.read_older_files(folder, in_file)?,
         }
         let added = settings.added.values().chain(in_file);
-        folder.hold(added.map(|token| 200 + 24 * token.content.len()).sum())?;
+        folder.hold(added.map(|token| added_bytes(&token.content)).sum())?;
         Ok(settings)
     }
 
@@ -141,8 +141,11 @@ impl Settings {
         let special: HashSet<_> = roles.chain(self.list(EXTRA)).filter_map(content).collect();
         let mut added = BTreeMap::new();
         for (content, id) in folder.object("added_tokens.json")? {
+            let special = special.contains(content.as_str());
             let token = SavedToken {
-                special: special.contains(content.as_str()),
+                special,
+                // It stays so even if the class then gives the token a role.
+                normalized: Some(!special),
                 content,
                 ..SavedToken::default()
             };
@@ -162,7 +165,7 @@ impl Settings {
     }
 
     /// Whether Python takes its value as true.
-    fn is_set(&self, key: &str) -> bool {
+    pub fn is_set(&self, key: &str) -> bool {
         match self.values.get(key) {
             None | Some(Value::Null | Value::Bool(false)) => false,
             Some(Value::Array(items)) => !items.is_empty(),
@@ -181,6 +184,17 @@ impl Settings {
         value.map_or(Ok(default), |value| {
             T::deserialize(value).about(&format!("{NAME}: {key}"))
         })
+    }
+
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.values.insert(key.into(), value.into());
+    }
+
+    /// These count unless the folder has `extra_special_tokens`.
+    pub fn set_extras(&mut self, folder: &Folder, tokens: Vec<String>) -> Result<()> {
+        folder.hold(tokens.iter().map(|token| added_bytes(token)).sum())?;
+        self.set(OLD_EXTRA, tokens);
+        Ok(())
     }
 
     pub fn set_default(&mut self, key: &str, value: impl Into<Value>) {
@@ -255,6 +269,18 @@ impl Settings {
         let ids = special().filter_map(|token| backend.token_to_id(&token.content));
         Ok(ids.collect())
     }
+
+    /// Takes from the special tokens the options that a file gave them, such as `lstrip`.
+    pub fn reset_special_tokens(&self, backend: &mut Tokenizer) -> Result<()> {
+        let tokens = self.special_tokens()?.into_iter().flatten();
+        backend.add_tokens(tokens.map(|token| AddedToken::from(token.content, true)))?;
+        Ok(())
+    }
+}
+
+/// The memory that an added token takes.
+fn added_bytes(content: &str) -> usize {
+    200 + 24 * content.len()
 }
 
 fn content(token: &Value) -> Option<&str> {

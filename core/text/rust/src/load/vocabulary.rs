@@ -18,6 +18,9 @@ use crate::error::{About, Error, Result, invalid, unsupported};
 const VOCAB: &str = "tokenizer.json: model.vocab";
 const MERGES: &str = "tokenizer.json: model.merges";
 
+/// A Unigram's tokens, with their scores.
+pub type Scored = Vec<(String, f64)>;
+
 /// What the allocator takes for a short string.
 const STRING_BYTES: usize = 32;
 
@@ -127,16 +130,14 @@ impl Vocabulary<'_> {
         })
     }
 
-    pub fn scored(&self, reader: Scores) -> Result<Vec<(String, f64)>> {
+    /// None if there is no tokenizer.json.
+    pub fn scored(&self, reader: Scores) -> Result<Option<Scored>> {
         let Some(part) = self.part("Unigram")? else {
-            return Err(needs_tokenizer_file());
+            return Ok(None);
         };
         let json = part.vocab.get();
         let count = count_items(VOCAB, json)?;
-        let strings = count * STRING_BYTES + json.len() / 8;
-        self.folder.borrow(count * 96)?;
-        self.folder
-            .hold(count * 32 + table_bytes(count, 32) + 2 * strings)?;
+        hold_scored(self.folder, count, json.len())?;
         let entries: Vec<(String, &RawValue)> = serde_json::from_str(json).about(VOCAB)?;
         let mut vocab = Vec::with_capacity(count);
         for (token, score) in entries {
@@ -146,8 +147,7 @@ impl Vocabulary<'_> {
             };
             vocab.push((token, score));
         }
-        self.folder.hold(trie_bytes(&vocab)?)?;
-        Ok(vocab)
+        Ok(Some(vocab))
     }
 
     /// The model just as tokenizer.json has it.
@@ -183,7 +183,10 @@ impl Vocabulary<'_> {
                 model.continuing_subword_prefix.take_if(|p| p.is_empty());
                 model.into()
             }
-            "Unigram" => unigram(self.scored(Scores::Crate)?, part.unk_id, byte_fallback)?,
+            "Unigram" => {
+                let vocab = self.scored(Scores::Crate)?.expect("there is a file");
+                unigram(self.folder, vocab, part.unk_id, byte_fallback)?
+            }
             "WordLevel" => {
                 let builder = WordLevel::builder().vocab(self.map(VOCAB, part.vocab.get())?);
                 builder.unk_token(unknown()?).build()?.into()
@@ -193,12 +196,21 @@ impl Vocabulary<'_> {
     }
 }
 
+/// Counts a Unigram's `count` tokens, which take `file_bytes` in their file.
+pub fn hold_scored(folder: &Folder, count: usize, file_bytes: usize) -> Result<()> {
+    let strings = count * STRING_BYTES + file_bytes / 8;
+    folder.borrow(count * 96)?;
+    folder.hold(count * 32 + table_bytes(count, 32) + 2 * strings)
+}
+
 pub fn unigram(
-    vocab: Vec<(String, f64)>,
+    folder: &Folder,
+    vocab: Scored,
     unknown: Option<usize>,
     byte_fallback: bool,
 ) -> Result<ModelWrapper> {
-    let mut model = Unigram::from(vocab, unknown, byte_fallback).about(VOCAB)?;
+    folder.hold(trie_bytes(&vocab)?)?;
+    let mut model = Unigram::from(vocab, unknown, byte_fallback).about("the vocabulary")?;
     model.resize_cache(0);
     Ok(model.into())
 }
@@ -240,7 +252,7 @@ fn trie_bytes(vocab: &[(String, f64)]) -> Result<usize> {
     let (mut last, mut bytes): (&[u8], _) = (&[], 0);
     for token in tokens {
         if token.len() > MOST_TOKEN_BYTES {
-            let message = format!("{VOCAB}: a token has over {MOST_TOKEN_BYTES} bytes");
+            let message = format!("a token of the vocabulary has over {MOST_TOKEN_BYTES} bytes");
             return Err(unsupported(message));
         }
         let shared = token.iter().zip(last).take_while(|(a, b)| a == b).count();

@@ -8,16 +8,27 @@ use std::cell::Cell;
 use std::collections::HashSet;
 
 use tokenizers::normalizers::Precompiled;
+use tokenizers::pre_tokenizers::split::SplitPattern;
 use tokenizers::{
     NormalizedString, Normalizer, NormalizerWrapper, Offsets, PreTokenizerWrapper, Token, Tokenizer,
 };
 use unicode_normalization_alignments::char::canonical_combining_class;
 
+use crate::patterns::{CLIP_MARKERS, CLIP_WORDS, DEBERTA_SPACES, QWEN2_WORDS};
+
 /// More characters than any step but an added token looks at.
 const CONTEXT: usize = 16;
 
 /// The patterns of Replace that published tokenizers have, and that match only white space.
-const SPACE_PATTERNS: [&str; 3] = [" {2,}", r"\s+", " +"];
+const SPACE_PATTERNS: [&str; 4] = [" {2,}", r"\s+", " +", DEBERTA_SPACES];
+
+/// The patterns of Split that find the same words wherever they start, once a run of letters, of
+/// white space or of other signs has ended. One that takes digits in threes does not.
+const WORD_PATTERNS: [&str; 2] = [QWEN2_WORDS, CLIP_WORDS];
+
+/// Where two of CLIP's markers meet. Its pattern takes the second whole only if it took the first
+/// whole, so a row of them is one more run of any length.
+const MARKERS_MEET: &str = "|><|";
 
 pub struct Reach {
     /// A step that may look any distance, so that no text may be cut.
@@ -25,6 +36,8 @@ pub struct Reach {
     margin: usize,
     /// Whether white space only ends a word, so that the length of a run of it does not matter.
     drops_spaces: bool,
+    /// Whether a Split has CLIP's markers.
+    has_markers: bool,
     /// The added tokens, as they are written and as they are normalized.
     added: HashSet<String>,
 }
@@ -50,20 +63,34 @@ impl Reach {
                             | PreTokenizerWrapper::WhitespaceSplit(_)
                     )
                 ),
+            has_markers: false,
             added,
         };
         for step in normalizers(backend.get_normalizer()) {
             reach.add_normalizer(step);
         }
         for step in splitters {
-            reach.unbounded_step = reach.unbounded_step.or(match step {
-                PreTokenizerWrapper::Split(_) => Some("Split"),
-                PreTokenizerWrapper::FixedLength(_) => Some("FixedLength"),
-                PreTokenizerWrapper::UnicodeScripts(_) => Some("UnicodeScripts"),
-                _ => None,
-            });
+            reach.add_pre_tokenizer(step);
         }
         reach
+    }
+
+    fn add_pre_tokenizer(&mut self, step: &PreTokenizerWrapper) {
+        let unbounded = match step {
+            PreTokenizerWrapper::Split(split) => match &split.pattern {
+                SplitPattern::Regex(words) if WORD_PATTERNS.contains(&words.as_str()) => None,
+                SplitPattern::Regex(all) if all.strip_prefix(CLIP_MARKERS) == Some(CLIP_WORDS) => {
+                    self.has_markers = true;
+                    self.margin += "<|startoftext|>".len();
+                    None
+                }
+                _ => Some("Split"),
+            },
+            PreTokenizerWrapper::FixedLength(_) => Some("FixedLength"),
+            PreTokenizerWrapper::UnicodeScripts(_) => Some("UnicodeScripts"),
+            _ => None,
+        };
+        self.unbounded_step = self.unbounded_step.or(unbounded);
     }
 
     fn add_normalizer(&mut self, step: &NormalizerWrapper) {
@@ -111,7 +138,7 @@ impl Reach {
         text: &str,
         splits: &[(&str, Offsets, &Option<Vec<Token>>)],
     ) -> Option<usize> {
-        let mut margin = self.margin(backend, text.chars())?;
+        let mut margin = self.margin_after(backend, text)?;
         for (i, &(token, (start, end), tokens)) in splits.iter().enumerate() {
             if start >= margin {
                 break;
@@ -121,7 +148,27 @@ impl Reach {
             if tokens.is_some()
                 && (self.overlaps(token, after.chars()) || self.overlaps(token, normalized))
             {
-                margin = end + self.margin(backend, after.chars())?;
+                margin = margin.max(end + self.margin_after(backend, after)?);
+            }
+        }
+        Some(margin)
+    }
+
+    /// The margin of a cut before `text`, which starts again where two markers meet.
+    fn margin_after(&self, backend: &Tokenizer, text: &str) -> Option<usize> {
+        let mut margin = self.margin(backend, text.chars())?;
+        if !self.has_markers {
+            return Some(margin);
+        }
+        let mut normalized = String::new();
+        for (at, c) in text.char_indices() {
+            if at >= margin {
+                break;
+            }
+            let spelling = normalize(backend, c);
+            normalized.push_str(spelling.get());
+            if !spelling.is_empty() && normalized.ends_with(MARKERS_MEET) {
+                margin = at + self.margin(backend, text[at..].chars())?;
             }
         }
         Some(margin)
@@ -140,19 +187,20 @@ impl Reach {
     }
 
     fn counts(&self, backend: &Tokenizer, c: char) -> bool {
-        let normalize = |text: &str| {
-            let mut text = NormalizedString::from(text);
-            if let Some(normalizer) = backend.get_normalizer() {
-                normalizer.normalize(&mut text).ok();
-            }
-            text
-        };
         let counts = |c: char| {
             let is_space = c.is_whitespace() || c == '▁';
             canonical_combining_class(c) == 0 && (self.drops_spaces || !is_space)
         };
-        counts(c) && normalize(c.encode_utf8(&mut [0; 4])).get().contains(counts)
+        counts(c) && normalize(backend, c).get().contains(counts)
     }
+}
+
+fn normalize(backend: &Tokenizer, c: char) -> NormalizedString {
+    let mut text = NormalizedString::from(c.to_string());
+    if let Some(normalizer) = backend.get_normalizer() {
+        normalizer.normalize(&mut text).ok();
+    }
+    text
 }
 
 /// A normalizer whose offsets are right wherever a text is cut. If Precompiled removes the first

@@ -26,13 +26,13 @@ impl Words {
     pub fn of(backend: &Tokenizer) -> Self {
         let model = backend.get_model();
         let longest = || model.get_vocab().keys().map(String::len).max().unwrap_or(0);
-        let is_unset = |affix: &Option<String>| affix.as_deref().unwrap_or_default().is_empty();
         match model {
             ModelWrapper::WordPiece(model) => Self::UnknownIfOver(model.max_input_chars_per_word),
             ModelWrapper::WordLevel(_) => Self::UnknownIfOver(longest()),
             ModelWrapper::BPE(model)
                 if is_unset(&model.continuing_subword_prefix)
-                    && is_unset(&model.end_of_word_suffix) =>
+                    && (is_unset(&model.end_of_word_suffix)
+                        || !(model.fuse_unk || model.byte_fallback)) =>
             {
                 Self::Divisible {
                     longest: longest(),
@@ -150,12 +150,27 @@ impl CutWord<'_> {
 
     /// None if the model leaves out a character that it does not know, as BPE may.
     fn tokenize(&self, part: Range<usize>) -> Option<Vec<Token>> {
-        let mut tokens = self.model.tokenize(&self.text[part.clone()]).ok()?;
+        let text = &self.text[part.clone()];
+        let mut tokens = match self.model {
+            // Only the word's own end gets the suffix, so a noncharacter takes it here.
+            ModelWrapper::BPE(model)
+                if !is_unset(&model.end_of_word_suffix) && part.end < self.text.len() =>
+            {
+                let mut tokens = model.tokenize(&format!("{text}{}", char::MAX)).ok()?;
+                tokens.pop_if(|last| last.offsets.0 == text.len());
+                tokens
+            }
+            model => model.tokenize(text).ok()?,
+        };
         for Token { offsets, .. } in &mut tokens {
             *offsets = (offsets.0 + part.start, offsets.1 + part.start);
         }
         (tokens.last()?.offsets.1 == part.end).then_some(tokens)
     }
+}
+
+fn is_unset(affix: &Option<String>) -> bool {
+    affix.as_deref().unwrap_or_default().is_empty()
 }
 
 fn edges(others: impl Iterator<Item = usize>, point: usize) -> BTreeSet<usize> {
