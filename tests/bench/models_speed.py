@@ -110,9 +110,9 @@ def by_turn(contender: Contender) -> Contender:
     return lambda seconds: [fmean(contender(seconds))]
 
 
-def require_same(peer: str, theirs: Any, ours: Array, precision: str) -> None:
+def require_same(peer: str, theirs: Any, ours: Array, precision: str, tolerance: float) -> None:
     if precision == "FP32":
-        return require_close(peer, theirs, ours, 1e-4)
+        return require_close(peer, theirs, ours, tolerance)
     cosine = np.vdot(theirs, ours) / np.linalg.norm(theirs) / np.linalg.norm(ours)
     if not cosine > 0.9:
         raise AssertionError(f"{peer} and Kiln have a cosine of only {cosine:.4f}")
@@ -125,6 +125,7 @@ def compare(
     rounds: int = 15,
     seconds: float = 0.02,
     with_call: bool = False,
+    tolerance: float = 1e-4,
     among: Iterable[str] = tuple(PEERS),
 ) -> Iterator[Figure]:
     """With `with_call`, Kiln's time is that of a call from Python, though the peers make none."""
@@ -140,7 +141,7 @@ def compare(
         contenders: dict[str, Contender] = {"Kiln": kiln.compute}
         for peer, ways in entrants.items():
             for entrant in ways:
-                require_same(peer, entrant.output, kiln.output, precision)
+                require_same(peer, entrant.output, kiln.output, precision, tolerance)
                 contenders[f"{peer} ({entrant.way})"] = by_turn(entrant.contender)
         times = race(contenders, rounds, seconds)
         if "BENCH_PLAN" in os.environ:
@@ -175,15 +176,20 @@ def cases() -> Iterator[Case]:
     yield case("MiniLM int8, 128 tokens", partial(minilm, "int8"), int8, precision="INT8")
     yield case("ResNet-18 f32", resnet18, faster(1.2))
     single_calls = {"rounds": 5, "seconds": 0}
-    mpnet, modernbert = (
-        partial(subjects.text_encoder, name) for name in (hub.MPNET, hub.MODERNBERT)
-    )
+    mpnet = partial(subjects.text_encoder, hub.MPNET)
+    modernbert = partial(subjects.text_encoder, hub.MODERNBERT)
     yield case("MPNet f32, 128 tokens", partial(mpnet, 128), faster(1), **single_calls)
     yield case("ModernBERT f32, 128 tokens", partial(modernbert, 128), faster(1), **single_calls)
     # A call takes many seconds, so only the runtimes run, and ONNX Runtime in its quicker form.
-    long, brief = partial(modernbert, 2048, onnx_forms="fused.onnx"), {"rounds": 1, "seconds": 0}
     yield case(
-        "ModernBERT f32, 2,048 tokens", long, faster(1.5), among=(ONNX_RUNTIME, OPENVINO), **brief
+        "ModernBERT f32, 2,048 tokens",
+        partial(modernbert, 2048, onnx_forms="fused.onnx"),
+        faster(1.5),
+        among=(ONNX_RUNTIME, OPENVINO),
+        rounds=1,
+        seconds=0,
+        # One token magnifies rounding: PyTorch's FP32 is 1.4e-4 from its own float64 there.
+        tolerance=1e-3,
     )
     yield case("ViT f32", subjects.vit, faster(1), **single_calls)
     bf16 = {ONNX_RUNTIME: 1.6}
