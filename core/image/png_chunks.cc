@@ -59,7 +59,6 @@ struct PngText {
   std::string_view bytes;
   bool compressed = false;
 
-  // Empty if it is damaged.
   absl::StatusOr<std::string> Read(std::string_view name) const {
     if (!compressed) return std::string(bytes);
     std::string text(kLongestInflatedText + 1, 0);
@@ -71,7 +70,8 @@ struct PngText {
       return Invalid("the PNG's ", name, " data inflates to more than ", kLongestInflatedText,
                      " bytes");
     }
-    text.resize(result == Z_OK ? length : 0);
+    if (result != Z_OK) return Invalid("the PNG is damaged: its ", name, " data does not inflate");
+    text.resize(length);
     return text;
   }
 };

@@ -1,2 +1,2 @@
 find_package(nlohmann_json CONFIG REQUIRED)
-kiln_test(image_test kiln_image nlohmann_json::nlohmann_json ZLIB::ZLIB)
+kiln_test(image_test kiln_image hwy::hwy nlohmann_json::nlohmann_json ZLIB::ZLIB)

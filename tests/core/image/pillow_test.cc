@@ -1,6 +1,7 @@
 // Compares the floats, bit for bit, with those that tests/oracles/make_photos.py recorded.
 
 #include <google/protobuf/util/json_util.h>
+#include <hwy/targets.h>
 #include <zlib.h>
 
 #include <array>
@@ -22,7 +23,7 @@ nlohmann::json ReadRecording() {
   return nlohmann::json::parse(text);
 }
 
-TEST(PillowTest, EveryPhotoGivesPillowsFloatsOrIsRefusedAsByPillow) {
+void CompareWithPillow() {
   const nlohmann::json recording = ReadRecording();
   ASSERT_GT(recording["cases"].size(), 1000);
   for (const nlohmann::json& expected : recording["cases"]) {
@@ -45,6 +46,14 @@ TEST(PillowTest, EveryPhotoGivesPillowsFloatsOrIsRefusedAsByPillow) {
     EXPECT_EQ(crc32(0, reinterpret_cast<const Bytef*>(input->data()), info.floats * sizeof(float)),
               expected["crc"].get<uint32_t>());
   }
+}
+
+TEST(PillowTest, EveryPhotoGivesPillowsFloatsOrIsRefusedAsByPillow) { CompareWithPillow(); }
+
+TEST(PillowTest, ACpuWithoutAvx2GivesTheSame) {
+  hwy::SetSupportedTargetsForTest(HWY_SSE2);
+  CompareWithPillow();
+  hwy::SetSupportedTargetsForTest(0);
 }
 
 }  // namespace

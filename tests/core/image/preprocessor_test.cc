@@ -170,6 +170,12 @@ TEST(PreprocessorTest, RefusesAFileThatEndsProperlyButLacksPixels) {
   EXPECT_THAT(Preprocess(file), IsInvalid("has no scan"));
 }
 
+TEST(PreprocessorTest, RefusesAPngWhoseOrientationIsDamaged) {
+  std::string file = Photo("xmp_compressed.png");
+  file[file.size() - 20] ^= 1;
+  EXPECT_THAT(Preprocess(file), IsInvalid("its XMP data does not inflate"));
+}
+
 TEST(PreprocessorTest, StopsAtOnceWhenTheResultIsNotWanted) {
   const ImagePreprocessor preprocessor =
       Must(Preprocessor("size { height: 600 width: 600 } filter: NEAREST"));
