@@ -44,6 +44,9 @@ def copy_texts(name: str, packages: dict[str, Package], folder: Path) -> None:
         shutil.copy(cached_texts(packages["binutils_impl_linux-64"]) / "COPYING3", folder)
     else:
         shutil.copytree(cached_texts(packages[name]), folder)
+    if name == "libjpeg-turbo":
+        # Its licence only refers to the Independent JPEG Group's.
+        shutil.copy(PREFIX / "share/doc/libjpeg-turbo/README.ijg", folder)
     if name in BUNDLED:
         shutil.copy(Path(__file__).parent / "notices" / BUNDLED[name], folder)
 
@@ -69,6 +72,7 @@ def collect(shipped: Iterable[Path], with_glibc: bool, folder: Path) -> None:
     for name in sorted(used.union(HEADERS_ONLY)):
         copy_texts(name, packages, folder / name)
         index.append(f"{name} {packages[name]['version']}: {packages[name]['license']}")
+    index += ["", "This software is based in part on the work of the Independent JPEG Group."]
     index += ["", "With these, under rust/, from Rust and its crates:", ""]
     index += crates.collect(folder / "rust")
     if with_glibc:

@@ -162,6 +162,8 @@ def test_it_has_kilns_licence_and_those_of_its_libraries(home):
         "cpp-httplib": "yhirose",
         "libboost-headers": "Boost Software License",
         "simdjson": "Apache License",
+        "libjpeg-turbo": "Thomas G. Lane",
+        "libpng": "PNG Reference Library License",
         "libstdcxx": "RUNTIME LIBRARY EXCEPTION",
         "libgomp": "GNU GENERAL PUBLIC LICENSE",
     }
