@@ -1,3 +1,3 @@
 kiln_library(kiln_model
   PUBLIC kiln_importer kiln_passes kiln_store kiln_text
-  PRIVATE utf8_range::utf8_validity)
+  PRIVATE kiln_image utf8_range::utf8_validity)

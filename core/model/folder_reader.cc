@@ -15,6 +15,7 @@
 #include "core/model/example.h"
 #include "core/model/exposed_record.h"
 #include "core/model/guesses.h"
+#include "core/model/image_check.h"
 #include "core/model/text_check.h"
 #include "core/record/join.h"
 #include "core/record/read.h"
@@ -255,6 +256,9 @@ class FolderReader {
     if (manifest_.has_text()) {
       ABSL_RETURN_IF_ERROR(PrepareText());
     }
+    if (manifest_.has_image()) {
+      ABSL_RETURN_IF_ERROR(PrepareImage());
+    }
     std::vector<const CompiledGraph*> cold = MainSignatures();
     if (runs_example) {
       ABSL_RETURN_IF_ERROR(ProveAsItRuns(cold));
@@ -294,6 +298,19 @@ class FolderReader {
     ABSL_RETURN_IF_ERROR(GoWithoutText(status));
     model_.tokenizer = nullptr;
     model_.signatures.DropText();
+    return absl::OkStatus();
+  }
+
+  absl::Status PrepareImage() {
+    absl::StatusOr<v1::ImageModel> image =
+        ResolveImageModel(manifest_.image(), model_.signatures, options_.op_limits);
+    if (image.ok()) {
+      model_.image = *std::move(image);
+      return absl::OkStatus();
+    }
+    absl::Status mistake = About(subject_ + ": image", image.status());
+    if (model_.has_manifest) return mistake;
+    GoWithoutImages(mistake);
     return absl::OkStatus();
   }
 

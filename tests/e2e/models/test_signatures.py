@@ -1,11 +1,14 @@
 """Parts of a graph that run alone, and what a load checks of the tasks that run them."""
 
+import json
 import shutil
 
 import numpy as np
 from kiln_testing.callers import worker_held
 from kiln_testing.cases import TEXT_MODELS
 from kiln_testing.folders import describe
+from kiln_testing.image_cases import IMAGE_MODELS
+from kiln_testing.operating import files_of
 from kiln_testing.programs import PATIENCE, eventually
 from kiln_testing.protocol import infer_request, models_pb2, outputs_of, refused
 from kiln_testing.reference import write_safetensors
@@ -181,3 +184,61 @@ def test_a_load_checks_each_text_task_against_its_signature(serve, tmp_path):
     server = serve("--models", tmp_path / "models")
     assert_errors(server, {name: error for name, (_, error) in cases.items()})
     assert describe(server, "right").text.other_tasks == [7]
+
+
+def test_a_load_checks_the_preprocessing_against_the_graph(serve, tmp_path):
+    size = "size { height: 8 width: 6 }"
+    labels = 'labels: ["r", "g", "b"]'
+    second_input = ("output {", 'input { name: "z" dtype: FP32 shape: [1] } output {')
+    cases = {
+        "right": ((), ""),
+        "as_it_comes": ((size + " filter: BOX", ""), ""),
+        "free": (("3, 8, 6]", "3, -1, -1]", size, "shortest_edge: 5"), ""),
+        "one_at_a_time": (("[-1, 3", "[1, 3"), ""),
+        "grey": (
+            ("3, 8, 6] axes: [\"batch\", \"\",", "8, 6] axes: [\"batch\",", labels, "color: GREY",
+             "dim: 2 keep_dim: false } } }\nimage", "dim: 0 } } }\nimage"),
+            "",
+        ),
+        "tower": ((*second_input, "image {", 'signature { output: "y" } image {'), ""),
+        "two_inputs": (second_input, "takes x, z; a `signature` of that output alone"),
+        "two_outputs": (("output {", 'output { name: "x" } output {'), "it needs `output`"),
+        "no_output": ((labels, 'output: "z"'), 'there is no output "z"; there are y'),
+        "no_input": ((labels, 'input: "z"'), 'its input is "z", but the output "y"'),
+        "no_task": (("task: CLASSIFY", ""), "image: its task must be EMBED or CLASSIFY"),
+        "no_filter": (("filter: BOX", ""), "filter"),
+        "turned": ((size, "size { height: 6 width: 8 }"), "preprocessed to FP32 [1, 3, 6, 8]"),
+        "edge": ((size, "shortest_edge: 8"), "shorter side is resized to 8"),
+        "channels": ((labels, "color: GREY"), "preprocessed to FP32 [1, 1, 8, 6]"),
+        "layout": ((labels, "channels_last: true"), "preprocessed to FP32 [1, 8, 6, 3]"),
+        "type": (("FP32", "FP16"), 'but input "x" is FP16'),
+        "labels": ((', "b"', ""), 'need "y" as FP32 [1, 2], but it is FP32 [1, 3]'),
+        "rank": (("keep_dim: false", "keep_dim: true"), "but it is FP32 [1, 3, 1, 6]"),
+        "embedder": (("CLASSIFY", "EMBED"), "3 labels, but the task EMBED takes none"),
+    }  # fmt: skip
+    for name, (changes, _) in cases.items():
+        write(tmp_path / "models" / name, changed(PHOTOS, *changes))
+    server = serve("--models", tmp_path / "models")
+    assert_errors(server, {name: error for name, (_, error) in cases.items()})
+    described = describe(server, "right")
+    assert (described.image.input, described.image.output) == ("x", "y")
+    assert described.summary.image_task == described.image.task == described.image.CLASSIFY
+
+
+def test_a_preprocessor_travels_with_its_folder_and_a_wrong_one_costs_only_the_images(operate):
+    admin = operate()
+    files = files_of(IMAGE_MODELS / "vit_classifier")
+    files = {name: data for name, data in files.items() if name not in ("answers.json", "case.npz")}
+    admin.upload("photos", files)
+    assert describe(admin.server, "photos").image.size.height == 26
+    assert admin.export("photos") == files
+
+    settings = json.loads(files["preprocessor_config.json"]) | {"size": {"height": 1, "width": 1}}
+    wrong = files | {"preprocessor_config.json": json.dumps(settings).encode()}
+    with refused("FAILED_PRECONDITION", "it would take no images"):
+        admin.upload("photos", wrong)
+    admin.upload("tensors", wrong)
+    described = describe(admin.server, "tensors")
+    assert described.summary.has_graph
+    assert not described.HasField("image")
+    assert "it takes no images" in described.warnings[0]
