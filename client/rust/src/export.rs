@@ -10,6 +10,7 @@ use burn::tensor::{Device, Tensor};
 use crate::element::Element;
 use crate::error::{Error, Result};
 use crate::example::{self, Entry};
+use crate::image::Image;
 use crate::lower::{self, Lowered, Outcome};
 use crate::model::Model;
 use crate::old_burn::{self, Minor};
@@ -40,6 +41,7 @@ struct Options {
     limits: Vec<(String, Limit)>,
     /// A version of Burn, and the example from it.
     old: Option<(String, PathBuf)>,
+    image: Option<Image>,
 }
 
 /// What an export wrote.
@@ -101,6 +103,13 @@ impl<'a, M: Module> Export<'a, M> {
         self.options
             .limits
             .push((axis.to_owned(), Limit::MultipleOf(step)));
+        self
+    }
+
+    /// Lets the model take photos. The server checks, as it loads the version, that `image` fits
+    /// the input and the output.
+    pub fn image(mut self, image: Image) -> Self {
+        self.options.image = Some(image);
         self
     }
 
@@ -170,7 +179,10 @@ fn export(
     let tracer = Tracer::new(model, &weights, &inputs, &axes, &device);
     let mut survey = Survey::take(&tracer, &axes)?;
     survey.traces[0].check_outputs(&computed)?;
-    let lowered = settle(&mut survey, &inputs, &types, &weights, version)?;
+    let mut lowered = settle(&mut survey, &inputs, &types, &weights, version)?;
+    if let Some(image) = options.image {
+        lowered.manifest += &format!("\n{image}");
+    }
     let axes = survey.axes;
     folder::write(folder, lowered, weights, &example)?;
     Ok(Exported { axes })

@@ -30,6 +30,7 @@ mod error;
 mod example;
 mod export;
 mod folder;
+mod image;
 mod lower;
 mod manifest;
 mod model;
@@ -44,6 +45,7 @@ mod weights;
 
 pub use error::Error;
 pub use export::{Export, Exported};
+pub use image::{Activation, Filter, Image};
 pub use recurrent::{Recurrent, recurrent};
 pub use sizes::Axis;
 pub use tensors::{Inputs, Output, output};

@@ -9,7 +9,7 @@ use burn::nn::{BatchNormConfig, DropoutConfig, LinearConfig, LstmConfig, Padding
 use burn::prelude::*;
 use burn::store::ModuleRecord;
 use burn::tensor::{DType, Distribution};
-use kiln_burn::{Error, Export, Exported, output, recurrent};
+use kiln_burn::{Activation, Error, Export, Exported, Filter, Image, output, recurrent};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
@@ -554,4 +554,37 @@ fn a_fraction_of_a_size_must_round_as_its_formula_does() {
         length_of(first(|length| length * 7 / 20)),
         "length: 3 to 1000"
     );
+}
+
+#[test]
+fn an_image_block_has_each_setting_once_and_the_labels_as_protobuf_quotes_them() {
+    let image = Image::classify(["a \"mug\"", "th\u{e9}"], Activation::Sigmoid)
+        .resize(9, 9, Filter::Box)
+        .shortest_edge(3, Filter::Bicubic)
+        .crop(1, 2)
+        .grey()
+        .normalize(&[0.5], &[0.25]);
+    let repository = tempfile::tempdir().unwrap();
+    let folder = repository.path().join("1");
+    Export::new(&Relu)
+        .input("x", sample([2, 1, 2]), ["batch", "", ""])
+        .image(image)
+        .write(&folder, |_, inputs| {
+            let x: Tensor<3> = inputs.get("x");
+            [output("y", x.flatten::<2>(1, 2))]
+        })
+        .unwrap();
+    let manifest = fs::read_to_string(folder.join("model.pbtxt")).unwrap();
+    let block = r#"
+image {
+  color: GREY
+  crop { height: 1 width: 2 }
+  mean: [0.5] std: [0.25]
+  shortest_edge: 3 filter: BICUBIC
+  task: CLASSIFY activation: SIGMOID
+  labels: "a \"mug\""
+  labels: "th\xc3\xa9"
+}
+"#;
+    assert!(manifest.ends_with(block), "{manifest}");
 }
