@@ -76,6 +76,8 @@ class Engine {
 
   // The threads that a request can count on.
   int threads_per_request() const { return threads_per_request_; }
+  // The memory that all admitted requests may take, once the loads in progress have ended.
+  size_t request_room() const { return admission_.budget().ForRequestsAtBest(); }
   Admission& admission() { return admission_; }
   const Limits& limits() const { return limits_; }
   Admission::Load admitted() const { return admission_.load(); }

@@ -45,19 +45,20 @@ struct Request {
 };
 
 struct Response {
-  struct TextCounts {
+  struct Counts {
     int64_t texts = 0;
     int64_t tokens = 0;
     int64_t truncated = 0;
+    int64_t images = 0;
   };
 
   absl::Status status;
   // The model that was found for the request, if any.
   ModelHandle model;
   NamedTensors outputs;
-  // A text task gives these two in place of `outputs`.
+  // A task gives these two in place of `outputs`.
   absl::Cord encoded;
-  TextCounts text;
+  Counts counts;
   std::vector<Warning> warnings;
   // The first is set if the request reached a worker, and the second if it then ran.
   std::optional<std::chrono::nanoseconds> queue_time;
@@ -91,7 +92,7 @@ struct Job {
   void (*before_long_run)() = nullptr;
   Request request;
   Response response;
-  // Set if the request has text. The engine only passes it on.
+  // Set if the request has texts or images. The engine only passes it on.
   Task* task = nullptr;
 
   // Only the engine sets the fields below.

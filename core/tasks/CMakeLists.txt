@@ -1,1 +1,1 @@
-kiln_library(kiln_tasks PUBLIC kiln_engine kiln_text)
+kiln_library(kiln_tasks PUBLIC kiln_engine kiln_image kiln_text)

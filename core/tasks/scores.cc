@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "core/errors/invalid.h"
 
 namespace kiln {
 
@@ -37,7 +36,7 @@ std::vector<float> ToScores(std::span<const float> logits, ScoreFunction functio
 }
 
 std::string LabelOf(const v1::TextModel& model, int id) {
-  return id < model.labels_size() ? model.labels(id) : absl::StrCat("LABEL_", id);
+  return id < model.labels_size() ? model.labels(id) : absl::StrCat(kUnnamedLabel, id);
 }
 
 std::vector<int> BestOf(std::span<const float> values, size_t most) {

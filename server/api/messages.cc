@@ -48,6 +48,11 @@ bool DescriptionFits(const absl::Cord& body, const google::protobuf::Message& me
   return DescriptionFits(input, *message.GetDescriptor(), data_type, limit, data);
 }
 
+absl::Status TooManyFields(std::string_view noun) {
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the request has far more ", noun, " or other fields than --max-request-texts allows"));
+}
+
 }  // namespace
 
 absl::Status Parse(const absl::Cord& body, google::protobuf::Message& message,
@@ -60,12 +65,16 @@ absl::Status Parse(const absl::Cord& body, google::protobuf::Message& message,
 
 absl::Status ParseTexts(const absl::Cord& body, google::protobuf::Message& message) {
   if (!DescriptionFits(body, message, FieldDescriptor::TYPE_STRING, kMaxDescriptionBytes)) {
-    return absl::ResourceExhaustedError(
-        "the request has far more texts or other fields than --max-request-texts allows");
+    return TooManyFields("texts");
   }
   if (message.ParseFromString(body)) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat(NotA(message).message(), ", or has a text that is not UTF-8"));
+}
+
+absl::Status ParseImages(const absl::Cord& body, google::protobuf::Message& message) {
+  const absl::Status status = Parse(body, message);
+  return absl::IsResourceExhausted(status) ? TooManyFields("images") : status;
 }
 
 absl::Status DescriptionTooLarge(int limit) {

@@ -30,6 +30,9 @@ absl::Status Parse(const absl::Cord& body, google::protobuf::Message& message,
 // Like Parse(), for a message whose strings are its data.
 absl::Status ParseTexts(const absl::Cord& body, google::protobuf::Message& message);
 
+// Like Parse(), for a message whose `bytes` are files.
+absl::Status ParseImages(const absl::Cord& body, google::protobuf::Message& message);
+
 absl::Status NotA(const google::protobuf::Message& message);
 
 // Shares the tensor's buffer.

@@ -10,7 +10,7 @@ std::span<const Route> AllRoutes() {
   static const absl::NoDestructor<std::vector<Route>> kAll([] {
     std::vector<Route> all;
     for (const std::span<const Route> routes :
-         {InferenceRoutes(), TextRoutes(), ModelsRoutes(), TrainingRoutes(), OpenInferenceRoutes(),
+         {InferenceRoutes(), TaskRoutes(), ModelsRoutes(), TrainingRoutes(), OpenInferenceRoutes(),
           HealthRoutes(), ReflectionRoutes()}) {
       all.insert(all.end(), routes.begin(), routes.end());
     }

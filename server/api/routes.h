@@ -9,9 +9,9 @@
 
 namespace kiln {
 
-// kiln.v1.Inference, kiln.v1.Text, kiln.v1.Models and kiln.v1.Training.
+// kiln.v1.Inference; kiln.v1.Text and kiln.v1.Image; kiln.v1.Models; and kiln.v1.Training.
 std::span<const Route> InferenceRoutes();
-std::span<const Route> TextRoutes();
+std::span<const Route> TaskRoutes();
 std::span<const Route> ModelsRoutes();
 std::span<const Route> TrainingRoutes();
 

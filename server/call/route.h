@@ -57,7 +57,7 @@ using ReplyEncoder =
 
 struct Route {
   enum class Runs : uint8_t {
-    // These three carry tensors or texts, and count against --max-admitted-requests and
+    // These three carry tensors, texts or images, and count against --max-admitted-requests and
     // --max-admitted-bytes.
     kOnEngine,
     kOnTasks,

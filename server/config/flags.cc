@@ -219,6 +219,8 @@ void AddLimits(CLI::App& app, Settings& settings) {
                kLargestMessage);
   bounds.Bytes("--max-output-bytes", limits.output_bytes, "The size of one request's outputs", 1,
                kLargestMessage);
+  bounds.Count("--max-image-pixels", limits.image_pixels,
+               "The pixels of one image, which are counted before it is decoded");
   bounds.Count("--max-rank", limits.record.rank, "The number of axes of a tensor", 64);
   bounds.Count("--max-normalized-length", limits.op.normalized_length,
                "The length of an axis that a norm normalizes");
@@ -250,9 +252,9 @@ void AddLimits(CLI::App& app, Settings& settings) {
   tuning.Count("--max-batch-size", limits.batch_size,
                "The most rows in a batch of requests; 1 disables batching", 1 << 16);
   tuning.Count("--max-batch-tokens", limits.batch_tokens,
-               "The most tokens in a batch of texts; a longer text runs alone", 1 << 20);
-  tuning.Count("--max-request-texts", limits.request_texts, "The most texts in one request",
-               1 << 14);
+               "The most tokens in a batch of texts or images; a longer text runs alone", 1 << 20);
+  tuning.Count("--max-request-texts", limits.request_texts,
+               "The most texts or images in one request", 1 << 14);
   tuning.Time("--max-batch-time", limits.batch_time, "The longest estimated run time of a batch");
   tuning.Bytes("--idle-buffer-bytes", limits.idle_buffer_bytes, "Buffers kept for reuse", 0);
   tuning.Bytes("--primitive-cache-bytes", limits.primitive_cache_bytes,

@@ -36,6 +36,7 @@ Metrics::Metrics()
       texts_(Counters(registry_, "kiln_texts_total", "Texts in the requests that succeeded.")),
       tokens_(Counters(registry_, "kiln_text_tokens_total", "The tokens of those texts.")),
       truncated_(Counters(registry_, "kiln_texts_truncated_total", "Those texts that were cut.")),
+      images_(Counters(registry_, "kiln_images_total", "Images in the requests that succeeded.")),
       total_time_(Histograms(registry_, "kiln_request_duration_seconds",
                              "From a request's arrival until its response is ready to send.")),
       queue_time_(Histograms(registry_, "kiln_queue_duration_seconds", "Waiting for a worker.")),
@@ -81,14 +82,22 @@ Metrics::Series& Metrics::Count(const Key& key, const Call& call, const absl::St
   return series;
 }
 
-void Metrics::CountTexts(Series& series, const Response::TextCounts& counts) {
+void Metrics::CountItems(Series& series, const Response::Counts& counts) {
+  const auto labels = [&] {
+    prometheus::Labels without_op = series.labels;
+    without_op.erase("op");
+    return without_op;
+  };
   absl::MutexLock lock(mutex_);
+  if (counts.images > 0) {
+    if (series.images == nullptr) series.images = &images_.Add(labels());
+    series.images->Increment(counts.images);
+  }
+  if (counts.texts == 0) return;
   if (series.texts == nullptr) {
-    prometheus::Labels labels = series.labels;
-    labels.erase("op");
-    series.texts = &texts_.Add(labels);
-    series.tokens = &tokens_.Add(labels);
-    series.truncated = &truncated_.Add(labels);
+    series.texts = &texts_.Add(labels());
+    series.tokens = &tokens_.Add(labels());
+    series.truncated = &truncated_.Add(labels());
   }
   series.texts->Increment(counts.texts);
   series.tokens->Increment(counts.tokens);
@@ -110,7 +119,7 @@ void Metrics::Record(const Call& call, const Job& job) {
   if (series.batch_size != nullptr && response.batch_size > 0) {
     series.batch_size->Observe(response.batch_size);
   }
-  if (response.text.texts > 0) CountTexts(series, response.text);
+  if (response.counts.texts + response.counts.images > 0) CountItems(series, response.counts);
   for (const Warning& warning : response.warnings) {
     prometheus::Labels labels = series.labels;
     labels["kind"] = warning.kind;

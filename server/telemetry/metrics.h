@@ -58,12 +58,14 @@ class Metrics final : public prometheus::Collectable {
     prometheus::Counter* texts = nullptr;
     prometheus::Counter* tokens = nullptr;
     prometheus::Counter* truncated = nullptr;
+    // Null until a request with images has been answered.
+    prometheus::Counter* images = nullptr;
     // By status code; null until there is such a call.
     std::array<prometheus::Counter*, 17> requests = {};
   };
 
   Series& Count(const Key& key, const Call& call, const absl::Status& status);
-  void CountTexts(Series& series, const Response::TextCounts& counts);
+  void CountItems(Series& series, const Response::Counts& counts);
 
   prometheus::Registry registry_;
   prometheus::Family<prometheus::Counter>& requests_;
@@ -74,6 +76,7 @@ class Metrics final : public prometheus::Collectable {
   prometheus::Family<prometheus::Counter>& texts_;
   prometheus::Family<prometheus::Counter>& tokens_;
   prometheus::Family<prometheus::Counter>& truncated_;
+  prometheus::Family<prometheus::Counter>& images_;
   prometheus::Family<prometheus::Histogram>& total_time_;
   prometheus::Family<prometheus::Histogram>& queue_time_;
   prometheus::Family<prometheus::Histogram>& compute_time_;

@@ -15,9 +15,10 @@ from containers import require
 from kiln_testing.callers import await_idle, busy, slow_request, worker_held, write_slow_model
 from kiln_testing.cases import TEXT_MODELS
 from kiln_testing.deployment import DEPLOY, alert_queries, dashboard_queries
+from kiln_testing.image_requests import png_of, write_pixel_models
 from kiln_testing.operating import ADMIN_TOKEN, Admin
 from kiln_testing.programs import PATIENCE, Server, eventually
-from kiln_testing.protocol import execute_request, models_pb2, text_pb2
+from kiln_testing.protocol import execute_request, image_pb2, models_pb2, text_pb2
 from kiln_testing.reference import quantized, write_shift_model
 from tuning import raise_shift
 
@@ -60,6 +61,7 @@ def make_trouble(server):
     op = "variance_epsilon: 1e-5 scale_after_normalization: true mode: TENSORFLOW"
     server.execute(f"quantized_batch_norm {{ {op} }}", wrapping)
     server.text.Embed(text_pb2.EmbedRequest(model="embedder", texts=["clay " * 100]), PATIENCE)
+    server.image.Embed(image_pb2.EmbedImagesRequest(images=[png_of(np.zeros((2, 2, 3)))]), PATIENCE)
     for _ in range(5):
         with suppress(grpc.RpcError):
             server.models.Load(models_pb2.LoadRequest(model="shift"), PATIENCE)
@@ -82,6 +84,7 @@ def troubled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("monitoring")
     write_config(folder / "config")
     write_slow_model(folder / "models/slow")
+    write_pixel_models(folder / "models")
     write_shift_model(folder / "models/shift/1", 1)
     shutil.copytree(TEXT_MODELS / "embedder", folder / "models/embedder")
     write_shift_model(folder / "broken/shift/1", 1, manifest="")

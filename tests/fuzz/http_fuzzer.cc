@@ -1,5 +1,5 @@
 // Fuzzes an HTTP request's way from its bytes to its reply: the head, the target, a compressed
-// body, JSON, and binary tensors. The server has the tiny text models, and a model of tensors.
+// body, JSON, and binary tensors. The server has tiny models of text, images and tensors.
 // Every reply must be JSON, but for binary tensors after it. Run it from the checkout's root.
 
 #include <cstdint>
@@ -30,8 +30,12 @@ ServerState* StartServer() {
   settings.log_requests = LogRequests::kNone;
   settings.limits.request_bytes = kMostBodyBytes;
   settings.limits.request_texts = 16;
+  settings.limits.image_pixels = 1 << 16;
   auto* state = new ServerState(std::move(settings));
-  const std::string ids[] = {"layer_norm=deploy/models/layer_norm/1"};
+  const std::string ids[] = {"layer_norm=deploy/models/layer_norm/1",
+                             "splade=tests/data/architectures/bert_splade",
+                             "clip=tests/data/image_models/models/clip",
+                             "vit=tests/data/image_models/models/vit_classifier"};
   Loader::Options options{.ids = ParseModelIds(ids).value()};
   state->loader = Loader::Open("tests/data/models/text", state->repository, state->caches,
                                state->settings.limits, std::move(options))

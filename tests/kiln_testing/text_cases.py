@@ -4,18 +4,22 @@ A case.json.gz has `calls`. Each has a `method` of kiln.v1.Text, a `request` wit
 message, and three lists with an entry for each text: the library's `results`, how many `tokens` its
 network read, and whether the text was `cut`. A result is, by the method:
 
-  Embed      a vector
-  Rerank     a score
-  Classify   the score of each label, by name
-  Tag        entities: label, score, word, start, end, and token if they were not joined
-  Answer     answers: answer, score, start, end
+  Embed        a vector
+  EmbedSparse  each weight that is not 0, by its index in decimal
+  EmbedTokens  a vector for each token
+  Rerank       a score
+  Classify     the score of each label, by name
+  Tag          entities: label, score, word, start, end, and token if they were not joined
+  Answer       answers: answer, score, start, end
 """
 
 import gzip
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from kiln_testing.http_calls import Reply
 from kiln_testing.programs import PATIENCE, Server
@@ -65,6 +69,13 @@ def in_request_order(scores: list[tuple[int, float]]) -> list[float]:
     return [by_index[index] for index in range(len(by_index))]
 
 
+def sparse_of(weights: Iterable[tuple[int, float]]) -> Json:
+    """They must have come in the order of their indices."""
+    found = dict(weights)
+    assert list(found) == sorted(found)
+    return {str(index): weight for index, weight in found.items()}
+
+
 def place_of(span: Any, text: str) -> Json:
     """Checks that the span's bytes, its characters and its text agree."""
     assert span.text == text[span.start : span.end]
@@ -76,6 +87,10 @@ def place_of(span: Any, text: str) -> Json:
 def results_of(method: str, request: Json, response: Any) -> list[Any]:
     if method == "Embed":
         return [list(embedding.values) for embedding in response.embeddings]
+    if method == "EmbedSparse":
+        return [sparse_of(zip(e.indices, e.values, strict=True)) for e in response.embeddings]
+    if method == "EmbedTokens":
+        return [np.reshape(e.values, (-1, e.width)).tolist() for e in response.embeddings]
     if method == "Rerank":
         return in_request_order([(result.index, result.score) for result in response.results])
 
@@ -142,6 +157,12 @@ def over_http(server: Server, model: str, method: str, request: Json) -> Iterato
         if normalize:
             data = post("/v1/embeddings", input=texts, **size)["data"]
             yield answered("/v1/embeddings", [each["embedding"] for each in data])
+    elif method == "EmbedSparse":
+        for route in ("/embed_sparse", own):
+            found = post(route, inputs=texts)
+            yield answered(route, [sparse_of((e["index"], e["value"]) for e in v) for v in found])
+    elif method == "EmbedTokens":
+        yield answered("/embed_all", post("/embed_all", inputs=texts))
     elif method == "Rerank" and scores:
         found = post("/rerank", query=request["query"], texts=texts, raw_scores=scores == "RAW")
         yield answered("/rerank", in_request_order([(r["index"], r["score"]) for r in found]))

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
-#include "core/tasks/text_model.h"
+#include "core/tasks/model_choice.h"
 #include "server/api/rest/text_fields.h"
 #include "server/api/routes.h"
 #include "server/call/state.h"
@@ -46,9 +46,9 @@ absl::Status CheckDocumentLimit(int64_t limit, const v1::RerankRequest& request,
   const v1::TextOptions& options = request.options();
   ABSL_ASSIGN_OR_RETURN(
       const ModelHandle model,
-      FindTextModel(state.repository, request.model(),
-                    options.has_version() ? std::optional(options.version()) : std::nullopt,
-                    v1::TextModel::RERANK));
+      ChooseModel(state.repository, request.model(),
+                  options.has_version() ? std::optional(options.version()) : std::nullopt,
+                  {.text = v1::TextModel::RERANK}));
   const int64_t most = model->text_model()->max_tokens();
   if (limit >= most || (options.has_max_tokens() && limit >= options.max_tokens())) {
     return absl::OkStatus();

@@ -13,14 +13,22 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
+#include "core/image/format.h"
+#include "core/tasks/data_url.h"
+#include "core/tasks/model_choice.h"
 #include "core/tasks/scores.h"
-#include "core/tasks/text_model.h"
+#include "server/api/open_inference/infer.h"
+#include "server/api/rest/image_fields.h"
 #include "server/api/rest/tei.h"
 #include "server/api/rest/text_fields.h"
 #include "server/api/routes.h"
+#include "server/call/state.h"
 
 namespace kiln {
 namespace {
+
+// How many labels the image-classification pipeline gives unless it is told.
+constexpr int kImageLabels = 5;
 
 // Reads `inputs`, and the object `parameters`, which has these fields.
 template <typename Question>
@@ -36,8 +44,7 @@ absl::Status ReadPipelineRequest(const absl::Cord& body, const Route::Decoded& d
 }
 
 // The cosine of the first vector with each of the others. All have length 1.
-void WriteSimilarities(const v1::EmbedRequest& /*request*/, const v1::EmbedResponse& response,
-                       JsonWriter& json) {
+void WriteSimilarities(const v1::EmbedResponse& response, JsonWriter& json) {
   const auto& source = response.embeddings(0).values();
   json.BeginArray();
   for (int index = 1; index < response.embeddings_size(); ++index) {
@@ -77,7 +84,7 @@ absl::Status DecodeFeatures(const absl::Cord& body, const Limits& limits,
   if (similarity && !normalize) return Invalid("normalize is false, but a similarity is a cosine");
   request.set_normalize(normalize);
   if (dimensions) request.set_dimensions(*dimensions);
-  return RunTextTask(std::move(request), decoded, similarity ? WriteSimilarities : WriteVectors);
+  return RunEmbedTask(std::move(request), decoded, similarity ? WriteSimilarities : WriteVectors);
 }
 
 absl::Status AddTextOrPair(JsonValue& value, const Limits& limits, v1::ClassifyRequest& request) {
@@ -89,10 +96,10 @@ absl::Status AddTextOrPair(JsonValue& value, const Limits& limits, v1::ClassifyR
   return value.ReadFields({{"text", text, JsonField::kRequired}, {"text_pair", pair}});
 }
 
-// Applies `function` to each text's scores, and keeps the first `count`.
+// Applies `function` to each input's scores, and keeps the first `count`.
 void WriteLabels(const v1::ClassifyResponse& response, ScoreFunction function, int count,
-                 JsonWriter& json) {
-  json.BeginArray();
+                 bool listed, JsonWriter& json) {
+  if (listed) json.BeginArray();
   for (const v1::ClassifyResponse::Result& result : response.results()) {
     std::vector<float> scores;
     for (const auto& label : result.labels()) scores.push_back(label.score());
@@ -104,17 +111,20 @@ void WriteLabels(const v1::ClassifyResponse& response, ScoreFunction function, i
     }
     json.EndArray();
   }
-  json.EndArray();
+  if (listed) json.EndArray();
 }
 
-absl::Status DecodeTextClassification(const absl::Cord& body, const Limits& limits,
-                                      const Route::Decoded& decoded) {
+// Text classification, and with `of_images`, image classification.
+absl::Status DecodeClassification(const absl::Cord& body, const Limits& limits, bool of_images,
+                                  const Route::Decoded& decoded) {
   v1::ClassifyRequest request;
-  int32_t top_k = INT32_MAX;
+  int32_t top_k = of_images ? kImageLabels : INT32_MAX;
+  bool batch = false;
   std::optional<std::string> name;
   const auto add = [&](JsonValue& value) { return AddTextOrPair(value, limits, request); };
   const auto inputs = [&](JsonValue& value) {
-    return value.kind() == JsonValue::Kind::kArray ? value.ForEach(add) : add(value);
+    batch = value.kind() == JsonValue::Kind::kArray;
+    return batch ? value.ForEach(add) : add(value);
   };
   ABSL_RETURN_IF_ERROR(ReadPipelineRequest(body, decoded, request, inputs,
                                            {{"top_k", top_k}, {"function_to_apply", name}}));
@@ -129,10 +139,14 @@ absl::Status DecodeTextClassification(const absl::Cord& body, const Limits& limi
   if (name) request.set_scores(v1::RAW);
   // A softmax needs every logit.
   if (function != v1::TextModel::SOFTMAX) request.set_top_k(top_k);
-  return RunTextTask(std::move(request), decoded,
-                     [=](const auto& /*request*/, const auto& response, JsonWriter& json) {
-                       WriteLabels(response, function, top_k, json);
-                     });
+  // This API's own form of an image is bare base64.
+  for (std::string& input : *request.mutable_texts()) {
+    if (of_images && IsBareImage(input)) input.insert(0, "data:;base64,");
+  }
+  return RunClassifyTask(std::move(request), decoded,
+                         [=](const v1::ClassifyResponse& response, JsonWriter& json) {
+                           WriteLabels(response, function, top_k, batch || !of_images, json);
+                         });
 }
 
 void WriteEntities(const v1::TagResponse::Result& result, bool grouped,
@@ -222,17 +236,37 @@ absl::Status DecodeQuestionAnswering(const absl::Cord& body, const Route::Decode
   return RunTextTask(std::move(request), decoded, WriteAnswers);
 }
 
+// For a body that is an image's file.
+absl::Status DecodeImageFile(const absl::Cord& body, const Route::Decoded& decoded) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<int64_t> version,
+                        ParseOptionalVersion(decoded.http->version));
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model,
+                        ChooseModel(decoded.state.repository, decoded.http->model, version,
+                                    {.image = v1::ImageModel::TASK_UNSPECIFIED}));
+  if (model->image->task() == v1::ImageModel::EMBED)
+    return EmbedImageBody(body, decoded, WriteVectors);
+  return ClassifyImageBody(
+      body, kImageLabels, decoded, [](const v1::ClassifyResponse& response, JsonWriter& json) {
+        WriteLabels(response, v1::TextModel::IDENTITY, kImageLabels, /*listed=*/false, json);
+      });
+}
+
 absl::Status DecodePipeline(const absl::Cord& body, const Limits& limits, Route::Decoded decoded) {
-  const absl::StatusOr<ModelHandle> model = FindTextModel(decoded.state, *decoded.http);
+  const std::string start(body.Subcord(0, 32));
+  // A few formats are known by bytes further in, which JSON may have too.
+  if (!start.starts_with('{') && !ImageFormat(start).empty()) return DecodeImageFile(body, decoded);
+  const absl::StatusOr<ModelHandle> model = FindTaskModel(decoded.state, *decoded.http);
   if (decoded.http->model.empty() && absl::IsInvalidArgument(model.status())) {
     return Invalid(model.status().message(),
                    "; call /models/NAME, since the model decides what the body means");
   }
   ABSL_RETURN_IF_ERROR(model.status());
-  switch ((*model)->text_model()->task()) {
+  switch (MainTaskOf(**model)) {
     case v1::TextModel::RERANK:
     case v1::TextModel::CLASSIFY:
-      return DecodeTextClassification(body, limits, decoded);
+      return DecodeClassification(body, limits, (*model)->text_model() == nullptr, decoded);
+    case v1::TextModel::EMBED_SPARSE:
+      return DecodeTeiEmbedSparse(body, limits, decoded);
     case v1::TextModel::TAG:
       return DecodeTokenClassification(body, limits, decoded);
     case v1::TextModel::ANSWER:
@@ -243,7 +277,7 @@ absl::Status DecodePipeline(const absl::Cord& body, const Limits& limits, Route:
 }
 
 absl::StatusOr<absl::Cord> ModelHealth(const ActionContext& context, HttpExchange& http) {
-  ABSL_RETURN_IF_ERROR(FindTextModel(context.state, http).status());
+  ABSL_RETURN_IF_ERROR(FindTaskModel(context.state, http).status());
   return absl::Cord();
 }
 
@@ -254,7 +288,8 @@ constexpr HttpRoute kHuggingFaceRoutes[] = {
      "/",
      kPipeline,
      TeiError,
-     {"Does the task of the only text model", "PipelineRequest", "PipelineResult", "TeiError"}},
+     {"Does the task of the only model that has one", "PipelineRequest", "PipelineResult",
+      "TeiError"}},
     {"POST",
      "/models/{model}",
      kPipeline,

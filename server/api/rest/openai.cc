@@ -12,6 +12,7 @@
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 #include "server/api/open_inference/infer.h"
+#include "server/api/rest/image_fields.h"
 #include "server/api/rest/text_fields.h"
 #include "server/api/routes.h"
 #include "server/call/state.h"
@@ -77,10 +78,10 @@ absl::Status DecodeEmbeddings(const absl::Cord& body, const Limits& limits,
   }
   if (dimensions) request.set_dimensions(*dimensions);
   request.set_normalize(true);
-  return RunTextTask(std::move(request), decoded,
-                     [base64](const auto& /*request*/, const auto& response, JsonWriter& json) {
-                       WriteEmbeddings(response, base64, json);
-                     });
+  return RunEmbedTask(std::move(request), decoded,
+                      [base64](const v1::EmbedResponse& response, JsonWriter& json) {
+                        WriteEmbeddings(response, base64, json);
+                      });
 }
 
 void WriteModel(std::string_view name, JsonWriter& json) {
@@ -112,7 +113,8 @@ constexpr HttpRoute kOpenAiRoutes[] = {
      "/v1/embeddings",
      {"Embed", Role::kCaller, Route::Runs::kOnTasks, DecodeEmbeddings},
      OpenAiError,
-     {"A vector of length 1 for each text", "OpenAiEmbed", "OpenAiEmbeddings", "OpenAiError"}},
+     {"A vector of length 1 for each text or image", "OpenAiEmbed", "OpenAiEmbeddings",
+      "OpenAiError"}},
     {"GET",
      "/v1/models",
      {"List", Role::kCaller, Route::Runs::kAtOnce, DecodeGet<ListModels>},

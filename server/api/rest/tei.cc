@@ -3,6 +3,7 @@
 #include "server/api/rest/tei.h"
 
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -10,7 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "core/errors/invalid.h"
-#include "core/tasks/text_model.h"
+#include "core/tasks/model_choice.h"
+#include "server/api/rest/image_fields.h"
 #include "server/api/rest/text_fields.h"
 #include "server/api/routes.h"
 #include "server/call/state.h"
@@ -31,7 +33,53 @@ absl::Status DecodeTeiEmbed(const absl::Cord& body, const Limits& limits, Route:
                                         {"dimensions", dimensions}}));
   request.set_normalize(normalize);
   if (dimensions) request.set_dimensions(*dimensions);
-  return RunTextTask(std::move(request), decoded, WriteVectors);
+  return RunEmbedTask(std::move(request), decoded, WriteVectors);
+}
+
+// For a request that has only `inputs` and the fields of every request.
+template <typename Question, typename Write>
+absl::Status DecodePlainInputs(const absl::Cord& body, const Limits& limits,
+                               const Route::Decoded& decoded, Write write) {
+  Question request;
+  const auto inputs = [&](JsonValue& value) {
+    return AddTexts(value, limits, *request.mutable_texts());
+  };
+  ABSL_RETURN_IF_ERROR(
+      ReadTextRequest(body, decoded, request, {{"inputs", inputs, JsonField::kRequired}}));
+  return RunTextTask(std::move(request), decoded, write);
+}
+
+void WriteSparseVectors(const v1::EmbedSparseRequest& /*request*/,
+                        const v1::EmbedSparseResponse& response, JsonWriter& json) {
+  json.BeginArray();
+  for (const v1::EmbedSparseResponse::Embedding& embedding : response.embeddings()) {
+    json.BeginArray();
+    for (int i = 0; i < embedding.indices_size(); ++i) {
+      json.BeginObject().Field("index", embedding.indices(i));
+      json.Field("value", embedding.values(i)).EndObject();
+    }
+    json.EndArray();
+  }
+  json.EndArray();
+}
+
+void WriteTokenVectors(const v1::EmbedTokensRequest& /*request*/,
+                       const v1::EmbedTokensResponse& response, JsonWriter& json) {
+  json.BeginArray();
+  for (const v1::EmbedTokensResponse::Embedding& embedding : response.embeddings()) {
+    const std::span<const float> values(embedding.values().data(), embedding.values_size());
+    json.BeginArray();
+    for (size_t start = 0; start < values.size(); start += embedding.width()) {
+      json.List(values.subspan(start, embedding.width()));
+    }
+    json.EndArray();
+  }
+  json.EndArray();
+}
+
+absl::Status DecodeTeiEmbedAll(const absl::Cord& body, const Limits& limits,
+                               Route::Decoded decoded) {
+  return DecodePlainInputs<v1::EmbedTokensRequest>(body, limits, decoded, WriteTokenVectors);
 }
 
 absl::Status DecodeTeiRerank(const absl::Cord& body, const Limits& limits, Route::Decoded decoded) {
@@ -102,8 +150,7 @@ absl::Status DecodeTeiPredict(const absl::Cord& body, const Limits& limits,
       ReadTextRequest(body, decoded, request,
                       {{"inputs", inputs, JsonField::kRequired}, {"raw_scores", raw_scores}}));
   request.set_scores(raw_scores ? v1::RAW : v1::PROBABILITIES);
-  const auto write = [batch](const v1::ClassifyRequest& /*request*/,
-                             const v1::ClassifyResponse& response, JsonWriter& json) {
+  const auto write = [batch](const v1::ClassifyResponse& response, JsonWriter& json) {
     if (batch) json.BeginArray();
     for (const v1::ClassifyResponse::Result& result : response.results()) {
       json.BeginArray();
@@ -114,7 +161,7 @@ absl::Status DecodeTeiPredict(const absl::Cord& body, const Limits& limits,
     }
     if (batch) json.EndArray();
   };
-  return RunTextTask(std::move(request), decoded, write);
+  return RunClassifyTask(std::move(request), decoded, write);
 }
 
 void WriteTokens(const v1::TokenizeRequest& /*request*/, const v1::TokenizeResponse& response,
@@ -155,6 +202,8 @@ absl::Status DecodeTeiTokenize(const absl::Cord& body, const Limits& limits,
 std::string_view KindOf(v1::TextModel::Task task) {
   switch (task) {
     case v1::TextModel::EMBED:
+    case v1::TextModel::EMBED_SPARSE:
+    case v1::TextModel::EMBED_TOKENS:
       return "embedding";
     case v1::TextModel::RERANK:
       return "reranker";
@@ -169,18 +218,42 @@ std::string_view KindOf(v1::TextModel::Task task) {
   }
 }
 
-void WriteModelType(const v1::TextModel& text, JsonWriter& json) {
-  json.BeginObject().Key(KindOf(text.task())).BeginObject();
-  if (text.task() == v1::TextModel::EMBED) {
-    json.Field("pooling", absl::StrJoin(text.pooling(), ","));
+void WriteModelType(const ModelVersion& model, JsonWriter& json) {
+  const v1::TextModel& text = model.graph->manifest().text();
+  const v1::TextModel::Task task = MainTaskOf(model);
+  json.BeginObject().Key(KindOf(task)).BeginObject();
+  if (KindOf(task) == "embedding") {
+    json.Field("pooling",
+               task == v1::TextModel::EMBED_SPARSE ? "splade" : absl::StrJoin(text.pooling(), ","));
   } else {
+    const Task::Texts& labels =
+        model.text_model() == nullptr ? model.image->labels() : text.labels();
     json.Key("id2label").BeginObject();
-    for (int id = 0; id < text.labels_size(); ++id) json.Field(absl::StrCat(id), text.labels(id));
+    for (int id = 0; id < labels.size(); ++id) json.Field(absl::StrCat(id), labels[id]);
     json.EndObject().Key("label2id").BeginObject();
-    for (int id = 0; id < text.labels_size(); ++id) json.Field(text.labels(id), id);
+    for (int id = 0; id < labels.size(); ++id) json.Field(labels[id], id);
     json.EndObject();
   }
   json.EndObject().EndObject();
+}
+
+// Which of TEI's routes the model answers, for text and for images.
+void WriteTaskRoutes(const ModelVersion& model, JsonWriter& json) {
+  using v1::TextModel;
+  constexpr std::pair<TextModel::Task, std::string_view> kPaths[] = {
+      {TextModel::EMBED, "/embed"},
+      {TextModel::EMBED_SPARSE, "/embed_sparse"},
+      {TextModel::EMBED_TOKENS, "/embed_all"},
+      {TextModel::RERANK, "/rerank"},
+      {TextModel::CLASSIFY, "/predict"},
+      {TextModel::TASK_UNSPECIFIED, "/tokenize"}};
+  json.BeginObject().Key("text").BeginArray();
+  for (const auto& [task, path] : kPaths) {
+    if (CanDo(model, {.text = task})) json.Value(path);
+  }
+  json.EndArray().Key("image").BeginArray();
+  if (model.image) json.Value(model.image->task() == v1::ImageModel::EMBED ? "/embed" : "/predict");
+  json.EndArray().EndObject();
 }
 
 // A failed probe is no failed call, so it is neither logged nor counted.
@@ -198,18 +271,24 @@ constexpr HttpRoute TeiTask(std::string_view pattern, std::string_view name,
 }
 
 constexpr HttpRoute kTeiRoutes[] = {
-    TeiTask("/embed", "Embed", DecodeTeiEmbed, {"A vector for each text", "TeiEmbed", "Vectors"}),
+    TeiTask("/embed", "Embed", DecodeTeiEmbed,
+            {"A vector for each text or image", "TeiEmbed", "Vectors"}),
+    TeiTask("/embed_sparse", "EmbedSparse", DecodeTeiEmbedSparse,
+            {"A sparse vector for each text", "TeiTexts", "SparseVectors"}),
+    TeiTask("/embed_all", "EmbedTokens", DecodeTeiEmbedAll,
+            {"A vector for each token of each text", "TeiTexts", "TokenVectors"}),
     TeiTask("/rerank", "Rerank", DecodeTeiRerank,
             {"Scores texts against a query", "TeiRerank", "TeiRanking"}),
     TeiTask("/predict", "Classify", DecodeTeiPredict,
-            {"Scores each label, for a text, a pair or a batch", "TeiPredict", "TeiPredictions"}),
+            {"Scores each label, for a text, a pair, an image or a batch", "TeiPredict",
+             "TeiPredictions"}),
     TeiTask("/tokenize", "Tokenize", DecodeTeiTokenize,
             {"The tokens of each text", "TeiTokenize", "TeiTokens"}),
     {"GET",
      "/info",
      {"Describe", Role::kCaller, Route::Runs::kAtOnce, DecodeGet<TeiInfo>},
      TeiError,
-     {"A text model's task and limits", "", "TeiInfo", "TeiError"}},
+     {"A model's tasks and limits", "", "TeiInfo", "TeiError"}},
     {"GET",
      "/health",
      {.path = "Check",
@@ -238,9 +317,15 @@ absl::Cord TeiError(const absl::Status& status, int& code) {
   return json.EndObject().Take();
 }
 
+v1::TextModel::Task MainTaskOf(const ModelVersion& model) {
+  if (const v1::TextModel* text = model.text_model()) return text->task();
+  return model.image->task() == v1::ImageModel::EMBED ? v1::TextModel::EMBED
+                                                      : v1::TextModel::CLASSIFY;
+}
+
 absl::StatusOr<absl::Cord> TeiInfo(const ActionContext& context, HttpExchange& http) {
-  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, FindTextModel(context.state, http));
-  const v1::TextModel& text = *model->text_model();
+  ABSL_ASSIGN_OR_RETURN(const ModelHandle model, FindTaskModel(context.state, http));
+  const v1::TextModel* text = model->text_model();
   const Settings& settings = context.state.settings;
   const DType precision = model->graph->precision();
   JsonWriter json;
@@ -256,19 +341,27 @@ absl::StatusOr<absl::Cord> TeiInfo(const ActionContext& context, HttpExchange& h
                             : precision == DType::kInt8 ? "int8"
                                                         : "float32");
   json.Field("served_model_name", model->name).Key("model_type");
-  WriteModelType(text, json);
+  WriteModelType(*model, json);
+  WriteTaskRoutes(*model, json.Key("routes"));
   json.Field("max_concurrent_requests", settings.limits.admitted_requests);
-  json.Field("max_input_length", text.max_tokens());
+  json.Field("max_input_length", text == nullptr ? 0 : text->max_tokens());
+  if (model->image) json.Field("max_image_pixels", settings.limits.image_pixels);
   json.Field("max_batch_tokens", settings.limits.batch_tokens).Key("max_batch_requests").Null();
   json.Field("max_client_batch_size", settings.limits.request_texts).Field("auto_truncate", true);
   json.Field("tokenization_workers", settings.threads.total).Field("version", KILN_VERSION);
   json.Key("sha").Null().Key("docker_label").Null().Key("prompts").BeginObject();
-  for (const auto& [name, prompt] : text.prompts()) json.Field(name, prompt);
+  if (text != nullptr) {
+    for (const auto& [name, prompt] : text->prompts()) json.Field(name, prompt);
+  }
   return json.EndObject().EndObject().Take();
 }
 
-void WriteVectors(const v1::EmbedRequest& /*request*/, const v1::EmbedResponse& response,
-                  JsonWriter& json) {
+absl::Status DecodeTeiEmbedSparse(const absl::Cord& body, const Limits& limits,
+                                  Route::Decoded decoded) {
+  return DecodePlainInputs<v1::EmbedSparseRequest>(body, limits, decoded, WriteSparseVectors);
+}
+
+void WriteVectors(const v1::EmbedResponse& response, JsonWriter& json) {
   json.BeginArray();
   for (const auto& embedding : response.embeddings()) json.List(embedding.values());
   json.EndArray();

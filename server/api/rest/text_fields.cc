@@ -9,7 +9,7 @@
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 #include "core/errors/refusal.h"
-#include "core/tasks/text_model.h"
+#include "core/tasks/model_choice.h"
 #include "server/api/open_inference/infer.h"
 #include "server/call/state.h"
 
@@ -28,22 +28,6 @@ absl::Status ReadSide(JsonValue& value, v1::TextOptions& options) {
     return Invalid(value.Place(), R"( must be "left" or "right", but is )", Quoted(side));
   }
   options.set_cut_side(left ? v1::TextModel::LEFT : v1::TextModel::RIGHT);
-  return absl::OkStatus();
-}
-
-// Adds what the path and the query say.
-absl::Status TakeTarget(const HttpExchange& http, std::string& model, v1::TextOptions& options) {
-  if (!http.other_parameter.empty()) {
-    return Invalid("the URL has the parameter ", Quoted(http.other_parameter),
-                   ", but may have only model and version");
-  }
-  if (model.empty()) model = http.model;
-  if (!http.model.empty() && http.model != model) {
-    return Invalid("the URL names the model ", Quoted(http.model), ", but the body names ",
-                   Quoted(model));
-  }
-  ABSL_ASSIGN_OR_RETURN(const std::optional<int64_t> version, ParseOptionalVersion(http.version));
-  if (version) options.set_version(*version);
   return absl::OkStatus();
 }
 
@@ -114,9 +98,32 @@ absl::Status AddTexts(JsonValue& value, const Limits& limits, Task::Texts& texts
 
 absl::Status NoTexts() { return WithHttpCode(400, Invalid("the request has no texts")); }
 
-absl::StatusOr<ModelHandle> FindTextModel(const ServerState& state, const HttpExchange& http) {
+absl::Status TakeTarget(const HttpExchange& http, std::string& model, v1::TextOptions& options) {
+  if (!http.other_parameter.empty()) {
+    return Invalid("the URL has the parameter ", Quoted(http.other_parameter),
+                   ", but may have only model and version");
+  }
+  if (model.empty()) model = http.model;
+  if (!http.model.empty() && http.model != model) {
+    return Invalid("the URL names the model ", Quoted(http.model), ", but the body names ",
+                   Quoted(model));
+  }
   ABSL_ASSIGN_OR_RETURN(const std::optional<int64_t> version, ParseOptionalVersion(http.version));
-  return FindTextModel(state.repository, http.model, version, v1::TextModel::TASK_UNSPECIFIED);
+  if (version) options.set_version(*version);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ModelHandle> FindTaskModel(const ServerState& state, const HttpExchange& http) {
+  ABSL_ASSIGN_OR_RETURN(const std::optional<int64_t> version, ParseOptionalVersion(http.version));
+  absl::StatusOr<ModelHandle> for_text =
+      ChooseModel(state.repository, http.model, version, {.text = v1::TextModel::TASK_UNSPECIFIED});
+  if (!absl::IsNotFound(for_text.status()) && !absl::IsFailedPrecondition(for_text.status())) {
+    return for_text;
+  }
+  absl::StatusOr<ModelHandle> for_images = ChooseModel(state.repository, http.model, version,
+                                                       {.image = v1::ImageModel::TASK_UNSPECIFIED});
+  if (for_images.ok() || absl::IsInvalidArgument(for_images.status())) return for_images;
+  return for_text;
 }
 
 void SetReportHeaders(const v1::TextReport& report, HttpExchange& http) {

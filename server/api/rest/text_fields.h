@@ -36,25 +36,33 @@ absl::Status AddTexts(JsonValue& value, const Limits& limits, Task::Texts& texts
 // The error for an empty list of texts, which none of these APIs allows.
 absl::Status NoTexts();
 
-// The model that the request's path or query names, or else the only one that takes text.
-absl::StatusOr<ModelHandle> FindTextModel(const ServerState& state, const HttpExchange& http);
+// Adds the model and the version that the path and the query name.
+absl::Status TakeTarget(const HttpExchange& http, std::string& model, v1::TextOptions& options);
+
+// The model that the request's path or query names. Or else the only one that takes text, or if
+// none does, the only one that takes images.
+absl::StatusOr<ModelHandle> FindTaskModel(const ServerState& state, const HttpExchange& http);
 
 void SetReportHeaders(const v1::TextReport& report, HttpExchange& http);
 // The fields `truncated` and `warnings`, for a reply that is an object.
 void WriteReportFields(const v1::TextReport& report, JsonWriter& json);
 
-// Has the call run `request`, and reply with what `write(request, response, json)` writes.
-template <typename Question, typename Write>
-absl::Status RunTextTask(Question request, const Route::Decoded& decoded, Write write) {
-  if (request.texts().empty()) return NoTexts();
-  auto encode = [http = decoded.http, write = std::move(write)](const Question& asked,
-                                                                const auto& response) {
+// An Encoding that replies with what `write(request, response, json)` writes.
+template <typename Write>
+auto JsonEncoding(const Route::Decoded& decoded, Write write) {
+  return [http = decoded.http, write = std::move(write)](const auto& asked, const auto& response) {
     SetReportHeaders(response.report(), *http);
     JsonWriter json;
     write(asked, response, json);
     return json.Take();
   };
-  decoded.task = MakeTask(std::move(request), std::move(encode));
+}
+
+// Has the call run `request`, and reply as JsonEncoding() does.
+template <typename Question, typename Write>
+absl::Status RunTextTask(Question request, const Route::Decoded& decoded, Write write) {
+  if (request.texts().empty()) return NoTexts();
+  decoded.task = MakeTask(std::move(request), JsonEncoding(decoded, std::move(write)));
   return absl::OkStatus();
 }
 

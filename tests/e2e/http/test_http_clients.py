@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from google.protobuf.json_format import MessageToDict
+from kiln_testing.image_cases import IMAGE_DATA
 from kiln_testing.operating import ADMIN_TOKEN
 from kiln_testing.programs import run, succeeded
 from kiln_testing.protocol import ROOT, text_pb2
@@ -57,6 +58,10 @@ def expected(web):
 @pytest.mark.parametrize("client", ["openai", "cohere", "langchain", "huggingface_hub"])
 def test_a_text_client(web, run_client, expected, client):
     run_client(f"with_{client}.py", web, expected)
+
+
+def test_the_clients_that_send_images(photos, run_client):
+    run_client("with_images.py", photos, IMAGE_DATA)
 
 
 @pytest.mark.parametrize("client", ["triton", "kserve"])

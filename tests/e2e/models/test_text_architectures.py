@@ -13,7 +13,7 @@ from kiln_testing.folders import describe, edit
 from kiln_testing.programs import Server, assert_failed, kiln, succeeded
 from kiln_testing.protocol import refused
 from kiln_testing.reference import assert_close, read_safetensors, write_safetensors
-from kiln_testing.text_cases import compare, read_text_case
+from kiln_testing.text_cases import TRANSPORTS, compare, read_text_case
 
 NAMES = sorted(folder.name for folder in ARCHITECTURES.iterdir())
 WITH_CALLS = [name for name in NAMES if (ARCHITECTURES / name / "case.json.gz").exists()]
@@ -31,7 +31,7 @@ def serving(*flags):
 
 @pytest.fixture(scope="module")
 def planned():
-    yield from serving()
+    yield from serving("--http-address", "127.0.0.1:0")
 
 
 @pytest.fixture(scope="module")
@@ -64,8 +64,9 @@ def test_each_output_is_its_librarys_at_every_position(planned, as_written, name
 
 
 @pytest.mark.parametrize("name", WITH_CALLS)
-def test_text_gives_what_its_library_gives(planned, name):
-    compare(planned, "gRPC", name, read_text_case(ARCHITECTURES / name)["calls"])
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_text_gives_what_its_library_gives(planned, transport, name):
+    compare(planned, transport, name, read_text_case(ARCHITECTURES / name)["calls"])
 
 
 @pytest.mark.parametrize("name", NAMES)

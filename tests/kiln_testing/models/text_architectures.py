@@ -19,7 +19,15 @@ from sentence_transformers.sparse_encoder.modules import SpladePooling
 from kiln_testing.models import tiny_tokenizers
 from kiln_testing.models.hub_variants import ABSENT, CONFIG, ENCODER, MODULES, WHOLE, change, output
 from kiln_testing.models.stand_in import stir
-from kiln_testing.models.text_requests import Call, classes, embed, rankings, tags
+from kiln_testing.models.text_requests import (
+    Call,
+    classes,
+    embed,
+    rankings,
+    sparse,
+    tags,
+    token_vectors,
+)
 from kiln_testing.models.text_variants import TOKENIZER, Step, edit
 from kiln_testing.models.tiny_text import MOODS, PROMPTS, TAGS, labelled
 
@@ -173,7 +181,9 @@ def reranker(family: str, tokenizer: Any, **settings: Any) -> Model:
     return Model([step], calls=[rankings()[1]])
 
 
-EMBEDDINGS = [embed(), embed(options={"prompt_name": "query"})]
+QUERY = {"prompt_name": "query"}
+EMBEDDINGS = [embed(), embed(options=QUERY), token_vectors(options=QUERY)]
+SPARSE = [sparse(), sparse(options=QUERY | {"max_tokens": 12, "cut_side": "LEFT"})]
 EAGER = edit(CONFIG, attn_implementation="eager")
 
 
@@ -185,7 +195,7 @@ def bert() -> dict[str, Model]:
         "untied": Model([saved("BertForMaskedLM", tie_word_embeddings=False)]),
         "bias_in_decoder": Model([masked, renamed("predictions.bias", "predictions.decoder.bias")]),
         "pretraining": Model([saved("BertForPreTraining", hidden_act="quick_gelu")]),
-        "splade": Model([saved("BertForMaskedLM", words), splade(prompts=PROMPTS)]),
+        "splade": Model([saved("BertForMaskedLM", words), splade(prompts=PROMPTS)], calls=SPARSE),
         "splade_of_version_5": Model([masked, splade("max", "log1p_relu"), as_saved_by_version_5]),
         "splade_sum": Model([masked, splade("sum", "log1p_relu")]),
         "splade_largest": Model([masked, splade("sum"), edit(WHOLE, max_active_dims=3)]),
@@ -320,7 +330,4 @@ MODELS = {
     "distilbert_masked": Model([saved("DistilBertForMaskedLM", activation="relu")]),
     "roberta_masked": Model([saved("RobertaForMaskedLM", hidden_act="relu")]),
 }
-WITH_TOKENIZERS = {name for name, model in MODELS.items() if model.calls} | {
-    "bert_masked_words",
-    "bert_splade",
-}
+WITH_TOKENIZERS = {name for name, model in MODELS.items() if model.calls} | {"bert_masked_words"}

@@ -1,6 +1,6 @@
 """Asks a model's own library what a request of kiln.v1.Text asks of Kiln, one text at a time.
 
-That is sentence-transformers for Embed and Rerank, and transformers' pipelines for the rest.
+That is sentence-transformers for embeddings and Rerank, and transformers' pipelines for the rest.
 kiln_testing/text_cases.py describes the results, and compares a server's with them.
 """
 
@@ -35,7 +35,8 @@ def load(folder: Path, method: str) -> Any:
         return transformers.pipeline(PIPELINES[method], str(folder))
     import sentence_transformers as library
 
-    return (library.SentenceTransformer if method == "Embed" else library.CrossEncoder)(str(folder))
+    kinds = {"Rerank": library.CrossEncoder, "EmbedSparse": library.SparseEncoder}
+    return kinds.get(method, library.SentenceTransformer)(str(folder))
 
 
 def prefix(request: Request) -> dict[str, Any]:
@@ -46,6 +47,15 @@ def embed(model: Any, request: Request, text: str, _: None) -> Any:
     settings = {"truncate_dim": request.get("dimensions"), **prefix(request)}
     normalize = request.get("normalize", False)
     return model.encode([text], normalize_embeddings=normalize, **settings)[0].tolist()
+
+
+def embed_sparse(model: Any, request: Request, text: str, _: None) -> Any:
+    (weights,) = model.encode([text], convert_to_sparse_tensor=False, **prefix(request)).tolist()
+    return {str(index): weight for index, weight in enumerate(weights) if weight}
+
+
+def embed_tokens(model: Any, request: Request, text: str, _: None) -> Any:
+    return model.encode([text], output_value="token_embeddings", **prefix(request))[0].tolist()
 
 
 def rerank(model: Any, request: Request, text: str, _: None) -> Any:
@@ -89,6 +99,7 @@ def answer(pipeline: Any, request: Request, text: str, _: None) -> Any:
 
 
 ASK = {"Embed": embed, "Rerank": rerank, "Classify": classify, "Tag": tag, "Answer": answer}
+ASK |= {"EmbedSparse": embed_sparse, "EmbedTokens": embed_tokens}
 
 
 @contextmanager

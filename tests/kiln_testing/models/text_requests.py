@@ -51,6 +51,15 @@ def embeddings(**fields: Any) -> list[Call]:
     return [embed(**fields), embed(normalize=True, **fields)]
 
 
+def sparse(texts: list[str] = TEXTS, **fields: Any) -> Call:
+    return "EmbedSparse", {"texts": texts, **fields}
+
+
+def token_vectors(**fields: Any) -> Call:
+    """Of few texts, since the answers are large."""
+    return "EmbedTokens", {"texts": [SHORT[0], "", TEXTS[-1]], **fields}
+
+
 def rankings(texts: list[str] = TEXTS, query: str = QUESTION, **fields: Any) -> list[Call]:
     request = {"query": query, "texts": texts, **fields}
     return [("Rerank", request | scores) for scores in SCORES]

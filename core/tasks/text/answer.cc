@@ -10,9 +10,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/tasks/message_task.h"
 #include "core/tasks/scores.h"
-#include "core/tasks/spans.h"
+#include "core/tasks/text/spans.h"
+#include "core/tasks/text/text_message_task.h"
 
 namespace kiln {
 namespace {
@@ -75,16 +75,17 @@ class AnswerTally {
   absl::flat_hash_map<std::string, size_t> by_text_;
 };
 
-const Task::Kind kAnswerKind = {v1::TextModel::ANSWER, {"start_logits", "end_logits"}, true};
+const TextTask::Kind kAnswerKind = {
+    .task = v1::TextModel::ANSWER, .outputs = {"start_logits", "end_logits"}, .per_token = true};
 
-class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerResponse> {
+class AnswerTask final : public TextMessageTask<v1::AnswerRequest, v1::AnswerResponse> {
  public:
-  using MessageTask::MessageTask;
+  using TextMessageTask::TextMessageTask;
 
   const Kind& kind() const override { return kAnswerKind; }
 
   absl::StatusOr<std::vector<TextRow>> Split(int index) const override {
-    const int64_t window = std::min(reader().max_tokens(), kWindowTokens);
+    const int64_t window = *WindowTokens();
     ABSL_ASSIGN_OR_RETURN(std::vector<Tokens> windows,
                           reader().tokenizer().EncodeWindows(
                               absl::StrCat(reader().prompt(), request_.question()), texts()[index],
@@ -118,7 +119,7 @@ class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerRespons
 
  private:
   absl::StatusOr<ReplySize> Check(int64_t /*width*/) override {
-    ABSL_RETURN_IF_ERROR(CheckTopK());
+    ABSL_RETURN_IF_ERROR(CheckTopK(request_));
     if (top_k() > kMostAnswers) {
       return Invalid("top_k may be at most ", kMostAnswers, ", but is ", top_k());
     }
@@ -129,7 +130,9 @@ class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerRespons
 
   Input InputAt(int index) const override { return {request_.question(), texts()[index]}; }
   int64_t MostTokens() const override { return Tokenizer::kMostTokens; }
-  bool HasWindows() const override { return true; }
+  std::optional<int64_t> WindowTokens() const override {
+    return std::min(reader().max_tokens(), kWindowTokens);
+  }
 
   int top_k() const { return request_.has_top_k() ? request_.top_k() : 1; }
   int longest() const {
@@ -161,8 +164,8 @@ class AnswerTask final : public MessageTask<v1::AnswerRequest, v1::AnswerRespons
 
 }  // namespace
 
-std::unique_ptr<Task> MakeTask(v1::AnswerRequest request,
-                               Encoding<v1::AnswerRequest, v1::AnswerResponse> encode) {
+std::unique_ptr<ListTask> MakeTask(v1::AnswerRequest request,
+                                   Encoding<v1::AnswerRequest, v1::AnswerResponse> encode) {
   return std::make_unique<AnswerTask>(std::move(request), std::move(encode));
 }
 

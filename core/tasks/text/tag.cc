@@ -8,9 +8,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/tasks/message_task.h"
 #include "core/tasks/scores.h"
-#include "core/tasks/spans.h"
+#include "core/tasks/text/spans.h"
+#include "core/tasks/text/text_message_task.h"
 
 namespace kiln {
 namespace {
@@ -112,11 +112,12 @@ bool ContinuesEntity(std::string_view latest, std::string_view next) {
   return !next.starts_with("B-") && type(latest) == type(next);
 }
 
-const Task::Kind kTagKind = {v1::TextModel::TAG, {"logits"}, true};
+const TextTask::Kind kTagKind = {
+    .task = v1::TextModel::TAG, .outputs = {"logits"}, .per_token = true, .origins = true};
 
-class TagTask final : public MessageTask<TagRequest, v1::TagResponse> {
+class TagTask final : public TextMessageTask<TagRequest, v1::TagResponse> {
  public:
-  using MessageTask::MessageTask;
+  using TextMessageTask::TextMessageTask;
 
   const Kind& kind() const override { return kTagKind; }
 
@@ -177,8 +178,8 @@ class TagTask final : public MessageTask<TagRequest, v1::TagResponse> {
 
 }  // namespace
 
-std::unique_ptr<Task> MakeTask(v1::TagRequest request,
-                               Encoding<v1::TagRequest, v1::TagResponse> encode) {
+std::unique_ptr<ListTask> MakeTask(v1::TagRequest request,
+                                   Encoding<v1::TagRequest, v1::TagResponse> encode) {
   return std::make_unique<TagTask>(std::move(request), std::move(encode));
 }
 

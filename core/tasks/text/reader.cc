@@ -1,4 +1,4 @@
-#include "core/tasks/reader.h"
+#include "core/tasks/text/reader.h"
 
 #include <algorithm>
 #include <vector>

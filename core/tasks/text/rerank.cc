@@ -5,17 +5,17 @@
 #include <vector>
 
 #include "absl/status/status_macros.h"
-#include "core/tasks/message_task.h"
 #include "core/tasks/scores.h"
+#include "core/tasks/text/text_message_task.h"
 
 namespace kiln {
 namespace {
 
-const Task::Kind kRerankKind = {v1::TextModel::RERANK, {"logits"}};
+const TextTask::Kind kRerankKind = {v1::TextModel::RERANK, {"logits"}};
 
-class RerankTask final : public MessageTask<v1::RerankRequest, v1::RerankResponse> {
+class RerankTask final : public TextMessageTask<v1::RerankRequest, v1::RerankResponse> {
  public:
-  using MessageTask::MessageTask;
+  using TextMessageTask::TextMessageTask;
 
   const Kind& kind() const override { return kRerankKind; }
 
@@ -24,19 +24,19 @@ class RerankTask final : public MessageTask<v1::RerankRequest, v1::RerankRespons
     return absl::OkStatus();
   }
 
-  absl::Cord End(v1::TextReport report) override {
+ private:
+  absl::Cord Encode(v1::TextReport report) override {
     // By their logits, since a sigmoid rounds the best texts to the same score.
     for (const int index : BestOf(logits_, request_.has_top_k() ? request_.top_k() : SIZE_MAX)) {
       v1::RerankResponse::Result& result = *response_.add_results();
       result.set_index(index);
       result.set_score(ToScores({&logits_[index], 1}, function_)[0]);
     }
-    return MessageTask::End(std::move(report));
+    return TextMessageTask::Encode(std::move(report));
   }
 
- private:
   absl::StatusOr<ReplySize> Check(int64_t /*width*/) override {
-    ABSL_RETURN_IF_ERROR(CheckTopK());
+    ABSL_RETURN_IF_ERROR(CheckTopK(request_));
     ABSL_ASSIGN_OR_RETURN(
         function_, ChooseScores(request_.scores(), reader().text_model().rerank_activation(), 1));
     return ReplySize{.per_text = 128};
@@ -50,8 +50,8 @@ class RerankTask final : public MessageTask<v1::RerankRequest, v1::RerankRespons
 
 }  // namespace
 
-std::unique_ptr<Task> MakeTask(v1::RerankRequest request,
-                               Encoding<v1::RerankRequest, v1::RerankResponse> encode) {
+std::unique_ptr<ListTask> MakeTask(v1::RerankRequest request,
+                                   Encoding<v1::RerankRequest, v1::RerankResponse> encode) {
   return std::make_unique<RerankTask>(std::move(request), std::move(encode));
 }
 

@@ -1,4 +1,4 @@
-#include "core/tasks/spans.h"
+#include "core/tasks/text/spans.h"
 
 #include <algorithm>
 

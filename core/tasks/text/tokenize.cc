@@ -8,17 +8,17 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/tasks/message_task.h"
-#include "core/tasks/spans.h"
+#include "core/tasks/text/spans.h"
+#include "core/tasks/text/text_message_task.h"
 
 namespace kiln {
 namespace {
 
-const Task::Kind kTokenizeKind = {v1::TextModel::TASK_UNSPECIFIED};
+const TextTask::Kind kTokenizeKind = {v1::TextModel::TASK_UNSPECIFIED};
 
-class TokenizeTask final : public MessageTask<v1::TokenizeRequest, v1::TokenizeResponse> {
+class TokenizeTask final : public TextMessageTask<v1::TokenizeRequest, v1::TokenizeResponse> {
  public:
-  using MessageTask::MessageTask;
+  using TextMessageTask::TextMessageTask;
 
   const Kind& kind() const override { return kTokenizeKind; }
 
@@ -70,8 +70,8 @@ class TokenizeTask final : public MessageTask<v1::TokenizeRequest, v1::TokenizeR
 
 }  // namespace
 
-std::unique_ptr<Task> MakeTask(v1::TokenizeRequest request,
-                               Encoding<v1::TokenizeRequest, v1::TokenizeResponse> encode) {
+std::unique_ptr<ListTask> MakeTask(v1::TokenizeRequest request,
+                                   Encoding<v1::TokenizeRequest, v1::TokenizeResponse> encode) {
   return std::make_unique<TokenizeTask>(std::move(request), std::move(encode));
 }
 
