@@ -3,6 +3,7 @@
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
 
+#include <algorithm>
 #include <initializer_list>
 #include <string_view>
 #include <utility>
@@ -28,6 +29,12 @@ struct SilentCollector final : google::protobuf::io::ErrorCollector {
   void RecordError(int /*line*/, int /*column*/, absl::string_view /*message*/) override {}
 };
 
+// Whether a module of sentence-transformers is a model of transformers, with its files.
+bool IsEncoderModule(std::string_view type) {
+  return type.ends_with(".Transformer") || type.ends_with(".MLMTransformer") ||
+         type.ends_with(".CLIPModel");
+}
+
 class Chooser {
  public:
   explicit Chooser(const CommitFiles& files) : files_(files) {}
@@ -45,6 +52,9 @@ class Chooser {
   }
   bool Has(const fs::path& path) const { return Find(path) == Presence::kThere; }
   bool MayHave(const fs::path& path) const { return Find(path) != Presence::kAbsent; }
+  bool HasAny(const fs::path& folder, std::initializer_list<const char*> names) const {
+    return std::ranges::any_of(names, [&](const char* name) { return Has(folder / name); });
+  }
 
   absl::Status CheckNotAbsent(const fs::path& path) const {
     if (MayHave(path)) return absl::OkStatus();
@@ -117,13 +127,24 @@ class Chooser {
     Accept(folder, {"special_tokens_map.json", "added_tokens.json"});
     if (Has(folder / "tokenizer.json")) return;
     Expect(folder, {"special_tokens_map.json", "added_tokens.json"});
-    // SentencePiece's files let the load say why it takes no text.
-    Accept(folder, {"vocab.txt", "sentencepiece.bpe.model", "spiece.model", "tokenizer.model"});
-    if (Has(folder / "vocab.json") || Has(folder / "merges.txt")) {
+    // spiece.model only lets the load say why it takes no text.
+    const std::initializer_list<const char*> lone_files = {
+        "vocab.txt", "spm.model", "sentencepiece.bpe.model", "spiece.model", "tokenizer.model"};
+    Accept(folder, lone_files);
+    if (HasAny(folder, {"vocab.json", "merges.txt"})) {
       Expect(folder, {"vocab.json", "merges.txt"});
-    } else {
+    } else if (!HasAny(folder, lone_files)) {
       Expect(folder, {"vocab.txt"});
     }
+  }
+
+  // Either file may hold the settings. A cache that has one need not know of the other.
+  void ChooseImageProcessor(const fs::path& folder, const Config& config) {
+    const std::initializer_list<const char*> names = {"preprocessor_config.json",
+                                                      "processor_config.json"};
+    Accept(folder, names);
+    const bool takes_images = config.Has("num_channels") || config.Has("vision_config");
+    if (takes_images && !HasAny(folder, names)) Expect(folder, names);
   }
 
   absl::Status ChooseByManifest() {
@@ -160,8 +181,13 @@ class Chooser {
     }
     ABSL_ASSIGN_OR_RETURN(const Config config, ReadConfig(folder / "config.json"));
     ABSL_RETURN_IF_ERROR(FindArchitecture(config).status());
-    Accept(folder, {"adapter_config.json", "preprocessor_config.json"});
-    if (config.Has("vocab_size") || Has(folder / "tokenizer_config.json")) ChooseTokenizer(folder);
+    // These let the load refuse what it would otherwise get wrong.
+    Accept(folder, {"adapter_config.json", "chat_template.jinja"});
+    ChooseImageProcessor(folder, config);
+    if (config.Has("vocab_size") || config.Has("text_config") ||
+        Has(folder / "tokenizer_config.json")) {
+      ChooseTokenizer(folder);
+    }
     const std::string named = config.Text("transformers_weights");
     if (named.ends_with(".safetensors") || named.ends_with(".safetensors.index.json")) {
       return RequireRecord(folder / named);
@@ -172,7 +198,7 @@ class Chooser {
   absl::Status ChooseModule(const Config& module) {
     const fs::path folder = module.Text("path");
     const std::string type = module.Text("type");
-    if (type.ends_with(".Transformer")) {
+    if (IsEncoderModule(type)) {
       Expect(folder, {"sentence_bert_config.json"});
       Accept(folder, {"sentence_roberta_config.json", "sentence_distilbert_config.json",
                       "sentence_camembert_config.json", "sentence_albert_config.json",
@@ -194,7 +220,7 @@ class Chooser {
     ABSL_ASSIGN_OR_RETURN(const Config list, ReadConfig("modules.json"));
     const std::vector<Config> modules = list.Children();
     if (modules.empty()) return list.Refuse("a model with no modules");
-    if (const std::string first = modules.front().Text("type"); !first.ends_with(".Transformer")) {
+    if (const std::string first = modules.front().Text("type"); !IsEncoderModule(first)) {
       return list.Refuse("the module " + Quoted(first));
     }
     Expect("", {"config_sentence_transformers.json"});

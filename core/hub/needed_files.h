@@ -24,9 +24,9 @@ struct CommitFiles {
 };
 
 // Obtains the few small files that describe the model, and returns the others that it needs: its
-// settings, its tokenizer and one copy of its weights. Those include each kUnknown file without
-// which the model could load and answer otherwise. Fails if Kiln does not know the architecture, or
-// if there are no safetensors.
+// settings, its tokenizer, its image processor and one copy of its weights. Those include each
+// kUnknown file without which the model could load and answer otherwise. Fails if Kiln does not
+// know the architecture, or if there are no safetensors.
 absl::StatusOr<std::set<std::string>> NeededFiles(const CommitFiles& files);
 
 }  // namespace kiln::hub

@@ -23,6 +23,7 @@ def modules(**types: str) -> bytes:
 
 
 CONFIG = as_json({"model_type": "bert", "vocab_size": 8})
+IMAGE_CONFIG = as_json({"model_type": "resnet", "num_channels": 3})
 TOKENIZER = {"tokenizer.json": b'{"a": 1}', "tokenizer_config.json": b'{"b": 2}'}
 PLAIN = {"config.json": CONFIG, WEIGHTS: bytes(range(251)) * 4000} | TOKENIZER
 SENTENCES = PLAIN | {

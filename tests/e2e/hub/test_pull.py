@@ -14,6 +14,7 @@ from kiln_testing.pulling import (
     CONFIG,
     FOLDER,
     ID,
+    IMAGE_CONFIG,
     PLAIN,
     SENTENCES,
     TOKENIZER,
@@ -26,13 +27,30 @@ from kiln_testing.pulling import (
 SHARDS = {"a": "model-1 of 2.safetensors", "b": "model-2 of 2.safetensors"}
 SHARDED = {name: name.encode() for name in SHARDS.values()}
 SHARDED["model.safetensors.index.json"] = as_json({"weight_map": SHARDS})
+PROCESSORS = {"preprocessor_config.json": b'{"f": 6}', "processor_config.json": b'{"g": 7}'}
+BYTE_PAIRS = {"vocab.json": b"{}", "merges.txt": b"a b"}
+CLIP = {"config.json": as_json({"model_type": "clip", "text_config": {}, "vision_config": {}})}
+CLIP |= {WEIGHTS: b"w"} | PROCESSORS
 LAYOUTS = {
     "plain": (PLAIN, {"vocab.txt": b"a copy of tokenizer.json"} | SHARDED),
     "sentences": (SENTENCES, {}),
     "shards": ({"config.json": CONFIG} | SHARDED, {"model-9.safetensors": b"stale"}),
     "vocabulary": ({"config.json": CONFIG, WEIGHTS: b"w", "vocab.txt": b"a\nb\n"}, {}),
-    "merges": (
-        {"config.json": CONFIG, WEIGHTS: b"w", "vocab.json": b"{}", "merges.txt": b"a b"},
+    "merges": ({"config.json": CONFIG, WEIGHTS: b"w"} | BYTE_PAIRS, {}),
+    "pieces": ({"config.json": CONFIG, WEIGHTS: b"w", "spm.model": b"pieces"}, {}),
+    "pieces and json": (PLAIN, {"spm.model": b"pieces"}),
+    "template": (PLAIN | {"chat_template.jinja": b"{{ messages }}"}, {}),
+    "images": ({"config.json": IMAGE_CONFIG, WEIGHTS: b"w"} | PROCESSORS, BYTE_PAIRS),
+    "clip": (CLIP | BYTE_PAIRS, {"open_clip_model.safetensors": b"the same weights"}),
+    "clip module": (
+        {f"0_CLIPModel/{name}": content for name, content in (CLIP | TOKENIZER).items()}
+        | {"modules.json": modules(_0_CLIPModel="CLIPModel")},
+        {f"0_CLIPModel/{name}": b"a copy" for name in (*BYTE_PAIRS, "pytorch_model.bin")},
+    ),
+    "splade": (
+        PLAIN
+        | {"modules.json": modules(_="MLMTransformer", _1_SpladePooling="SpladePooling")}
+        | {"1_SpladePooling/config.json": b"{}", "sentence_bert_config.json": b'{"d": 4}'},
         {},
     ),
     "older": (

@@ -23,6 +23,7 @@ from kiln_testing.pulling import (
     CLUTTER,
     FOLDER,
     ID,
+    IMAGE_CONFIG,
     PLAIN,
     SENTENCES,
     TOKENIZER,
@@ -195,3 +196,31 @@ print(path.rpartition("/")[0])""")
     assert not hub.requests
     assert succeeded(kiln("pull", ID, "pottery/slip")) == printed
     assert not hub.downloads()
+
+
+@pytest.mark.parametrize(
+    "config, own, probed",
+    [
+        (IMAGE_CONFIG, "preprocessor_config.json", []),
+        (IMAGE_CONFIG, "processor_config.json", []),
+        (
+            PLAIN["config.json"],
+            "spm.model",
+            [*TOKENIZER, "added_tokens.json", "special_tokens_map.json"],
+        ),
+    ],
+    ids=["image processor", "processor", "pieces"],
+)
+def test_a_cache_with_no_list_is_whole_once_it_has_what_prepares_inputs(hub, config, own, probed):
+    commit = hub.publish(ID, {"config.json": config, WEIGHTS: b"w", own: b"{}"})
+    with_huggingface_hub(f"""
+from huggingface_hub import errors
+for name in {["config.json", WEIGHTS, own, "modules.json", *probed]}:
+    try:
+        hf_hub_download("{ID}", name)
+    except errors.EntryNotFoundError:
+        pass""")
+    offline = {"HF_HUB_OFFLINE": "1"}
+    (pull(env=offline) / own).unlink()
+    assert_failed(kiln("pull", ID, env=offline), "does not say whether the model has one")
+    assert own in files_of(pull(f"{ID}@{commit}"))
