@@ -97,7 +97,10 @@ absl::Status WriteSplade(const Config& config, ManifestWriter& writer) {
     writer.Chain(weigh);
     pool("mean_dim");
     const std::string mean = writer.Latest("mean_weight");
-    writer.Add({"token_count", "", "sum_dim { dim: 1 }", {{"x", "attention_mask"}}});
+    // Unlike a sum of the mask, this count lets texts of different lengths share a batch.
+    writer.Add({"", "", "positions { start: 1 pad_token: 0 }", {{"x", "attention_mask"}}});
+    writer.Add({.op = "cast { dtype: FP32 }"});
+    writer.Add({"token_count", "", "last_dim { dim: 1 }", {{"mask_keep", "attention_mask"}}});
     writer.Add({"", "", "mul {}", {{"x", mean}, {"other", "token_count"}}});
   } else {
     // The weight never falls as the logit grows, so only the largest logit needs weighing.

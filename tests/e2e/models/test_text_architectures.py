@@ -8,15 +8,17 @@ import shutil
 
 import numpy as np
 import pytest
+from kiln_testing.callers import worker_held
 from kiln_testing.cases import ARCHITECTURES, read_case
 from kiln_testing.folders import describe, edit
-from kiln_testing.programs import Server, assert_failed, kiln, succeeded
-from kiln_testing.protocol import refused
+from kiln_testing.programs import PATIENCE, Server, assert_failed, eventually, kiln, succeeded
+from kiln_testing.protocol import infer_request, outputs_of, refused
 from kiln_testing.reference import assert_close, read_safetensors, write_safetensors
 from kiln_testing.text_cases import TRANSPORTS, compare, read_text_case
 
 NAMES = sorted(folder.name for folder in ARCHITECTURES.iterdir())
 WITH_CALLS = [name for name in NAMES if (ARCHITECTURES / name / "case.json.gz").exists()]
+FAMILIES = ["deberta", "electra", "modernbert", "mpnet", "qwen3"]
 CONFIG, ENCODER = "config.json", "sentence_bert_config.json"
 WHOLE, SPLADE = "config_sentence_transformers.json", "1_SpladePooling/config.json"
 
@@ -95,10 +97,7 @@ def test_a_folder_has_its_default_outputs_and_its_tasks(planned, name, outputs, 
 @pytest.mark.parametrize(
     "name",
     [
-        *(
-            f"{family}_classifier"
-            for family in ("deberta", "electra", "modernbert", "mpnet", "qwen3")
-        ),
+        *(f"{family}_classifier" for family in FAMILIES),
         *(f"{family}_embedder" for family in ("modernbert", "mpnet", "qwen3")),
         *("bert_splade", "bert_splade_sum", "deberta_conv", "modernbert_reranker"),
     ],
@@ -106,6 +105,45 @@ def test_a_folder_has_its_default_outputs_and_its_tasks(planned, name, outputs, 
 def test_attention_does_no_work_on_padding(planned, name):
     plan = succeeded(planned.kiln("models", name, "--plan"))
     assert "no padding" in next(line for line in plan.splitlines() if " attention " in line)
+
+
+def test_callers_with_texts_of_different_lengths_share_a_batch(serve):
+    server = serve("--models", ARCHITECTURES, "--threads", 1, "--max-batch-time", "1m")
+    names = [f"{family}_classifier" for family in FAMILIES]
+    names += ["bert_splade", "bert_splade_largest", "modernbert_tagger", "qwen3_embedder"]
+    calls = {}
+    with worker_held(server):
+        for name in names:
+            inputs, _ = read_case(ARCHITECTURES / name)
+            for row, length in enumerate(inputs["attention_mask"][:2].sum(1)):
+                text = {key: array[row : row + 1, :length] for key, array in inputs.items()}
+                calls[name, row] = server.inference.Infer.future(
+                    infer_request(name, text), PATIENCE
+                )
+        eventually(lambda: server.metric("kiln_queued_requests") == len(calls))
+    for (name, row), call in calls.items():
+        for output, found in outputs_of(call.result()).items():
+            expected = read_case(ARCHITECTURES / name)[1][output][row]
+            assert_close(found[0], expected[: len(found[0])], 1e-4)
+    for name in names:
+        assert server.metric("kiln_batch_size_count", model=name) == 1, name
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("deberta_classifier", {"cls_dropout": 0.2, "pooling": {"dropout": 0}, "z_steps": 0}),
+        ("electra_classifier", {"summary_type": "last", "position_embedding_type": "absolute"}),
+        ("modernbert_classifier", {"reference_compile": False, "repad_logits_with_grad": False}),
+        ("modernbert_classifier", {"is_causal": False, "causal_mask": False}),
+        ("qwen3_classifier", {"rope_scaling": None, "max_window_layers": 1, "sliding_window": 4}),
+    ],
+)
+def test_harmless_keys_change_nothing(tmp_path, name, keys):
+    folder = copy(name, tmp_path)
+    before = succeeded(kiln("init", folder, "--print"))
+    edit(folder / CONFIG, **keys)
+    assert succeeded(kiln("init", folder, "--print")) == before
 
 
 def test_only_weights_that_a_model_could_use_get_a_warning(planned):
@@ -194,7 +232,7 @@ def test_what_kiln_would_compute_wrongly_is_refused_by_name(tmp_path, name, file
     assert_failed(kiln("init", folder), named)
 
 
-@pytest.mark.parametrize("family", ["deberta", "electra", "modernbert", "mpnet", "qwen3"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_a_key_that_kiln_does_not_know_is_refused(tmp_path, family):
     folder = copy(f"{family}_tagger", tmp_path)
     edit(folder / CONFIG, unheard_of=False)

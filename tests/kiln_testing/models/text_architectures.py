@@ -197,7 +197,7 @@ def bert() -> dict[str, Model]:
         "pretraining": Model([saved("BertForPreTraining", hidden_act="quick_gelu")]),
         "splade": Model([saved("BertForMaskedLM", words), splade(prompts=PROMPTS)], calls=SPARSE),
         "splade_of_version_5": Model([masked, splade("max", "log1p_relu"), as_saved_by_version_5]),
-        "splade_sum": Model([masked, splade("sum", "log1p_relu")]),
+        "splade_sum": Model([masked, splade("sum", "log1p_relu")], [*padded(), [0] * 21]),
         "splade_largest": Model([masked, splade("sum"), edit(WHOLE, max_active_dims=3)]),
     }
 
