@@ -20,11 +20,15 @@ def read_answers(folder: Path) -> dict[str, Any]:
 
 
 def place_variant(variant: dict[str, Any], folder: Path) -> Path:
-    """Copies the variant's `model`, and sets the keys that `files` has for each JSON file."""
+    """Copies the variant's `model` into its `subfolder`, if it has one, and adds its JSON `files`.
+
+    An object's keys join those of a file that is there.
+    """
     skipped = shutil.ignore_patterns("case.npz", "answers.json", "preprocessor_config.json")
-    shutil.copytree(ROOT / "tests/data" / variant["model"], folder, ignore=skipped)
-    for name, keys in variant["files"].items():
+    inner = folder / variant.get("subfolder", "")
+    shutil.copytree(ROOT / "tests/data" / variant["model"], inner, ignore=skipped)
+    for name, content in variant["files"].items():
         file = folder / name
-        before = json.loads(file.read_text()) if file.exists() else {}
-        file.write_text(json.dumps(before | keys))
+        merged = json.loads(file.read_text()) | content if file.exists() else content
+        file.write_text(json.dumps(merged))
     return folder

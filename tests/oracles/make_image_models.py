@@ -20,6 +20,7 @@ from kiln_testing.models.stand_in import stir
 from kiln_testing.models.tiny_vision import END, START, Tiny
 from make_models import save_case
 from PIL import Image
+from sentence_transformers import SentenceTransformer
 from transformers.image_utils import load_image
 
 torch.set_grad_enabled(False)
@@ -124,11 +125,30 @@ def write_model(folder: Path, tiny: Tiny) -> None:
     (folder / "answers.json").write_text(json.dumps(answer(folder)) + "\n")
 
 
+def sentence_variants(scratch: Path) -> dict[str, Any]:
+    """CLIP in sentence-transformers' early layout, and as that library now saves it."""
+    early, saved = tiny_vision.EARLY_SENTENCE_CLIP, scratch / "saved"
+    SentenceTransformer(str(place_variant(early, scratch / "early"))).save(str(saved))
+    names = {"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"}
+    names |= {"processor_config.json"}
+    files = {name: json.loads((saved / name).read_text()) for name in sorted(names)}
+    now = {"model": early["model"], "files": files}
+    variants = {"early sentence-transformers": early, "sentence-transformers": now}
+    for name, variant in variants.items():
+        model = SentenceTransformer(str(place_variant(variant, scratch / name)))
+        variants[name] = variant | {
+            "embeddings": [model.encode(load_image(str(photo))).tolist() for photo in PHOTOS],
+            "text_embeddings": [model.encode(text).tolist() for text in TEXTS],
+        }
+    return variants
+
+
 def write_variants() -> None:
     variants = {}
     with TemporaryDirectory() as scratch:
         for name, variant in tiny_vision.VARIANTS.items():
             variants[name] = variant | answer(place_variant(variant, Path(scratch, name)))
+        variants |= sentence_variants(Path(scratch))
         timm = {
             name: place_variant(variant, Path(scratch, name))
             for name, variant in tiny_vision.TIMM_VARIANTS.items()

@@ -7,8 +7,9 @@ import re
 import numpy as np
 import pytest
 from kiln_testing.cases import MNIST, MODELS, assert_matches, place, place_mnist, read_case
-from kiln_testing.programs import BIN, Server, kiln, run, succeeded
-from kiln_testing.protocol import ROOT, models_pb2, refused
+from kiln_testing.image_requests import png_of
+from kiln_testing.programs import BIN, PATIENCE, Server, kiln, run, succeeded
+from kiln_testing.protocol import ROOT, image_pb2, models_pb2, refused
 from kiln_testing.reference import assert_close
 
 BURN = sorted((MODELS / "burn").iterdir())
@@ -92,6 +93,19 @@ def test_the_example_reads_digits_that_it_has_not_seen_as_burn_does(server):
     inputs, _ = read_case(MODELS / "digits")
     labels = json.loads((MODELS / "digits/labels.json").read_text())
     assert np.mean(server.infer("digits", inputs)["probabilities"].argmax(1) == labels) > 0.97
+
+
+def test_the_example_reads_pictures_of_dark_digits_on_white(server):
+    inputs, expected = read_case(MODELS / "digits")
+    shades = np.round(255 - inputs["image"][:20] * 255 / 16)
+    files = [png_of(np.kron(one[..., None], np.ones((3, 3, 3)))) for one in shades]
+    request = image_pb2.ClassifyImagesRequest(model="digits", images=files)
+    results = server.image.Classify(request, timeout=PATIENCE).results
+    best = [int(result.labels[0].label) for result in results]
+    assert best == expected["probabilities"][:20].argmax(1).tolist()
+    # A byte holds a pixel only to 1 part in 500.
+    scores = [result.labels[0].score for result in results]
+    assert_close(scores, expected["probabilities"][:20].max(1), 0.02)
 
 
 def test_the_readmes_example_reads_a_seven(server):

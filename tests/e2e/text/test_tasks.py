@@ -67,8 +67,8 @@ def test_a_reranker_does_not_stand_in_for_a_classifier_that_failed(serve, tmp_pa
 def test_a_model_of_another_kind_says_what_it_does(texts_server, server):
     with refused("FAILED_PRECONDITION", '"tagger" cannot embed', "made to tag tokens"):
         embed(texts_server, SHORT, model="tagger")
-    with refused("FAILED_PRECONDITION", '"digits" cannot embed', "takes no text"):
-        embed(server, SHORT, model="digits")
+    with refused("FAILED_PRECONDITION", '"layer_norm" cannot embed', "takes no text"):
+        embed(server, SHORT, model="layer_norm")
 
 
 @pytest.mark.parametrize(

@@ -239,12 +239,30 @@ VARIANTS: dict[str, Settings] = {
     },
 }
 
+# As sentence-transformers' published models of CLIP are laid out.
+EARLY_SENTENCE_CLIP = {
+    "model": "image_models/models/clip",
+    "subfolder": "0_CLIPModel",
+    "files": {
+        "0_CLIPModel/preprocessor_config.json": NESTED,
+        "modules.json": [
+            {
+                "idx": 0,
+                "name": "0",
+                "path": "0_CLIPModel",
+                "type": "sentence_transformers.models.CLIPModel",
+            }
+        ],
+    },
+}
+
 
 def in_timm(labels: Any = None, **pretrained: Any) -> Settings:
     names = {} if labels is None else {"label_names": labels}
     return variant("models/hub/timm_basic", "config.json", pretrained_cfg=pretrained, **names)
 
 
+# Pillow 12 and 13 resize the photos alike to these sizes.
 TIMM_VARIANTS: dict[str, Settings] = {
     "defaults of timm": in_timm(),
     "timm's crop": in_timm(
@@ -252,7 +270,7 @@ TIMM_VARIANTS: dict[str, Settings] = {
     ),
     "timm's squash": in_timm(
         LABELS["id2label"],
-        input_size=[3, 36, 44],
+        input_size=[3, 60, 36],
         crop_pct=0.92,
         crop_mode="squash",
         interpolation="bilinear",
