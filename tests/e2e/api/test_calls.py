@@ -192,7 +192,7 @@ def test_grpcurl_finds_the_services_by_reflection(server):
     services = grpcurl(server, "list").split()
     assert {"kiln.v1.Inference", "kiln.v1.Models", "grpc.health.v1.Health"} <= set(services)
     assert "kiln.v1.Inference.Stream" in grpcurl(server, "list", "kiln.v1.Inference").split()
-    assert "kiln.v1.Training" in services
+    assert {"kiln.v1.Text", "kiln.v1.Image", "kiln.v1.Training"} <= set(services)
     assert "epsilon" in grpcurl(server, "describe", "kiln.v1.LayerNorm")
 
 
