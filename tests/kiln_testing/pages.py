@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from kiln_testing.cases import TEXT_MODELS
+from kiln_testing.image_cases import IMAGE_MODELS, PHOTOS, read_answers
 from kiln_testing.programs import EXAMPLES, Server, run, succeeded
 from kiln_testing.protocol import ROOT
 
@@ -18,10 +19,20 @@ def blocks(page: str, language: str) -> list[str]:
 
 
 def models_of_pages(folder: Path) -> Path:
-    """A repository of the examples, and of tiny models by the names of the pages' text models."""
+    """A repository of the examples, and of tiny models by the names of the pages' models.
+
+    Their photo.jpg goes beside it.
+    """
     shutil.copytree(EXAMPLES, folder)
-    for name, tiny in {"all-MiniLM-L6-v2": "embedder", "ms-marco-MiniLM-L6-v2": "reranker"}.items():
-        shutil.copytree(TEXT_MODELS / tiny, folder / name)
+    stand_ins = {
+        "all-MiniLM-L6-v2": TEXT_MODELS / "embedder",
+        "ms-marco-MiniLM-L6-v2": TEXT_MODELS / "reranker",
+        "vit-base-patch16-224": IMAGE_MODELS / "vit_classifier",
+        "dinov2-small": IMAGE_MODELS / "dinov2_embedder",
+    }
+    for name, tiny in stand_ins.items():
+        shutil.copytree(tiny, folder / name)
+    shutil.copy(PHOTOS[0], folder.parent / "photo.jpg")
     return folder
 
 
@@ -46,10 +57,14 @@ def check_cpp_example(build: Path) -> None:
     succeeded(run("cmake", "--build", build, timeout=1200))
     server = Server("--models", models_of_pages(build / "models")).connect()
     try:
-        first, _, status = succeeded(run(build / "app", server.address)).split()
+        first, _, label, status = succeeded(
+            run(build / "app", server.address, cwd=build)
+        ).splitlines()
         assert server.metric("kiln_requests_total", method="Stream", code="OK") == 100
         x = {"x": [[1, 2, 3, 4, 5, 6, 7, 8]]}
         y = server.execute("layer_norm { epsilon: 1e-6 }", x, "zoo:layer_norm")["y"]
     finally:
         server.stop()
     assert (float(first), status) == (pytest.approx(y[0, 0], rel=1e-4), "OK")
+    scores = read_answers(IMAGE_MODELS / "vit_classifier")["scores"][0]
+    assert label == max(scores, key=scores.get)

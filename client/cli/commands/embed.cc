@@ -110,7 +110,11 @@ absl::Status RunEmbed(const Client& client, const EmbedArguments& arguments) {
       return client.EmbedTokens(piece.model, piece.words, arguments.settings, piece.options);
     });
   }
-  return EmbedAsVectors(client, arguments);
+  absl::Status status = EmbedAsVectors(client, arguments);
+  if (absl::IsFailedPrecondition(status) && absl::StrContains(status.message(), "sparse vectors")) {
+    return absl::FailedPreconditionError(absl::StrCat(status.message(), "; pass --sparse"));
+  }
+  return status;
 }
 
 }  // namespace

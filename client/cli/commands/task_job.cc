@@ -54,9 +54,9 @@ absl::StatusOr<InputKind> ChooseInputKind(const Client& client, const TaskArgume
   if (model.image().task() == image_task) {
     return with_texts ? InputKind::kTextsOrImages : InputKind::kImages;
   }
-  if (with_texts || !model.has_image()) return InputKind::kTexts;
-  // The server will say what the model does instead.
-  return model.has_text() ? InputKind::kTextsOrImages : InputKind::kImages;
+  if (with_texts || (model.has_text() && !model.has_image())) return InputKind::kTexts;
+  // The server will refuse, and its reason must be about what the user meant.
+  return model.has_image() && !model.has_text() ? InputKind::kImages : InputKind::kTextsOrImages;
 }
 
 TaskJob::TaskJob(const TaskArguments& arguments, const Form& form)

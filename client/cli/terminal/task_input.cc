@@ -58,8 +58,7 @@ absl::Status TaskInput::CheckTextOrImage(const std::string& word, int64_t positi
   const bool is_image = HasImageEnding(word);
   if (!is_image && MayNameFile(word)) {
     return absl::InvalidArgumentError(
-        absl::StrCat(Quoted(word), " may be a text or name an image, and the model takes both; ",
-                     "pass --text or --image"));
+        absl::StrCat(Quoted(word), " may be a text or name an image; pass --text or --image"));
   }
   if (const absl::Status status = is_image ? CheckImageFile(word) : absl::OkStatus();
       !status.ok()) {

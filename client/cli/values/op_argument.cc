@@ -94,6 +94,10 @@ absl::Status ReadJsonAttributes(const Json& json, pb::Message& attributes) {
     plain[key] = wrapped ? value.front() : value;
     // One at a time, because protobuf's own message does not always name the field.
     if (!pb::json::JsonStringToMessage(plain.dump(), &attributes).ok()) {
+      if (value.is_object() && field->message_type() != nullptr && !field->is_repeated()) {
+        pb::Message& inner = *attributes.GetReflection()->MutableMessage(&attributes, field);
+        ABSL_RETURN_IF_ERROR(About(key, ReadJsonAttributes(value, inner)));
+      }
       return absl::InvalidArgumentError(absl::StrCat("expected ", field->type_name(), " for ", key,
                                                      ", but got ", Printable(value.dump())));
     }

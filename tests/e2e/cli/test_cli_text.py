@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from kiln_testing.cases import TEXT_MODELS
+from kiln_testing.cases import ARCHITECTURES, TEXT_MODELS
 from kiln_testing.programs import (
     BIN,
     PATIENCE,
@@ -99,6 +99,26 @@ def fed_by_a_pipe(server, *arguments, **options):
 def test_embed_prints_a_vector_a_line(server, flags, fields):
     found = printed_vectors(server.kiln("embed", "embedder", TEXTS[0], *flags, *TEXTS[1:]))
     assert np.array_equal(found, vectors(server, TEXTS, **fields))
+
+
+def test_embed_prints_a_vector_for_each_token(server):
+    response = asked(server, "EmbedTokens", model="embedder", texts=TEXTS, options={"prompt": "a "})
+    printed = succeeded(server.kiln("embed", "embedder", "--tokens", *TEXTS, "--prompt", "a "))
+    for line, each in zip(printed.splitlines(), response.embeddings, strict=True):
+        assert np.array_equal(np.float32(json.loads(line)), np.reshape(each.values, (-1, 16)))
+
+
+def test_embed_prints_sparse_vectors(serve):
+    splade = serve("--models", ARCHITECTURES / "bert_splade")
+    expected = [
+        {"indices": list(each.indices), "values": near(list(each.values))}
+        for each in asked(splade, "EmbedSparse", texts=TEXTS).embeddings
+    ]
+    command = ["embed", "bert_splade", "--sparse", *TEXTS]
+    assert list(map(json.loads, succeeded(splade.kiln(*command)).splitlines())) == expected
+    assert json.loads(succeeded(splade.kiln(*command, "--json")))["embeddings"] == expected
+    assert " embed-sparse,graph" in succeeded(splade.kiln("models"))
+    assert_failed(splade.kiln("embed", "bert_splade", "clay"), "--sparse")
 
 
 def test_an_argument_is_its_text_whatever_it_looks_like(server):
@@ -300,6 +320,8 @@ def test_a_files_name_given_as_a_text_gets_a_warning(server, tmp_path):
         (["embed", "embedder", "a", "--dimensions", "0"], "--dimensions"),
         (["embed", "embedder", "a", "--prompt-name", "qeury"], "query"),
         (["embed", "embedder", "a", "--prompt", "b", "--no-prompt"], "excludes"),
+        (["embed", "embedder", "a", "--tokens", "--out", "out.npy"], "excludes"),
+        (["embed", "embedder", "a", "--sparse", "--normalize"], "excludes"),
         (["embed", "embedder", "a", "-k", "3"], "-k"),
         (["embed", "embedder", "a", "caf\udce9"], "text 2 is not UTF-8"),
         (["embed", "embedder", "a", LONG, "--no-truncate"], "text 2"),
@@ -322,6 +344,7 @@ def test_models_shows_what_a_model_does_with_text(server):
     embedder = succeeded(server.kiln("models", "embedder"))
     assert "\ntask: embed\nlimit: 32 tokens; a longer text loses its end\n" in embedder
     assert '\nprompt query: "query: "\n' in embedder
+    assert "\nother tasks: embed-tokens\n" in embedder
     assert re.search(r"token_type_ids +INT64 .* zeros like input_ids\n", embedder)
     assert "labels: negative, neutral, positive\n" in succeeded(server.kiln("models", "classifier"))
 

@@ -108,6 +108,7 @@ def test_json_is_fp32_unless_the_op_fixes_another_type(echo):
     assert_same(echo.sent("gamma=[0, 255]", quantized), np.uint8([0, 255]))
     assert_same(echo.sent("gamma:int8=[-128]", quantized), np.int8([-128]))
     assert_same(echo.sent("x=[7]", "dequantize"), np.uint8([7]))
+    assert_same(echo.sent("starts=[7]", "attention"), np.int64([7]))
 
 
 def test_a_json_file_saved_on_windows_is_read(echo):
@@ -213,6 +214,13 @@ def test_burns_json_options_are_the_same_op_as_the_text(echo, arguments):
     assert [tensor.name for tensor in echo.request.inputs] == ["x"]
 
 
+def test_an_attribute_that_is_a_message_nests(echo):
+    text = "attention { rotary {} relative { buckets: T5 } }"
+    for op in (text, 'attention {"rotary": {}, "relative": {"buckets": "T5"}}'):
+        succeeded(echo.op(op, "query=1"))
+        assert echo.request.op == text_format.Parse(text, op_pb2.Op())
+
+
 BAD_OPS = {
     "layernorm {}": ['"layernorm"', "layer_norm"],
     "layer_norm { eps: 1 }": ['"eps"', "epsilon"],
@@ -228,6 +236,7 @@ BAD_OPS = {
     '{"strides": [2]}': ['"strides"', "padding_out"],
     '{"stride": [2], "stride": [3]}': ['"stride"', "twice"],
     '{"stride": [2],}': ["not valid JSON"],
+    'attention {"rotary": {"base": 1}}': ['rotary: "base" is unknown', "theta"],
 }
 
 

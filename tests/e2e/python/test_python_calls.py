@@ -58,6 +58,23 @@ def test_bias_is_an_attribute_or_a_tensor(client):
     assert client.conv_transpose1d(x, weight=weight, bias=False).tolist() == [[[1, 12, 20]]]
 
 
+def test_attention_and_gate_take_messages_as_dicts(client, server, rng):
+    tensors = {"query": rng.standard_normal((5, 24), np.float32)}
+    tensors["relative_bias"] = rng.standard_normal((8, 2), np.float32)
+    found = client.attention(
+        **tensors,
+        n_heads=2,
+        rotary={},
+        relative={"buckets": "T5", "max_distance": 9},
+        lengths=[2, 3],
+        starts=[4, 0],
+    )
+    op = "attention { n_heads: 2 rotary {} relative { buckets: T5 max_distance: 9 } }"
+    packing = {"lengths": np.int64([2, 3]), "starts": np.int64([4, 0])}
+    assert np.array_equal(found, server.execute(op, tensors | packing)["y"])
+    assert client.gate([-1, 2, 3, 4], activation={"kind": "RELU"}).tolist() == [0, 8]
+
+
 def test_primitives_take_plain_python_values(client):
     assert client.arange(end=3).tolist() == [0, 1, 2]
     assert client.full(shape=[1, "like[0] + 1"], value=7, like=[0]).tolist() == [[7, 7]]

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from kiln_testing.cases import TEXT_MODELS
+from kiln_testing.cases import ARCHITECTURES, TEXT_MODELS
 from kiln_testing.programs import PATIENCE, Server, run, succeeded
 from kiln_testing.protocol import ROOT, text_pb2
 from kiln_testing.reference import assert_close
@@ -200,6 +200,33 @@ def test_one_version_answers_though_another_replaces_it(connect, operate, reposi
         client.embed("embedder", MANY[:300], version=2, progress=replace_with(3))
 
 
+def test_embed_tokens_gives_an_array_for_each_text(client, server):
+    texts = [*MANY[:40], LONG]
+    response = asked(server, "EmbedTokens", model="embedder", texts=texts)
+    found = client.embed_tokens("embedder", texts)
+    tokens = client.tokenize("embedder", texts, truncate=True)
+    assert [each.shape for each in found] == [(len(each), 16) for each in tokens]
+    for array, expected in zip(found, response.embeddings, strict=True):
+        assert_close(array.ravel(), expected.values)
+    assert (found.truncated, found[0].dtype) == ((40,), np.float32)
+    one = client.embed_tokens("embedder", LONG, max_tokens=5)
+    assert (one.shape, one.tokens) == ((5, 16), 5)
+    with pytest.raises(TypeError, match=r"embed_tokens\(\) .* 'dimensions'"):
+        client.embed_tokens("embedder", "clay", dimensions=4)
+
+
+def test_embed_sparse_gives_indices_and_values(connect, serve):
+    splade = serve("--models", ARCHITECTURES / "bert_splade")
+    client, texts = connect(splade), MANY[:300]
+    response = asked(splade, "EmbedSparse", texts=texts, options={"prompt_name": "query"})
+    found = client.embed_sparse("", texts, prompt_name="query")
+    for vector, expected in zip(found, response.embeddings, strict=True):
+        assert expected.indices and vector.indices.tolist() == expected.indices
+        assert_close(vector.values, expected.values)
+    one = pickle.loads(pickle.dumps(client.embed_sparse("", texts[7], prompt_name="query")))
+    assert np.array_equal(one.indices, found[7].indices) and one.model == "bert_splade"
+
+
 def test_rerank_merges_the_rankings_of_its_requests(client, server):
     texts = MANY[:700]
     raw = asked(server, "Rerank", model="reranker", query="bowl", texts=texts, scores="RAW")
@@ -272,6 +299,7 @@ def test_describe_says_what_a_model_does_with_text(client):
     embedder = client.describe("embedder")
     text = embedder.text
     assert (text.task, text.max_tokens, text.pooling) == ("EMBED", 32, ("mean",))
+    assert text.other_tasks == ("EMBED_TOKENS",) and embedder.image is None
     assert text.prompts == {"document": "document: ", "query": "query: "}
     assert embedder.inputs["token_type_ids"].fallback == kc.InputFallback("input_ids", zeros=True)
     assert embedder.inputs["input_ids"].fallback is None
