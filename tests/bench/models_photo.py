@@ -39,10 +39,10 @@ def camera_jpeg() -> bytes:
 
 def compare() -> Iterator[Figure]:
     from PIL import Image
-    from transformers import AutoImageProcessor
+    from transformers import ViTImageProcessorPil
     from transformers.image_utils import load_image
 
-    jpeg, processor = camera_jpeg(), AutoImageProcessor.from_pretrained(hub.download(hub.VIT))
+    jpeg, processor = camera_jpeg(), ViTImageProcessorPil.from_pretrained(hub.download(hub.VIT))
 
     def transformers() -> Array:
         return np.asarray(processor(load_image(Image.open(io.BytesIO(jpeg))))["pixel_values"][0])

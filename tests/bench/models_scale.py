@@ -44,8 +44,9 @@ def window() -> Iterator[Figure]:
 
 def write_small_modernbert(folder: Path) -> None:
     """Its first layer attends to every token, and its second has a window."""
-    from transformers import ModernBertConfig, ModernBertModel
+    from transformers import ModernBertConfig, ModernBertModel, logging
 
+    logging.disable_progress_bar()
     sizes = {"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 4}
     ModernBertModel(ModernBertConfig(num_hidden_layers=2, **sizes)).save_pretrained(folder)
 
