@@ -1,7 +1,7 @@
-"""Published models in INT8 stay close to FP32, with text in. Run it through ./dev test models.
+"""Published models in INT8 stay close to FP32. Run it through ./dev test models.
 
-The reference is Kiln's FP32, which published_models.py holds to the models' own libraries. Its
-answers are kept in the cache, by the model and the requests.
+The reference is Kiln's FP32, which the other published_*.py hold to the models' own libraries.
+Its answers are kept in the cache, by the model and the requests.
 """
 
 import hashlib
@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from kiln_testing.models import hub, varied_texts
-from kiln_testing.models.cache import cached
-from kiln_testing.protocol import models_pb2, tensor_pb2, text_pb2
+from kiln_testing.models.cache import REFERENCES, cached
+from kiln_testing.protocol import image_pb2, models_pb2, tensor_pb2, text_pb2
 from kiln_testing.text_cases import results_of
 
 # Few enough for a slow CPU to answer before the deadline.
@@ -33,6 +33,27 @@ def last_hidden_states(server, model, _, request):
         outputs = server.infer(model, {"input_ids": ids, "attention_mask": np.ones_like(ids)})
         states += outputs["last_hidden_state"][0].tolist()
     return states
+
+
+def token_vectors(server, model, _, request):
+    reply = server.text.EmbedTokens(
+        text_pb2.EmbedTokensRequest(model=model, **request), timeout=600
+    )
+    return [
+        row
+        for each in reply.embeddings
+        for row in np.reshape(each.values, (-1, each.width)).tolist()
+    ]
+
+
+def logits_of_photos(server, model, _, request):
+    """In the order of the labels' names, two pairs of which are the same."""
+    images = [(REFERENCES / "images/photos" / name).read_bytes() for name in request["photos"]]
+    message = image_pb2.ClassifyImagesRequest(model=model, images=images, scores="RAW")
+    return [
+        [entry.score for entry in sorted(result.labels, key=lambda entry: entry.label)]
+        for result in server.image.Classify(message, timeout=600).results
+    ]
 
 
 def in_requests(texts, **fields):
@@ -77,9 +98,11 @@ def share(same):
     return f"{same.sum()} of {same.size} ({same.mean():.2%})"
 
 
-@pytest.mark.parametrize("model_id", [hub.MINILM, hub.E5, hub.MULTILINGUAL])
-def test_int8_embeddings_keep_their_direction(in_both_precisions, model_id):
-    texts = [("query: " if model_id == hub.E5 else "") + text for text in varied_texts.mixed(60)]
+@pytest.mark.parametrize(
+    ("model_id", "each"), [(hub.MINILM, 60), (hub.E5, 60), (hub.MULTILINGUAL, 60), (hub.MPNET, 10)]
+)
+def test_int8_embeddings_keep_their_direction(in_both_precisions, model_id, each):
+    texts = [("query: " if model_id == hub.E5 else "") + text for text in varied_texts.mixed(each)]
     found = cosines(*in_both_precisions(model_id, "Embed", in_requests(texts)))
     print(f"\n{model_id}, {found.size} texts: mean {found.mean():.5f}, least {found.min():.5f}")
     assert found.mean() >= 0.999
@@ -132,6 +155,33 @@ def test_int8_ranks_the_same_passage_first(in_both_precisions):
     print(f"a score moves by {abs(found - expected).mean():.3f} on average")
     assert np.mean(leads < 1) > 0.2
     assert same.mean() >= 0.98
+
+
+def test_int8_keeps_the_direction_of_most_of_modernberts_tokens(in_both_precisions):
+    """One layer multiplies the activations of a few tokens by up to several hundred, and their
+    errors too, so INT8 loses those. The last text is longer than the window."""
+    requests = in_requests([*varied_texts.mixed(6), " ".join(hub.sentences()[10:20])])
+    found = cosines(*in_both_precisions(hub.MODERNBERT, "EmbedTokens", requests, token_vectors))
+    print(
+        f"\n{hub.MODERNBERT}, {found.size} tokens: mean {found.mean():.5f}, least {found.min():.5f}"
+    )
+    print(f"the median is {np.median(found):.5f}, and {share(found < 0.98)} are below 0.98")
+    assert np.median(found) >= 0.998
+    assert np.mean(found < 0.98) <= 0.03
+
+
+def test_int8_gives_photos_the_same_labels(in_both_precisions):
+    requests = [{"photos": sorted(file.name for file in (REFERENCES / "images/photos").iterdir())}]
+    ours, expected = in_both_precisions(hub.VIT, "Classify", requests, logits_of_photos)
+    found, same = cosines(ours, expected), np.argmax(ours, 1) == np.argmax(expected, 1)
+    clear = np.diff(np.sort(expected)[:, -2:]).ravel() > 0.2
+    print(f"\n{hub.VIT}: the same label for {share(same)} photos")
+    print(f"in FP32 the best logit leads by more than 0.2 for {share(clear)}")
+    print(f"the logits' cosines: mean {found.mean():.5f}, least {found.min():.5f}")
+    assert clear.sum() >= 5
+    assert same[clear].all()
+    assert found.mean() >= 0.999
+    assert found.min() >= 0.995
 
 
 def test_int8_keeps_the_direction_of_robertas_tokens(in_both_precisions):

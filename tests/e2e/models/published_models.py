@@ -4,17 +4,16 @@ That first runs kiln_testing.models.references, which downloads the models and w
 give. Without it these tests cannot run, so this file's name keeps it out of the plain ./dev test.
 """
 
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from kiln_testing.cases import MNIST, assert_matches, place_mnist, read_case
+from kiln_testing.models.cache import REFERENCES
 from kiln_testing.programs import kiln, succeeded
-from kiln_testing.protocol import ROOT, models_pb2, tensor_pb2
+from kiln_testing.protocol import models_pb2, tensor_pb2
 from kiln_testing.text_cases import TRANSPORTS, compare, read_text_case
 
-REFERENCES = Path(os.environ.get("MODEL_CACHE", ROOT / "build/models"), "references")
 MINILM = REFERENCES / "all-MiniLM-L6-v2"
 MODELS = [
     "all-MiniLM-L6-v2",
@@ -27,6 +26,7 @@ TEXT_MODEL_IDS = [
     "sentence-transformers/all-MiniLM-L6-v2",
     "intfloat/e5-small-v2",
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "sentence-transformers/all-mpnet-base-v2",
     "cross-encoder/ms-marco-MiniLM-L6-v2",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
     "dslim/bert-base-NER",

@@ -8,6 +8,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[3]
 CACHE = Path(os.environ.get("MODEL_CACHE", ROOT / "build/models"))
+# What references.py writes.
+REFERENCES = CACHE / "references"
 
 
 def cached(name: str, make: Callable[[Path], object]) -> Path:

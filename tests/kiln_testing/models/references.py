@@ -1,7 +1,8 @@
-"""What published models compute in their own libraries, for tests/e2e/models/published_models.py.
+"""What published models compute in their own libraries, for tests/e2e/models/published_*.py.
 
 It writes a folder for each under references/ in the cache, with a case.npz as in tests/data/models
 and a link `model` to its files. Under references/text/, each has a case.json.gz for text in.
+masked_references.py fills references/masked/, and photo_references.py references/images/.
 """
 
 import hashlib
@@ -19,10 +20,17 @@ import transformers
 from PIL import Image
 from sklearn.datasets import load_sample_images
 
-from kiln_testing.models import exports, hub, text_libraries, text_requests, twins
-from kiln_testing.models.cache import CACHE
+from kiln_testing.models import (
+    exports,
+    hub,
+    masked_references,
+    photo_references,
+    text_libraries,
+    text_requests,
+    twins,
+)
+from kiln_testing.models.cache import REFERENCES
 
-REFERENCES = CACHE / "references"
 SENTENCES = 128
 
 
@@ -79,6 +87,7 @@ def texts() -> None:
             asked.embed([f"passage: {text}" for text in asked.TEXTS], normalize=True),
         ],
         hub.MULTILINGUAL: asked.embeddings(),
+        hub.MPNET: [asked.embed(normalize=True)],
         hub.RERANKER: asked.rankings(),
         hub.SENTIMENT: asked.classes(),
         hub.ENTITIES: asked.tags(),
@@ -94,11 +103,19 @@ def resnets() -> None:
     case = save(hub.RESNET18, files, {}) / "case.npz"
     hub.with_timm("run", files, case, *samples.filenames)
 
-    photos = [Image.fromarray(image) for image in samples.images]
+    images = [Image.fromarray(image) for image in samples.images]
     files = hub.download(hub.RESNET50)
-    inputs = transformers.AutoImageProcessor.from_pretrained(files)(photos, return_tensors="pt")
+    inputs = transformers.AutoImageProcessor.from_pretrained(files)(images, return_tensors="pt")
     model = transformers.AutoModelForImageClassification.from_pretrained(files)
     save(hub.RESNET50, files, inputs, logits=model(**inputs).logits)
+
+
+def masked() -> None:
+    masked_references.write(REFERENCES / "masked")
+
+
+def photos() -> None:
+    photo_references.write(REFERENCES / "images")
 
 
 def find_tensors(content: bytes, listed: list[dict[str, Any]]) -> list[Any]:
@@ -144,7 +161,7 @@ def main() -> None:
     shutil.rmtree(REFERENCES, ignore_errors=True)
     torch.set_grad_enabled(False)
     transformers.logging.disable_progress_bar()
-    for write in (minilm, reranker, sentiment, texts, resnets):
+    for write in (minilm, reranker, sentiment, texts, masked, resnets, photos):
         print(f"references: {write.__name__}", flush=True)
         write()
     if "KILN_EXTERNAL_DATA" in os.environ:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from kiln_testing.models.stand_in import pixels, stir
 
@@ -39,7 +39,9 @@ def save_case(file: Path | str, model: Any, x: Any) -> None:
 
 def prepared(model: Any, photos: list[str]) -> Any:
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    return torch.stack([prepare(Image.open(photo)) for photo in photos])
+    # timm leaves loading to its caller. This is what transformers' load_image does.
+    upright = (ImageOps.exif_transpose(Image.open(photo)) for photo in photos)
+    return torch.stack([prepare(photo.convert("RGB")) for photo in upright])
 
 
 def save_answers(folder: str, photos: list[str]) -> None:
