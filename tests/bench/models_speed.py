@@ -175,7 +175,7 @@ def cases() -> Iterator[Case]:
     int8 = faster(2) | {IN_INT8: 1.25}
     yield case("MiniLM int8, 128 tokens", partial(minilm, "int8"), int8, precision="INT8")
     yield case("ResNet-18 f32", resnet18, faster(1.2))
-    single_calls = {"rounds": 5, "seconds": 0}
+    single_calls = {"rounds": 3, "seconds": 0}
     mpnet = partial(subjects.text_encoder, hub.MPNET)
     modernbert = partial(subjects.text_encoder, hub.MODERNBERT)
     yield case("MPNet f32, 128 tokens", partial(mpnet, 128), faster(1), **single_calls)
