@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 
 namespace kiln {
@@ -19,7 +20,9 @@ absl::StatusOr<std::unique_ptr<Module>> Node::Outliner() const {
   if (internal != nullptr) return Module::CreateInternal(internal->name, internal->definition);
   NamedTensors hollow;
   for (const auto& [name, weight] : weights) hollow.Add(name, Tensor(weight.spec, nullptr));
-  return Module::Create(op, hollow);
+  ABSL_ASSIGN_OR_RETURN(std::unique_ptr<Module> module, Module::Create(op, hollow));
+  if (outer == nullptr) return module;
+  return Module::CreateAround(*outer, std::move(module));
 }
 
 TensorSpec Value::spec() const {

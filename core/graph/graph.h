@@ -42,6 +42,8 @@ struct Node {
   // If set, runs instead of `op`. A pass puts any new fusion here, and never in the public
   // v1::Fusion.
   const InternalOp* internal = nullptr;
+  // If set, runs around `op`, and has the node's inputs and outputs. No later pass may rewrite it.
+  const OuterOp* outer = nullptr;
 
   int x() const { return inputs.at("x"); }
   // Its first output.

@@ -45,6 +45,7 @@ absl::StatusOr<Steps> Steps::Compile(const Graph& graph, const OpLimits& limits,
     if (!used.insert(step.module.get()).second && !node.weights.empty()) {
       step.notes.emplace_back("weights shared");
     }
+    if (node.outer != nullptr) step.module = Module::CreateAround(*node.outer, step.module);
   }
   return compiled;
 }

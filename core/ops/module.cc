@@ -59,6 +59,15 @@ std::unique_ptr<Module> Module::CreateInternal(std::string_view name,
   return absl::WrapUnique(new Module(name, v1::Op(), definition));
 }
 
+std::unique_ptr<Module> Module::CreateAround(const OuterOp& outer,
+                                             std::shared_ptr<const Module> inner) {
+  auto module = absl::WrapUnique(new Module(inner->name_, inner->op_, inner->definition_));
+  module->ports_ = outer.ports();
+  module->outer_ = &outer;
+  module->inner_ = std::move(inner);
+  return module;
+}
+
 Module::Module(std::string_view name, v1::Op op, const OpDefinition& definition)
     : op_(std::move(op)), definition_(definition), name_(name), ports_(definition.ports(op_)) {}
 
@@ -68,6 +77,7 @@ const Port* Module::FindPort(std::string_view name) const {
 }
 
 absl::StatusOr<Outline> Module::Infer(const NamedSpecs& inputs, const OpLimits& limits) const {
+  if (outer_ != nullptr) return outer_->infer(*inner_, inputs, limits);
   const auto infer = [&]() -> absl::StatusOr<Outline> {
     NamedSpecs tensors;
     for (const auto& [name, spec] : inputs) {
@@ -112,6 +122,9 @@ absl::Status Module::Pack(Context& context) {
 
 absl::Status Module::Run(const NamedTensors& inputs, NamedTensors& outputs,
                          Context& context) const {
+  if (outer_ != nullptr) {
+    return Guarded(name_, [&] { return outer_->run(*inner_, inputs, outputs, context); });
+  }
   if (constant_inputs_.empty()) return RunKernel(inputs, outputs, context);
   NamedTensors all = inputs;
   for (const auto& [name, tensor] : constant_inputs_) all.Add(name, tensor);

@@ -13,6 +13,18 @@
 
 namespace kiln {
 
+class Module;
+
+// A fusion that runs an op's module on parts of its inputs, and so shares the packed weights with
+// the op's other uses. Its functions are like Module's.
+struct OuterOp {
+  Ports (*ports)();
+  absl::StatusOr<Outline> (*infer)(const Module& inner, const NamedSpecs& inputs,
+                                   const OpLimits& limits);
+  absl::Status (*run)(const Module& inner, const NamedTensors& inputs, NamedTensors& outputs,
+                      Context& context);
+};
+
 // Thread-safe. Error messages begin with the op's name.
 class Module {
  public:
@@ -25,6 +37,10 @@ class Module {
   // Creates a module for an InternalOp. Both arguments must outlive the module.
   static std::unique_ptr<Module> CreateInternal(std::string_view name,
                                                 const OpDefinition& definition);
+
+  // Creates a module that runs `outer`, which must outlive it. It has the name of `inner`.
+  static std::unique_ptr<Module> CreateAround(const OuterOp& outer,
+                                              std::shared_ptr<const Module> inner);
 
   const v1::Op& op() const { return op_; }
   std::string_view name() const { return name_; }
@@ -54,10 +70,12 @@ class Module {
   const v1::Op op_;
   const OpDefinition& definition_;
   const std::string_view name_;
-  const Ports ports_;
+  Ports ports_;
   NamedSpecs weight_specs_;
   NamedTensors weights_;
   NamedTensors constant_inputs_;
+  const OuterOp* outer_ = nullptr;
+  std::shared_ptr<const Module> inner_;
 
   mutable absl::Mutex mutex_;
   mutable std::unique_ptr<Kernel> kernel_ ABSL_GUARDED_BY(mutex_);

@@ -161,8 +161,10 @@ std::optional<int> BindConstantsOf(Rewriter& rewriter, Node& node) {
   const auto is_constant = [&](const auto& in) {
     return ConstantAt(rewriter, in.value) != nullptr;
   };
-  if (node.internal != nullptr || std::ranges::none_of(node.inputs, is_constant))
+  if (node.internal != nullptr || node.outer != nullptr ||
+      std::ranges::none_of(node.inputs, is_constant)) {
     return std::nullopt;
+  }
   NamedSpecs specs;
   for (const auto& [port, value] : node.inputs) specs.Add(port, rewriter.value(value).spec());
   const absl::StatusOr<std::unique_ptr<Module>> module = node.Outliner();

@@ -36,6 +36,7 @@ void RunPasses(Graph& graph, bool padding_may_be_unread) {
   FuseActivations(graph);
   CropToPools(graph);
   (padding_may_be_unread ? SkipUnreadPadding : SkipPadding)(graph);
+  FuseMaxima(graph);
   BindConstants(graph);
 }
 

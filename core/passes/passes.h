@@ -3,7 +3,7 @@
 // equivalent.
 //
 // The passes learn what an op allows from its Rewrites and its AxisRule. Put a new fusion on the
-// graph's Node, as an InternalOp: v1::Fusion is public API, and gets no new fields.
+// graph's Node, as an InternalOp or an OuterOp: v1::Fusion is public API, and gets no new fields.
 
 #pragma once
 
@@ -85,6 +85,10 @@ void SkipPadding(Graph& graph);
 // Likewise, and also where outputs show those positions, in the runs that set
 // Context::padding_unread. Only for a graph whose Batching pads.
 void SkipUnreadPadding(Graph& graph);
+
+// Fuses a masked `max_dim` over the tokens into the linear layer before it. Only BindConstants()
+// may follow.
+void FuseMaxima(Graph& graph);
 
 // Applies the manifest's `precision` to each layer that supports it and does not set its own. For
 // each precision that this CPU lacks, warns and uses FP32 instead. Returns the precision that is

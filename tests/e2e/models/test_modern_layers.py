@@ -5,7 +5,7 @@ import pytest
 from kiln_testing.attention import attend, attention_op
 from kiln_testing.callers import worker_held
 from kiln_testing.programs import PATIENCE, eventually
-from kiln_testing.protocol import infer_request, models_pb2, outputs_of
+from kiln_testing.protocol import infer_request, models_pb2, outputs_of, refused
 from kiln_testing.reference import assert_close, write_safetensors
 
 HEADS = {"n_heads": 4, "n_kv_heads": 2}
@@ -159,3 +159,33 @@ def test_answers_alone_and_in_batches(serve, tmp_path, rng, kind):
             )
         runs = server.metric("kiln_batch_size_count", model=model)
         assert runs < server.metric("kiln_batch_size_sum", model=model)
+
+
+MAXIMUM = f"""\
+format: 1 record: "model.safetensors" layout: BURN
+input {{ name: "x" dtype: FP32 shape: [-1, -1, 6] axes: ["batch", "length", ""] }}
+input {{ name: "pad" dtype: BOOL shape: [-1, -1] axes: ["batch", "length"] }}
+output {{ name: "y" }} output {{ name: "scores" }}
+signature {{ output: "y" }} signature {{ output: "scores" }}
+node {{ name: "scores" weights: "words" op {{ linear {{}} }} }}
+node {{ name: "y" op {{ max_dim {{ dim: 1 keep_dim: KEEP }} }} {MASKED} }}
+"""
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_the_largest_score_needs_no_room_for_all_the_scores(serve, tmp_path, rng, keep):
+    weight, bias = (rng.standard_normal(shape, np.float32) for shape in [(6, 9001), 9001])
+    write_safetensors(
+        tmp_path / "m/model.safetensors", {"words.weight": weight, "words.bias": bias}
+    )
+    (tmp_path / "m/model.pbtxt").write_text(MAXIMUM.replace("KEEP", str(keep)))
+    server = serve("--models", tmp_path / "m", "--max-admitted-bytes", "12MiB")
+    x = rng.standard_normal((5, 45 * LENGTH, 6), np.float32)
+    pad = PAD.repeat(45, 1)
+    x[pad] = np.nan
+    x[3, 0, 0] = np.nan
+    scores = np.where(pad[..., None], -np.inf, np.float64(x) @ weight + bias)
+    y = server.infer("m", {"x": x, "pad": pad})["y"]
+    np.testing.assert_allclose(y, scores.max(1, keepdims=keep), rtol=0, atol=1e-5)
+    with refused("RESOURCE_EXHAUSTED"):
+        server.inference.Infer(infer_request("m", {"x": x[:1]}, outputs=["scores"]), PATIENCE)
