@@ -5,5 +5,3 @@ find_package(ZLIB REQUIRED GLOBAL)
 kiln_library(kiln_image
   PUBLIC kiln_errors kiln_messages absl::function_ref
   PRIVATE hwy::hwy JPEG::JPEG PNG::PNG ZLIB::ZLIB)
-# Its kernels need none of protobuf's headers.
-set_target_properties(kiln_image PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)

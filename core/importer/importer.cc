@@ -11,7 +11,7 @@
 #include "core/errors/quote.h"
 #include "core/importer/burn/chain.h"
 #include "core/importer/hugging_face/folder.h"
-#include "core/importer/hugging_face/sentence_transformers.h"
+#include "core/importer/hugging_face/text/sentence_transformers.h"
 #include "core/importer/json_config.h"
 #include "core/importer/manifest_writer.h"
 #include "core/os/files.h"

@@ -1,6 +1,6 @@
 #include "core/passes/passes.h"
 
-#include "core/passes/raising.h"
+#include "core/passes/raising/rules.h"
 
 namespace kiln {
 

@@ -16,7 +16,7 @@
 namespace kiln {
 
 // Turns a graph of primitives, as a trace or an export has it, into the graph that a person would
-// write: it merges what is computed twice, folds constants, and finds the fast ops (see raising.h).
+// write: it merges what is computed twice, folds constants, and finds the fast ops (see raising/).
 // The result, and the arguments after `graph`, are as for FoldConstants().
 size_t RaisePrimitives(Graph& graph, const OpLimits& limits, size_t max_bytes, Context& context);
 

@@ -25,3 +25,4 @@ dependencies:
       - tokenizers==1.0.1
       # For Kiln's Python client.
       - ml_dtypes
+      - pillow==13.0.0

@@ -13,9 +13,11 @@ dependencies:
       - tensorflow==2.22.0
       - onnx
       - onnxruntime==1.32.0
-      - pillow
+      # Its versions resize some pictures differently.
+      - pillow==13.0.0
       - safetensors
       - openvino==2026.5.1
       - scikit-learn==1.10.0
       - sentence-transformers==6.3.0
+      - sentencepiece==0.2.3
       - transformers==5.27.1

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "core/importer/hugging_face/encoder.h"
+#include "core/importer/hugging_face/text/encoder.h"
 
 namespace kiln {
 

@@ -3,8 +3,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
-#include "core/importer/hugging_face/image_heads.h"
-#include "core/importer/hugging_face/patches.h"
+#include "core/importer/hugging_face/image/heads.h"
+#include "core/importer/hugging_face/image/patches.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

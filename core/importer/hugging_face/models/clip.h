@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "core/importer/hugging_face/image.h"
+#include "core/importer/hugging_face/image/image_model.h"
 #include "core/importer/hugging_face/layers.h"
-#include "core/importer/hugging_face/sentence_transformers.h"
+#include "core/importer/hugging_face/text/sentence_transformers.h"
 
 namespace kiln {
 

@@ -1,8 +1,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/importer/hugging_face/models/clip.h"
-#include "core/importer/hugging_face/text.h"
-#include "core/importer/hugging_face/token_embeddings.h"
+#include "core/importer/hugging_face/text/text_model.h"
+#include "core/importer/hugging_face/text/token_embeddings.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

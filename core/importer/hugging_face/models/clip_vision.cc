@@ -1,7 +1,7 @@
 #include "absl/status/status_macros.h"
-#include "core/importer/hugging_face/image_heads.h"
+#include "core/importer/hugging_face/image/heads.h"
+#include "core/importer/hugging_face/image/patches.h"
 #include "core/importer/hugging_face/models/clip.h"
-#include "core/importer/hugging_face/patches.h"
 
 namespace kiln {
 namespace {

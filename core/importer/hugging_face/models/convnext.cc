@@ -7,7 +7,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
-#include "core/importer/hugging_face/image_heads.h"
+#include "core/importer/hugging_face/image/heads.h"
 #include "core/importer/hugging_face/layers.h"
 #include "core/importer/hugging_face/transformers.h"
 

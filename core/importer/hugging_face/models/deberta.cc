@@ -9,8 +9,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "core/importer/hugging_face/encoder.h"
 #include "core/importer/hugging_face/models/bert.h"
+#include "core/importer/hugging_face/text/encoder.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

@@ -2,9 +2,9 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/importer/hugging_face/image_heads.h"
+#include "core/importer/hugging_face/image/heads.h"
+#include "core/importer/hugging_face/image/patches.h"
 #include "core/importer/hugging_face/models/vit.h"
-#include "core/importer/hugging_face/patches.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

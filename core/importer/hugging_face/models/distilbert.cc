@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/status/status_macros.h"
-#include "core/importer/hugging_face/encoder.h"
+#include "core/importer/hugging_face/text/encoder.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

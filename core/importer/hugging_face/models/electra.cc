@@ -1,8 +1,8 @@
 // ELECTRA: BERT with other heads, whose embeddings may be narrower than its layers.
 
 #include "absl/status/status_macros.h"
-#include "core/importer/hugging_face/encoder.h"
 #include "core/importer/hugging_face/models/bert.h"
+#include "core/importer/hugging_face/text/encoder.h"
 
 namespace kiln {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/importer/hugging_face/attention_settings.h"
-#include "core/importer/hugging_face/encoder.h"
+#include "core/importer/hugging_face/text/attention_settings.h"
+#include "core/importer/hugging_face/text/encoder.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

@@ -2,8 +2,8 @@
 // tokens.
 
 #include "absl/status/status_macros.h"
-#include "core/importer/hugging_face/encoder.h"
 #include "core/importer/hugging_face/models/bert.h"
+#include "core/importer/hugging_face/text/encoder.h"
 
 namespace kiln {
 namespace {

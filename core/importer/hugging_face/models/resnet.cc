@@ -8,7 +8,7 @@
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
-#include "core/importer/hugging_face/image_heads.h"
+#include "core/importer/hugging_face/image/heads.h"
 #include "core/importer/hugging_face/models/resnet_writer.h"
 #include "core/importer/hugging_face/transformers.h"
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/importer/hugging_face/image.h"
+#include "core/importer/hugging_face/image/image_model.h"
 #include "core/importer/hugging_face/registry.h"
 #include "core/importer/manifest_writer.h"
 

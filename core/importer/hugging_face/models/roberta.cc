@@ -1,8 +1,8 @@
 // RoBERTa and its copies: BERT, with other positions and another classifier.
 
 #include "absl/status/status_macros.h"
-#include "core/importer/hugging_face/encoder.h"
 #include "core/importer/hugging_face/models/bert.h"
+#include "core/importer/hugging_face/text/encoder.h"
 
 namespace kiln {
 namespace {

@@ -11,8 +11,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/errors/quote.h"
+#include "core/importer/hugging_face/image/timm.h"
 #include "core/importer/hugging_face/models/resnet_writer.h"
-#include "core/importer/hugging_face/timm.h"
 
 namespace kiln {
 namespace {

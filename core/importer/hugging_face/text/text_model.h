@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "core/importer/hugging_face/registry.h"
-#include "core/importer/hugging_face/sentence_transformers.h"
+#include "core/importer/hugging_face/text/sentence_transformers.h"
 #include "core/importer/manifest_writer.h"
 
 namespace kiln {

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/attention_settings.h"
+#include "core/importer/hugging_face/text/attention_settings.h"
 
 #include <string_view>
 #include <utility>

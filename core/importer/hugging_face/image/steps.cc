@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/image_steps.h"
+#include "core/importer/hugging_face/image/steps.h"
 
 #include <cmath>
 #include <string>

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/pooling.h"
+#include "core/importer/hugging_face/text/pooling.h"
 
 #include <algorithm>
 #include <string>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/passes/patterns.h"
-#include "core/passes/raising.h"
+#include "core/passes/raising/rules.h"
 
 namespace kiln {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/importer/hugging_face/image_steps.h"
+#include "core/importer/hugging_face/image/steps.h"
 #include "core/importer/json_config.h"
 
 namespace kiln {

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/token_embeddings.h"
+#include "core/importer/hugging_face/text/token_embeddings.h"
 
 #include "absl/strings/str_cat.h"
 #include "core/importer/hugging_face/layers.h"

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/timm.h"
+#include "core/importer/hugging_face/image/timm.h"
 
 #include <cmath>
 #include <string_view>

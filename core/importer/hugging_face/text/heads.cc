@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/heads.h"
+#include "core/importer/hugging_face/text/heads.h"
 
 #include <utility>
 
@@ -8,7 +8,7 @@
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 #include "core/importer/hugging_face/layers.h"
-#include "core/importer/hugging_face/pooling.h"
+#include "core/importer/hugging_face/text/pooling.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "core/importer/hugging_face/image.h"
+#include "core/importer/hugging_face/image/image_model.h"
 #include "core/importer/json_config.h"
 #include "core/importer/manifest_writer.h"
 

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/image.h"
+#include "core/importer/hugging_face/image/image_model.h"
 
 #include <algorithm>
 #include <cmath>
@@ -10,8 +10,8 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "core/importer/hugging_face/image_processor.h"
-#include "core/importer/hugging_face/timm.h"
+#include "core/importer/hugging_face/image/processor.h"
+#include "core/importer/hugging_face/image/timm.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

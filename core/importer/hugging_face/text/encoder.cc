@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/encoder.h"
+#include "core/importer/hugging_face/text/encoder.h"
 
 #include <optional>
 
@@ -6,9 +6,9 @@
 #include "absl/strings/str_cat.h"
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
-#include "core/importer/hugging_face/pooling.h"
-#include "core/importer/hugging_face/sentence_transformers.h"
-#include "core/importer/hugging_face/text.h"
+#include "core/importer/hugging_face/text/pooling.h"
+#include "core/importer/hugging_face/text/sentence_transformers.h"
+#include "core/importer/hugging_face/text/text_model.h"
 #include "core/importer/hugging_face/transformers.h"
 
 namespace kiln {

@@ -7,10 +7,10 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "core/importer/hugging_face/heads.h"
 #include "core/importer/hugging_face/layers.h"
 #include "core/importer/hugging_face/registry.h"
-#include "core/importer/hugging_face/token_embeddings.h"
+#include "core/importer/hugging_face/text/heads.h"
+#include "core/importer/hugging_face/text/token_embeddings.h"
 #include "core/importer/manifest_writer.h"
 
 namespace kiln {

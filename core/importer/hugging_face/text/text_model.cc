@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/text.h"
+#include "core/importer/hugging_face/text/text_model.h"
 
 #include <algorithm>
 #include <limits>
@@ -11,7 +11,7 @@
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"
 #include "core/errors/quote.h"
-#include "core/importer/hugging_face/pooling.h"
+#include "core/importer/hugging_face/text/pooling.h"
 #include "core/importer/hugging_face/transformers.h"
 #include "core/os/files.h"
 #include "core/text/tokenizer.h"

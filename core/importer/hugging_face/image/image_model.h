@@ -7,7 +7,7 @@
 #include <optional>
 #include <string_view>
 
-#include "core/importer/hugging_face/image_steps.h"
+#include "core/importer/hugging_face/image/steps.h"
 #include "core/importer/hugging_face/registry.h"
 #include "core/importer/manifest_writer.h"
 

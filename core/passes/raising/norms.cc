@@ -6,7 +6,7 @@
 #include "core/graph/axes.h"
 #include "core/ops/registry.h"
 #include "core/passes/patterns.h"
-#include "core/passes/raising.h"
+#include "core/passes/raising/rules.h"
 
 namespace kiln {
 namespace {

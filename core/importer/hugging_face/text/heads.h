@@ -11,8 +11,8 @@
 
 #include "absl/status/statusor.h"
 #include "core/importer/hugging_face/registry.h"
-#include "core/importer/hugging_face/sentence_transformers.h"
-#include "core/importer/hugging_face/text.h"
+#include "core/importer/hugging_face/text/sentence_transformers.h"
+#include "core/importer/hugging_face/text/text_model.h"
 #include "core/importer/manifest_writer.h"
 
 namespace kiln {

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/image_processor.h"
+#include "core/importer/hugging_face/image/processor.h"
 
 #include <algorithm>
 #include <cmath>

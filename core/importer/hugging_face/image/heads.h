@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "core/importer/hugging_face/image.h"
+#include "core/importer/hugging_face/image/image_model.h"
 #include "core/importer/hugging_face/registry.h"
 #include "core/importer/manifest_writer.h"
 

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/sentence_transformers.h"
+#include "core/importer/hugging_face/text/sentence_transformers.h"
 
 #include <algorithm>
 #include <string_view>
@@ -10,8 +10,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "core/errors/quote.h"
-#include "core/importer/hugging_face/dense.h"
-#include "core/importer/hugging_face/pooling.h"
+#include "core/importer/hugging_face/text/dense.h"
+#include "core/importer/hugging_face/text/pooling.h"
 #include "core/os/files.h"
 
 namespace kiln {

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/dense.h"
+#include "core/importer/hugging_face/text/dense.h"
 
 #include <map>
 #include <string>

@@ -1,4 +1,4 @@
-#include "core/importer/hugging_face/image_heads.h"
+#include "core/importer/hugging_face/image/heads.h"
 
 #include "absl/status/status_macros.h"
 #include "absl/strings/str_cat.h"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "core/importer/hugging_face/image_steps.h"
+#include "core/importer/hugging_face/image/steps.h"
 #include "core/importer/hugging_face/registry.h"
 
 namespace kiln {

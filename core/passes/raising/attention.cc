@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "core/graph/attributes.h"
-#include "core/passes/attention_masks.h"
 #include "core/passes/patterns.h"
-#include "core/passes/raising.h"
+#include "core/passes/raising/attention_masks.h"
+#include "core/passes/raising/rules.h"
 
 namespace kiln {
 namespace {

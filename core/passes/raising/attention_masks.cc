@@ -1,4 +1,4 @@
-#include "core/passes/attention_masks.h"
+#include "core/passes/raising/attention_masks.h"
 
 #include <algorithm>
 #include <cmath>

@@ -3,7 +3,7 @@
 
 #include "core/ops/size_expression.h"
 #include "core/passes/patterns.h"
-#include "core/passes/raising.h"
+#include "core/passes/raising/rules.h"
 
 namespace kiln {
 
