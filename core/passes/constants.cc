@@ -33,7 +33,7 @@ void AdoptConstants(const Rewriter& rewriter, Node& node, Takes takes) {
       inputs.Add(port, value);
     }
   }
-  node.inputs = std::move(inputs);
+  node.inputs = inputs;  // GCC warns that a move reads the unused room.
 }
 
 std::optional<double> OnlyElement(const Weight& weight) {
