@@ -18,9 +18,19 @@
 namespace kiln::dense {
 namespace {
 
-// Each tile of queries reads all of a head's keys and values. From this many queries on, it pays to
-// put those together first.
-constexpr int64_t kFewestStagedQueries = 6 * kPanel;
+int64_t WindowOf(const v1::Attention& options) {
+  return options.has_window() ? std::min(options.window(), kAnyDistance) : kAnyDistance;
+}
+
+// The most of so many keys that a tile of queries sees.
+int64_t KeysOfTile(const v1::Attention& options, int64_t keys) {
+  return std::min(keys, kPanel + WindowOf(options) * (options.causal() ? 1 : 2));
+}
+
+// Whether a head's keys and values are read so often that it pays to put them together first.
+bool GathersHeads(const v1::Attention& options, int64_t queries, int64_t keys) {
+  return std::min(queries, KeysOfTile(options, keys)) >= 6 * kPanel;
+}
 
 absl::Status CheckScoring(const v1::Attention& options) {
   const float min_float = MinFloatOf(options);
@@ -120,7 +130,7 @@ absl::StatusOr<int64_t> Heads::Infer(const v1::Attention& options, const NamedSp
   const int64_t all_keys = BoundedProduct({lengths == nullptr ? batch : 1, keys});
   const int64_t key_bytes = BoundedProduct({all_keys, d_model / GroupOf(options), 4});
   const bool changes = HeadStaging::Changes(options, tensors);
-  const bool gathers = queries >= kFewestStagedQueries;
+  const bool gathers = GathersHeads(options, queries, keys);
   outline.scratch_bytes += BoundedProduct({batch, sizeof(Sequence)}) + all_keys +
                            (changes ? LeadingElements(y) * 4 : 0) +
                            (changes || gathers ? key_bytes : 0) + (gathers ? key_bytes : 0);
@@ -133,8 +143,7 @@ absl::StatusOr<int64_t> Heads::Infer(const v1::Attention& options, const NamedSp
 AttentionTile Heads::CommonTile(int64_t d_model) const {
   constexpr float kLog2E = std::numbers::log2e_v<float>;
   const int64_t head_size = d_model / options_.n_heads();
-  const int64_t window =
-      options_.has_window() ? std::min(options_.window(), kAnyDistance) : kAnyDistance;
+  const int64_t window = WindowOf(options_);
   return {.head_size = head_size,
           .y_pitch = d_model,
           .factor = options_.has_scale() ? kLog2E * options_.scale()
@@ -170,9 +179,8 @@ absl::Status Heads::Run(const Operands& operands, const NamedTensors& inputs,
   for (Sequence& sequence : sequences) {
     sequence.first_task = tasks;
     tasks += heads * DivideUp(sequence.queries, kPanel);
-    const int64_t seen = std::min(sequence.keys, common.behind + kPanel + common.ahead);
-    work += 4.0 * (sequence.queries + kVector) * seen * d_model;
-    gathers = gathers || std::min(sequence.queries, seen) >= kFewestStagedQueries;
+    work += 4.0 * (sequence.queries + kVector) * KeysOfTile(options_, sequence.keys) * d_model;
+    gathers = gathers || GathersHeads(options_, sequence.queries, sequence.keys);
   }
 
   HeadOperand query = {operands.query, head_size, heads};

@@ -264,8 +264,8 @@ TEST_F(PassTest, PaddingThatAnOutputShowsIsSkippedOnlyIfItIsUnread) {
               testing::EndsWith("attention unpack_tokens"));
   Graph graph = MakeGraph();
   Tensor expected = Sketch::Run(graph)[0];
-  // A sequence that begins with padding is kept whole.
-  for (const int position : {2, 3, 13, 14}) {
+  // A sequence that begins with padding is kept whole, and so is the padding between tokens.
+  for (const int position : {2, 3}) {
     std::ranges::fill(expected.mutable_values<float>().subspan(4 * position, 4), 0);
   }
   SkipUnreadPadding(graph);
@@ -282,16 +282,17 @@ TEST_F(PassTest, EmptyBatchOrSequenceSurvivesPacking) {
   EXPECT_THAT(After(SkipPadding, Rows()), testing::HasSubstr("find_tokens"));
 }
 
-TEST_F(PassTest, OnlyTokensAreFound) {
+TEST_F(PassTest, EachSequenceIsFoundFromItsFirstTokenToItsLast) {
   const auto module = Module::CreateInternal(kFindTokens.name, kFindTokens.definition);
   Plan plan;
   const Tensor keep = request().at(Keep());
   const Plan::Values inputs = {{"mask_keep", plan.AddInput(keep.spec())}};
   EXPECT_THAT(plan.SetOutputs(Must(plan.AddStep("", *module, inputs, {})), {}), IsOk());
   const NamedTensors found = Must(plan.Run({keep}, context));
-  EXPECT_THAT(Doubles(found.at("lengths")), testing::ElementsAre(2, 4, 2, 2, 4));
+  EXPECT_THAT(Doubles(found.at("lengths")), testing::ElementsAre(2, 4, 2, 4, 4));
+  EXPECT_THAT(Doubles(found.at("starts")), testing::ElementsAre(0, 0, 2, 0, 0));
   EXPECT_THAT(Doubles(found.at("rows")),
-              testing::ElementsAre(0, 1, 4, 5, 6, 7, 10, 11, 12, 15, 16, 17, 18, 19));
+              testing::ElementsAre(0, 1, 4, 5, 6, 7, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19));
 }
 
 class SelectionTest : public PassTest {

@@ -141,10 +141,14 @@ TEST(Dense, InfersFromUnknownSizes) {
             "FP32 [-1, -1, 3]");
 }
 
-TEST(Attention, NeedsLittleMemoryForALongSequence) {
-  const Outline outline =
-      OutlineOf("attention { n_heads: 2 }", {{"query", {kFp32, {1, 1'000'000, 3 * 128}}}});
-  EXPECT_LT(outline.scratch_bytes + outline.scratch_bytes_per_thread, 2 << 20);
+TEST(Attention, NeedsAtMostACopyOfItsKeysAndValues) {
+  constexpr int64_t kLength = 1'000'000;
+  const auto scratch = [](std::string_view op) {
+    const Outline outline = OutlineOf(op, {{"query", {kFp32, {1, kLength, 3 * 128}}}});
+    return outline.scratch_bytes + outline.scratch_bytes_per_thread;
+  };
+  EXPECT_LT(scratch("attention { n_heads: 2 }"), 2 * kLength * 128 * 4 + (2 << 20));
+  EXPECT_LT(scratch("attention { n_heads: 2 window: 64 }"), 2 << 20);
 }
 
 }  // namespace
