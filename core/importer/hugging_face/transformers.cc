@@ -61,9 +61,14 @@ absl::Status CheckTransformersKeys(const Config& config) {
                  "top_k",
                  "top_p",
                  "typical_p"});
+  // What FARM, AutoTrain and an old Trainer saved, and transformers does not read.
+  config.Ignore({"language", "name", "padding", "total_flos"});
+  // For the head of multiple choices, which is refused.
+  config.Ignore({"summary_activation", "summary_first_dropout", "summary_last_dropout",
+                 "summary_proj_to_labels", "summary_type", "summary_use_proj"});
   // For other runtimes, and for the function that is applied to a reranker's logits.
-  config.Ignore(
-      {"sbert_ce_default_activation_function", "sentence_transformers", "transformers.js_config"});
+  config.Ignore({"is_matryoshka", "matryoshka_dimensions", "sbert_ce_default_activation_function",
+                 "sentence_transformers", "transformers.js_config"});
   // auto_map names code of the model's own, which may do anything.
   return config.RefuseAny(
       {"add_cross_attention", "auto_map", "pruned_heads", "quantization_config"});

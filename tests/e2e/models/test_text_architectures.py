@@ -133,6 +133,9 @@ def test_callers_with_texts_of_different_lengths_share_a_batch(serve):
     ("name", "keys"),
     [
         ("deberta_classifier", {"cls_dropout": 0.2, "pooling": {"dropout": 0}, "z_steps": 0}),
+        ("deberta_answerer", {"language": "english", "name": "DebertaV2", "summary_type": "first"}),
+        ("deberta_classifier", {"max_length": 192, "padding": "max_length", "total_flos": 10**15}),
+        ("qwen3_embedder", {"is_matryoshka": True, "matryoshka_dimensions": [4, 8]}),
         ("electra_classifier", {"summary_type": "last", "position_embedding_type": "absolute"}),
         ("modernbert_classifier", {"reference_compile": False, "repad_logits_with_grad": False}),
         ("modernbert_classifier", {"is_causal": False, "causal_mask": False}),

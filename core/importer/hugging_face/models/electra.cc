@@ -9,9 +9,6 @@ namespace {
 
 absl::StatusOr<Encoder> DescribeElectra(const Checkpoint& checkpoint) {
   const Config& config = checkpoint.config;
-  // For the head of multiple choices.
-  config.Ignore({"summary_activation", "summary_first_dropout", "summary_last_dropout",
-                 "summary_proj_to_labels", "summary_type", "summary_use_proj"});
   ABSL_ASSIGN_OR_RETURN(Encoder encoder, DescribeLikeBert(checkpoint, "electra", {.heads = 4}));
   if (config.Count("embedding_size", 128) != config.Count("hidden_size", 256)) {
     encoder.embeddings.late_projection =
