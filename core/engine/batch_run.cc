@@ -7,6 +7,7 @@
 
 #include "absl/status/status_macros.h"
 #include "core/engine/rows.h"
+#include "core/ops/mask.h"
 
 namespace kiln {
 namespace {
@@ -39,6 +40,23 @@ void Join(std::span<Job* const> jobs, std::string_view name, const Batching::Axe
     PutRows(InputOf(*job, name), axes.batch, row, whole);
     row += job->fit->rows;
   }
+}
+
+// Whether the joined `inputs` have no padding but what Join() added, which no job gets back.
+bool HasOnlyAddedPadding(std::span<Job* const> jobs, std::span<const Tensor> inputs,
+                         const Batching& batching) {
+  int64_t sent = 0;
+  for (const Job* job : jobs) sent += job->fit->rows * job->fit->length;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const Batching::Axes& axes = batching.inputs[i];
+    // An input that lacks the padded axis may be the mask of another.
+    if (!axes.length) return false;
+    if (!axes.padding) continue;
+    std::vector<uint8_t> hidden(inputs[i].elements());
+    HideWhere(inputs[i], *axes.padding != 0, 0, hidden);
+    if (std::ranges::count(hidden, 0) != sent) return false;
+  }
+  return true;
 }
 
 // Every output that any of the jobs wants. Empty means all outputs.
@@ -85,6 +103,7 @@ absl::StatusOr<std::vector<NamedTensors>> RunAsOne(std::span<Job* const> jobs,
     const Batching::Axes& axes = batching.inputs[inputs.size()];
     Join(jobs, name, axes, inputs.emplace_back(context.buffers.Allocate(spec)));
   }
+  context.padding_unread = HasOnlyAddedPadding(jobs, inputs, batching);
   ABSL_ASSIGN_OR_RETURN(const NamedTensors wholes, plan.Run(std::move(inputs), context));
 
   std::vector<NamedTensors> answers;

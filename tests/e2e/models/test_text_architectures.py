@@ -111,6 +111,8 @@ def test_callers_with_texts_of_different_lengths_share_a_batch(serve):
     server = serve("--models", ARCHITECTURES, "--threads", 1, "--max-batch-time", "1m")
     names = [f"{family}_classifier" for family in FAMILIES]
     names += ["bert_splade", "bert_splade_largest", "modernbert_tagger", "qwen3_embedder"]
+    # Its attention would give weight to padding that was computed.
+    names += ["deberta_word_tagger"]
     calls = {}
     with worker_held(server):
         for name in names:
@@ -127,6 +129,23 @@ def test_callers_with_texts_of_different_lengths_share_a_batch(serve):
             assert_close(found[0], expected[: len(found[0])], 1e-4)
     for name in names:
         assert server.metric("kiln_batch_size_count", model=name) == 1, name
+
+
+def test_a_batch_computes_the_padding_that_a_caller_sent(serve):
+    name = "mpnet_embedder"
+    server = serve("--models", ARCHITECTURES / name, "--threads", 1, "--max-batch-time", "1m")
+    inputs, expected = read_case(ARCHITECTURES / name)
+    calls = []
+    with worker_held(server):
+        for row, length in enumerate([None, 15]):
+            text = {key: array[row : row + 1, :length] for key, array in inputs.items()}
+            request = infer_request(name, text, outputs=["last_hidden_state"])
+            calls.append(server.inference.Infer.future(request, PATIENCE))
+        eventually(lambda: server.metric("kiln_queued_requests") == len(calls))
+    for row, call in enumerate(calls):
+        found = outputs_of(call.result())["last_hidden_state"][0]
+        assert_close(found, expected["last_hidden_state"][row, : len(found)], 1e-4)
+    assert server.metric("kiln_batch_size_count", model=name) == 1
 
 
 @pytest.mark.parametrize(
