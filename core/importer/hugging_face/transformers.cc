@@ -25,9 +25,9 @@ absl::Status CheckTransformersKeys(const Config& config) {
   config.Ignore({"_attn_implementation", "_attn_implementation_autoset",
                  "_attn_implementation_internal", "chunk_size_feed_forward", "dtype",
                  "tf_legacy_loss", "torch_dtype", "torchscript", "use_bfloat16", "use_cache"});
-  // The tokenizer.
+  // The tokenizer. AutoTrain saved `padding` for every model, even those of images.
   config.Ignore({"bos_token_id", "cls_token_id", "do_lower_case", "eos_token_id", "eos_token_ids",
-                 "mask_token_id", "pad_token_id", "sep_token_id", "tokenizer_class",
+                 "mask_token_id", "pad_token_id", "padding", "sep_token_id", "tokenizer_class",
                  "unk_token_id"});
   // Generating text, and the head that does it. Many versions saved all these for every model.
   config.Ignore({"bad_words_ids",

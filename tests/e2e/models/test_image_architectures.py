@@ -163,6 +163,14 @@ def test_the_keys_of_an_early_clip_change_nothing(tmp_path):
     assert succeeded(kiln("init", folder, "--print")) == before
 
 
+@pytest.mark.parametrize("name", ["vit_classifier", "convnext_classifier"])
+def test_the_keys_that_autotrain_saves_change_nothing(tmp_path, name):
+    folder = copy(name, tmp_path)
+    before = succeeded(kiln("init", folder, "--print"))
+    edit(folder / CONFIG, _num_labels=5, max_length=128, padding="max_length")
+    assert succeeded(kiln("init", folder, "--print")) == before
+
+
 @pytest.mark.parametrize(
     ("name", "changes", "named"),
     [
