@@ -28,6 +28,8 @@ struct ImageHeader {
   // What decoding takes, as in ImageInfo.
   size_t scratch_bytes = 0;
   int64_t work = 0;
+  // As in ImageInfo.
+  size_t inflated_bytes = 0;
 };
 
 // Not thread-safe. It borrows the file's bytes.

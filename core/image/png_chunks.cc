@@ -20,6 +20,8 @@ namespace {
 
 // As in Pillow.
 constexpr size_t kLongestInflatedText = 1 << 20;
+// Deflate cannot turn one byte into more than this many.
+constexpr size_t kMostInflation = 1032;
 
 struct PngChunk {
   std::string_view type;
@@ -59,9 +61,10 @@ struct PngText {
   std::string_view bytes;
   bool compressed = false;
 
-  absl::StatusOr<std::string> Read(std::string_view name) const {
+  // Adds the bytes that it inflates to `inflated`.
+  absl::StatusOr<std::string> Read(std::string_view name, size_t& inflated) const {
     if (!compressed) return std::string(bytes);
-    std::string text(kLongestInflatedText + 1, 0);
+    std::string text(std::min(kLongestInflatedText, kMostInflation * bytes.size()) + 1, 0);
     uLongf length = text.size();
     const int result = uncompress(reinterpret_cast<Bytef*>(text.data()), &length,
                                   reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
@@ -71,6 +74,7 @@ struct PngText {
                      " bytes");
     }
     if (result != Z_OK) return Invalid("the PNG is damaged: its ", name, " data does not inflate");
+    inflated += length;
     text.resize(length);
     return text;
   }
@@ -105,17 +109,18 @@ class PngMetadata {
     return bytes;
   }
 
-  absl::StatusOr<ImageOrientation> Orientation() const {
-    ABSL_ASSIGN_OR_RETURN(const std::string exif, exif_ ? exif_->Read("EXIF") : ReadProfile());
-    ABSL_ASSIGN_OR_RETURN(const std::string xmp, xmp_.Read("XMP"));
+  absl::StatusOr<ImageOrientation> Orientation(size_t& inflated) const {
+    ABSL_ASSIGN_OR_RETURN(const std::string exif,
+                          exif_ ? exif_->Read("EXIF", inflated) : ReadProfile(inflated));
+    ABSL_ASSIGN_OR_RETURN(const std::string xmp, xmp_.Read("XMP", inflated));
     if (const std::optional<ImageOrientation> read = ReadOrientation(exif, xmp)) return *read;
     return Invalid("the PNG is damaged: its EXIF data has no TIFF header");
   }
 
  private:
   // ImageMagick writes three lines of heading, and then hexadecimal digits.
-  absl::StatusOr<std::string> ReadProfile() const {
-    ABSL_ASSIGN_OR_RETURN(std::string text, profile_.Read("EXIF"));
+  absl::StatusOr<std::string> ReadProfile(size_t& inflated) const {
+    ABSL_ASSIGN_OR_RETURN(std::string text, profile_.Read("EXIF", inflated));
     std::string_view digits = text;
     for (int i = 0; i < 3; ++i) TakeUntil(digits, '\n');
     text.erase(0, text.size() - digits.size());
@@ -214,7 +219,7 @@ absl::StatusOr<PngChunks> ReadPngChunks(std::string_view file) {
     if (in_pixels) png.pixels = from_pixels.substr(0, from_pixels.size() - rest.size());
     metadata.Add(*chunk);
   }
-  ABSL_ASSIGN_OR_RETURN(png.orientation, metadata.Orientation());
+  ABSL_ASSIGN_OR_RETURN(png.orientation, metadata.Orientation(png.inflated_bytes));
   png.scratch_bytes = metadata.scratch_bytes();
   return png;
 }

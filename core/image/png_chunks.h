@@ -28,6 +28,8 @@ struct PngChunks {
   ImageOrientation orientation;
   // An upper bound on the memory that reading them took.
   size_t scratch_bytes = 0;
+  // The size of the compressed metadata that was read, once inflated.
+  size_t inflated_bytes = 0;
 };
 
 // `file` starts with PNG's signature. Of an animation, this gives the picture that a still viewer

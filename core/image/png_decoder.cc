@@ -113,6 +113,7 @@ class PngDecoder final : public ImageDecoder {
     header_.scratch_bytes = (128 << 10) + png.scratch_bytes +
                             4 * (width + 8) * (colors_.pixel_bytes() + 1) +
                             (interlaced_ ? (height + 1) / 2 * width * colors_.channels() : 0);
+    header_.inflated_bytes = png.inflated_bytes;
     header_.work = height * RowWork(width) + 15 * png.pixels.size();
   }
 

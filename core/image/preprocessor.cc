@@ -181,7 +181,8 @@ absl::StatusOr<ImageInfo> ImagePreprocessor::Inspect(std::string_view file,
       .result = geometry.result,
       .floats = static_cast<size_t>(floats),
       .scratch_bytes = header.scratch_bytes + header.size.width + geometry.resize.ScratchBytes(),
-      .work = header.work + geometry.resize.Work() + 3 * floats};
+      .work = header.work + geometry.resize.Work() + 3 * floats,
+      .inflated_bytes = header.inflated_bytes};
 }
 
 absl::Status ImagePreprocessor::Run(std::string_view file, std::span<float> input,

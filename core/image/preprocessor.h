@@ -32,6 +32,9 @@ struct ImageInfo {
   size_t scratch_bytes = 0;
   // A generous estimate of Run()'s time on one core, in nanoseconds.
   int64_t work = 0;
+  // The metadata that Inspect() inflated: at most 2 MiB. Its time grows with this and with the
+  // file.
+  size_t inflated_bytes = 0;
 };
 
 // The preprocessing that an ImageModel describes. Its result equals, bit for bit, that of

@@ -34,7 +34,7 @@ def write_pixel_models(repository: Path) -> Path:
     return repository
 
 
-def png_of(pixels: Any, stated: tuple[int, int] | None = None) -> bytes:
+def png_of(pixels: Any, stated: tuple[int, int] | None = None, xmp: bytes = b"") -> bytes:
     """For bytes [height, width, 3]. Its header may state another height and width."""
 
     def chunk(kind: bytes, data: bytes) -> bytes:
@@ -44,6 +44,8 @@ def png_of(pixels: Any, stated: tuple[int, int] | None = None) -> bytes:
     height, width = stated or pixels.shape[:2]
     rows = np.pad(np.uint8(pixels).reshape(len(pixels), -1), [(0, 0), (1, 0)])
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0))
+    if xmp:
+        header += chunk(b"iTXt", b"XML:com.adobe.xmp\0\1\0\0\0" + zlib.compress(xmp))
     data = chunk(b"IDAT", zlib.compress(rows.tobytes(), 1))
     return b"\x89PNG\r\n\x1a\n" + header + data + chunk(b"IEND", b"")
 

@@ -4,7 +4,9 @@
 #include <string>
 
 #include "absl/status/status_macros.h"
+#include "absl/strings/str_cat.h"
 #include "core/errors/invalid.h"
+#include "core/errors/refusal.h"
 #include "core/tasks/data_url.h"
 #include "core/tasks/image/image_batch.h"
 #include "core/tasks/image/image_run.h"
@@ -14,6 +16,9 @@ namespace {
 
 // A token takes a model of the usual size about this long, in nanoseconds.
 constexpr int64_t kDecodingPerToken = 1'000'000;
+// Headers are read on the transport's thread, where no deadline stops the work. So a request's
+// metadata may inflate to only this much more than its files, which is room for any one file's.
+constexpr size_t kSpareMetadataBytes = 4 << 20;
 
 absl::Status CheckIsFile(std::string_view file) {
   if (!IsImageUrl(file) && !IsBareImage(file) && !IsLink(file)) return absl::OkStatus();
@@ -30,12 +35,21 @@ absl::Status ImageTask::CheckItems(const Model& model, const Limits& limits) {
   ABSL_ASSIGN_OR_RETURN(const size_t reply_bytes,
                         Check(graph_->outputs().at(image_model_->output()).shape.back()));
   ABSL_RETURN_IF_ERROR(Charge(reply_bytes * count()));
+  size_t most_inflated = kSpareMetadataBytes;
+  for (const std::string& file : images()) most_inflated += file.size();
+  size_t inflated = 0;
   for (int index = 0; index < count(); ++index) {
     const std::string& file = images()[index];
     ABSL_RETURN_IF_ERROR(AboutItem(index, CheckIsFile(file)));
     const absl::StatusOr<ImageInfo> info = preprocessor_->Inspect(file, limits.image_pixels);
     ABSL_RETURN_IF_ERROR(AboutItem(index, info.status()));
     infos_.push_back(*info);
+    inflated += info->inflated_bytes;
+    if (inflated > most_inflated) {
+      return Refusal("request_bytes", absl::ResourceExhaustedError(absl::StrCat(
+                                          "the images' EXIF and XMP data inflates to more than ",
+                                          most_inflated, " bytes; send fewer images at a time")));
+    }
   }
   return absl::OkStatus();
 }

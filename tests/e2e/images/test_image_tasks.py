@@ -89,6 +89,14 @@ def test_a_bad_image_is_named(gallery, file, code, message):
     await_idle(gallery)
 
 
+def test_small_files_cannot_make_the_server_inflate_much(gallery):
+    wordy = png_of(np.full((4, 4, 3), 51), xmp=b" " * MIB)
+    np.testing.assert_allclose(embed(gallery, [wordy] * 4), np.full((4, 3), 0.2), atol=1e-6)
+    with refused("RESOURCE_EXHAUSTED", "EXIF and XMP data", "send fewer images"):
+        embed(gallery, [wordy] * 5)
+    await_idle(gallery)
+
+
 def test_bad_requests_are_refused(gallery):
     with refused("RESOURCE_EXHAUSTED", "41 images, but --max-request-texts is 40"):
         embed(gallery, [GREY] * 41)
