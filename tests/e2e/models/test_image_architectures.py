@@ -163,6 +163,14 @@ def test_the_keys_of_an_early_clip_change_nothing(tmp_path):
     assert succeeded(kiln("init", folder, "--print")) == before
 
 
+@pytest.mark.parametrize("backend", ["Fast", "Pil"])
+def test_a_preprocessor_may_name_its_backend(tmp_path, backend):
+    folder = copy("vit_classifier", tmp_path)
+    before = succeeded(kiln("init", folder, "--print"))
+    edit(folder / PROCESSOR, image_processor_type=f"ViTImageProcessor{backend}")
+    assert succeeded(kiln("init", folder, "--print")) == before
+
+
 @pytest.mark.parametrize("name", ["vit_classifier", "convnext_classifier"])
 def test_the_keys_that_autotrain_saves_change_nothing(tmp_path, name):
     folder = copy(name, tmp_path)

@@ -61,7 +61,7 @@ absl::StatusOr<ProcessorClass> FindProcessorClass(const Config& settings,
       settings.Has("image_processor_type") ? "image_processor_type" : "feature_extractor_type";
   const std::string given = settings.Has(key) ? settings.Text(key) : "";
   std::string_view name = given;
-  for (const std::string_view end : {"Fast", "ImageProcessor", "FeatureExtractor"}) {
+  for (const std::string_view end : {"Fast", "Pil", "ImageProcessor", "FeatureExtractor"}) {
     absl::ConsumeSuffix(&name, end);
   }
   for (const auto& [type, usual] : kUsualProcessors) {
