@@ -40,6 +40,8 @@ constexpr std::string_view ImageFormat(std::string_view file) {
       {0, "\0\0\0\x0cjP  "sv, "JPEG 2000"},
       {0, "\0\0\1\0"sv, "ICO"},
       {0, "8BPS\0"sv, "PSD"},
+      {0, "P5\n", "PGM"},
+      {0, "P6\n", "PPM"},
       {0, "%PDF-", "PDF"},
       {0, "<svg", "SVG"},
   };

@@ -77,6 +77,8 @@ TEST(PreprocessorTest, NamesAnotherFormat) {
            {"II*\0\10\0\0\0"s, "TIFF"},
            {"BM" + std::string(12, 1) + "\x28\0\0\0"s, "BMP"},
            {"<?xml version=\"1.0\"?>\n<svg>", "SVG"},
+           {"P5\n9 6\n255\n", "PGM"},
+           {"P6\n9 6\n255\n", "PPM"},
            {"%PDF-1.7", "PDF"},
            {"\xff\x0a", "JPEG XL"},
            {"\0\0\0\x0cjP  \r\n"s, "JPEG 2000"},
