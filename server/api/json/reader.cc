@@ -16,6 +16,7 @@
 #include "core/errors/invalid.h"
 #include "core/errors/quote.h"
 #include "core/errors/suggest.h"
+#include "core/image/format.h"
 #include "server/call/http_route.h"
 #include "utf8_validity.h"
 
@@ -92,6 +93,10 @@ absl::Status CheckEncoding(std::string_view text) {
   }
   const size_t valid = utf8_range::SpanStructurallyValid(text);
   if (valid == text.size()) return absl::OkStatus();
+  if (const std::string_view format = ImageFormat(text); !format.empty()) {
+    return NotJson(
+        absl::StrCat("it is a ", format, " file; put an image in the JSON as a data: URL"));
+  }
   return NotJson(absl::StrCat("it must be UTF-8, but byte ", valid, " is not"));
 }
 

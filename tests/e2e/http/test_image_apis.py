@@ -141,6 +141,10 @@ def test_nothing_is_answered_as_what_it_is_not(photos, route, body, status, mess
     assert message in photos.http(route, body).error(status)
 
 
+def test_a_file_in_the_place_of_json_is_named(photos):
+    assert "file; put an image in the JSON" in photos.http("/predict", FILES[0]).error(400)
+
+
 def test_a_text_about_images_is_a_text(photos):
     texts = ["data:image/png is how it starts, as a rule", f"See {URLS[2]}", "data: 1, 2", LINK]
     assert len(photos.http("/embed", {"model": "embedder", "inputs": texts}).ok()) == 4

@@ -17,7 +17,7 @@ from kiln_testing.reference import assert_close
 pytestmark = pytest.mark.parametrize("transport", ["gRPC", "HTTP"])
 
 
-@pytest.fixture(scope="module", params=[hub.MODERNBERT, hub.BERT, hub.DISTILBERT])
+@pytest.fixture(scope="module", params=[hub.MODERNBERT, hub.BERT, hub.DISTILBERT, hub.ROBERTA])
 def model_id(request):
     return request.param
 

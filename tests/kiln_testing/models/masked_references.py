@@ -36,6 +36,6 @@ def write_case(name: str, texts: list[str], file: Path) -> None:
 def write(folder: Path) -> None:
     """Writes a NAME.npz for each model."""
     folder.mkdir(parents=True)
-    few = SHORT[1:6]
-    for name, texts in {hub.MODERNBERT: [*SHORT, LONG], hub.BERT: few, hub.DISTILBERT: few}.items():
+    for name in (hub.MODERNBERT, hub.BERT, hub.DISTILBERT, hub.ROBERTA):
+        texts = [*SHORT, LONG] if name == hub.MODERNBERT else SHORT[1:6]
         write_case(name, texts, folder / f"{Path(name).name}.npz")
