@@ -243,7 +243,7 @@ class Chain {
                                      : "an activation here. A field is named for this one.",
                  OpText(activation_.empty() ? "relu" : activation_));
     }
-    using enum ImageSize::Pools;
+    using enum GuessedImage::Pools;
     if (last_ == kConv2d && image_ &&
         (image_->pools == kAfterEach || (image_->pools == kAfterLast && next.kind == kLinear))) {
       if (origin_.minor < 18) writer_.Comment("Before 0.18, Burn's default strides were 1.");
@@ -317,7 +317,7 @@ class Chain {
   const std::string activation_;
   const std::optional<ExampleRoles> example_;
   ManifestWriter& writer_;
-  std::optional<ImageSize> image_;
+  std::optional<GuessedImage> image_;
 
   // Of the latest value.
   Form form_ = Form::kRow;

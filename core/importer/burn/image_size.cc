@@ -6,25 +6,25 @@ namespace kiln {
 namespace {
 
 // The pixels in each channel after the convolutions and pools. 0 if the image is too small.
-int64_t CellsAfter(const std::vector<const Layer*>& convolutions, const ImageSize& size) {
+int64_t CellsAfter(const std::vector<const Layer*>& convolutions, const GuessedImage& size) {
   int64_t cells = 1;
   for (const int axis : {2, 3}) {
     int64_t side = size.sides[axis - 2];
     for (const Layer* layer : convolutions) {
       const int64_t lost = layer->shape[axis] - 1;
       side -= size.padded ? lost % 2 : lost;
-      if (size.pools == ImageSize::Pools::kAfterEach) side /= 2;
+      if (size.pools == GuessedImage::Pools::kAfterEach) side /= 2;
       if (side <= 0) return 0;
     }
-    cells *= size.pools == ImageSize::Pools::kAfterLast ? side / 2 : side;
+    cells *= size.pools == GuessedImage::Pools::kAfterLast ? side / 2 : side;
   }
   return cells;
 }
 
 }  // namespace
 
-std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers,
-                                        std::optional<std::array<int64_t, 2>> known) {
+std::optional<GuessedImage> GuessImageSize(std::span<const Layer> layers,
+                                           std::optional<std::array<int64_t, 2>> known) {
   std::vector<const Layer*> convolutions;
   for (; !layers.empty(); layers = layers.subspan(1)) {
     if (layers[0].kind == Layer::Kind::kConv2d) {
@@ -37,11 +37,11 @@ std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers,
   const int64_t channels = convolutions.back()->out;
   // One feature for each channel most likely comes from a global average pool, which fits any size.
   if (layers[0].in == channels) return {};
-  using enum ImageSize::Pools;
+  using enum GuessedImage::Pools;
   for (const int64_t side : {28, 32, 64, 224, 128, 256, 96, 48, 16, 8}) {
-    for (const ImageSize::Pools pools : {kAfterEach, kAfterLast, kNone}) {
+    for (const GuessedImage::Pools pools : {kAfterEach, kAfterLast, kNone}) {
       for (const bool padded : {false, true}) {
-        const ImageSize size = {known.value_or(std::array{side, side}), padded, pools};
+        const GuessedImage size = {known.value_or(std::array{side, side}), padded, pools};
         if (CellsAfter(convolutions, size) * channels == layers[0].in) return size;
       }
     }

@@ -11,7 +11,7 @@
 
 namespace kiln {
 
-struct ImageSize {
+struct GuessedImage {
   enum class Pools : uint8_t { kNone, kAfterEach, kAfterLast };
 
   // Its rows and columns.
@@ -25,7 +25,7 @@ struct ImageSize {
 // Finds a common design in which the 2-D convolutions that start `layers` turn an image into as
 // many features as the linear layer after them reads. Unless the image's sides are `known`, it
 // tries common square sizes.
-std::optional<ImageSize> GuessImageSize(std::span<const Layer> layers,
-                                        std::optional<std::array<int64_t, 2>> known);
+std::optional<GuessedImage> GuessImageSize(std::span<const Layer> layers,
+                                           std::optional<std::array<int64_t, 2>> known);
 
 }  // namespace kiln
