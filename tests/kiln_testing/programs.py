@@ -217,3 +217,12 @@ class Server:
             assert self.process.poll() is None, f"the server had exited:\n{self.log}"
             self.process.terminate()
             assert self.wait() == 0, self.log
+
+
+def serving(*flags: Any) -> Iterator[Server]:
+    """For a fixture to yield from: a connected server, which stops when the fixture ends."""
+    server = Server(*flags)
+    try:
+        yield server.connect()
+    finally:
+        server.stop()

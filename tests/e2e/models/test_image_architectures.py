@@ -14,7 +14,7 @@ from kiln_testing.image_cases import (
     place_variant,
     read_answers,
 )
-from kiln_testing.programs import PATIENCE, Server, assert_failed, kiln, succeeded
+from kiln_testing.programs import PATIENCE, assert_failed, kiln, serving, succeeded
 from kiln_testing.protocol import image_pb2, refused, text_pb2
 from kiln_testing.reference import assert_close
 
@@ -22,14 +22,6 @@ NAMES = sorted(folder.name for folder in IMAGE_MODELS.iterdir())
 BOTH_TOWERS = ["clip", "clip_old_end"]
 VARIANTS = json.loads((IMAGE_DATA / "variants.json").read_text())
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
-
-
-def serving(*flags):
-    server = Server(*flags)
-    try:
-        yield server.connect()
-    finally:
-        server.stop()
 
 
 @pytest.fixture(scope="module")

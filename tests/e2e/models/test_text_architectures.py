@@ -11,7 +11,14 @@ import pytest
 from kiln_testing.callers import worker_held
 from kiln_testing.cases import ARCHITECTURES, read_case
 from kiln_testing.folders import describe, edit
-from kiln_testing.programs import PATIENCE, Server, assert_failed, eventually, kiln, succeeded
+from kiln_testing.programs import (
+    PATIENCE,
+    assert_failed,
+    eventually,
+    kiln,
+    serving,
+    succeeded,
+)
 from kiln_testing.protocol import infer_request, outputs_of, refused
 from kiln_testing.reference import assert_close, read_safetensors, write_safetensors
 from kiln_testing.text_cases import TRANSPORTS, compare, read_text_case
@@ -23,27 +30,19 @@ CONFIG, ENCODER = "config.json", "sentence_bert_config.json"
 WHOLE, SPLADE = "config_sentence_transformers.json", "1_SpladePooling/config.json"
 
 
-def serving(*flags):
-    server = Server("--models", ARCHITECTURES, *flags)
-    try:
-        yield server.connect()
-    finally:
-        server.stop()
-
-
 @pytest.fixture(scope="module")
 def planned():
-    yield from serving("--http-address", "127.0.0.1:0")
+    yield from serving("--models", ARCHITECTURES, "--http-address", "127.0.0.1:0")
 
 
 @pytest.fixture(scope="module")
 def as_written():
-    yield from serving("--no-passes")
+    yield from serving("--models", ARCHITECTURES, "--no-passes")
 
 
 @pytest.fixture(scope="module")
 def quantized():
-    yield from serving("--precision", "int8")
+    yield from serving("--models", ARCHITECTURES, "--precision", "int8")
 
 
 def copy(name, tmp_path):
